@@ -1,0 +1,204 @@
+"""The stored form of unboxed keys, values and states, so that each backend reads the other's bytes.
+
+Everything is little-endian. docs/checkpoints.md describes the layouts; they are part of the format.
+"""
+
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+from streamcombine.core import sketches
+from streamcombine.core.instants import EPOCH, MICROSECOND, NAIVE_EPOCH
+from streamcombine.core.records import INT64
+from streamcombine.core.spec import Kind, Stored, Tag
+
+# The last byte of a 16-byte key cell. Below SCALAR it is the length of the text in the cell.
+SCALAR, PACKED, LONG_TEXT, LONG_PACKED = 16, 32, 64, 65
+MAX_KEY_DEPTH = 8
+
+# The first word of a state cell is `count << 3 | tag`, or this if the state is among the objects.
+BOXED = -1
+CELL_WORDS = {
+    Kind.COUNT: 1,
+    Kind.SUM: 2,
+    Kind.MEAN: 2,
+    Kind.MIN: 2,
+    Kind.MAX: 2,
+    Kind.VARIANCE: 3,
+    Kind.STDDEV: 3,
+    Kind.FIRST: 4,
+    Kind.LAST: 4,
+}
+SKETCHES = (Kind.QUANTILE, Kind.APPROX_DISTINCT)
+COUNT_BITS = 45  # a sketch entry is `bucket << COUNT_BITS | count`
+
+
+def to_words(data: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(data) // 8}q", data)
+
+
+def from_words(words: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(words)}q", *words)
+
+
+def _float(word: int) -> float:
+    number: float = struct.unpack("<d", struct.pack("<q", word))[0]
+    return number if number == number else math.nan
+
+
+def _bits(number: float) -> int:
+    return to_words(struct.pack("<d", number))[0]
+
+
+def box(tag: int, word: int) -> Any:
+    match tag:
+        case Tag.NONE:
+            return None
+        case Tag.INT:
+            return word
+        case Tag.FLOAT:
+            return _float(word)
+        case Tag.BOOL:
+            return bool(word)
+        case Tag.DATE:
+            return EPOCH.date() + timedelta(word)
+        case Tag.NAIVE | Tag.UTC:
+            return (EPOCH if tag == Tag.UTC else NAIVE_EPOCH) + timedelta(0, 0, word)
+    raise ValueError(f"unknown tag {tag}")
+
+
+def unbox(value: Any) -> tuple[Tag, int]:
+    """The tag and word of `value`; the tag is OBJECT if a word cannot hold it exactly."""
+    kind = type(value)
+    if value is None:
+        return Tag.NONE, 0
+    if kind is float:
+        return Tag.FLOAT, _bits(value)
+    if kind is bool or (kind is int and value in INT64):
+        return Tag.BOOL if kind is bool else Tag.INT, int(value)
+    if kind is date:
+        return Tag.DATE, (value - EPOCH.date()).days
+    if kind is datetime and value.tzinfo is UTC:
+        return Tag.UTC, (value - EPOCH) // MICROSECOND
+    if kind is datetime and value.tzinfo is None and not value.fold:
+        return Tag.NAIVE, (value - NAIVE_EPOCH) // MICROSECOND
+    return Tag.OBJECT, 0
+
+
+def _unpack_item(data: bytes, at: int, depth: int) -> tuple[Any, int]:
+    tag, at = data[at], at + 1
+    if tag == Tag.TUPLE and depth < MAX_KEY_DEPTH:
+        count, at = data[at], at + 1
+        items = []
+        for _ in range(count):
+            item, at = _unpack_item(data, at, depth + 1)
+            items.append(item)
+        return tuple(items), at
+    if tag in (Tag.TEXT, Tag.BYTES):
+        size, at = data[at], at + 1
+        if size == 255:
+            size, at = struct.unpack_from("<I", data, at)[0], at + 4
+        (raw,) = struct.unpack_from(f"{size}s", data, at)
+        return raw.decode() if tag == Tag.TEXT else raw, at + size
+    return box(tag, struct.unpack_from("<q", data, at)[0]), at + 8
+
+
+def load_keys(stored: Stored) -> list[Any]:
+    buffers, objects = stored
+    if not buffers:
+        return objects
+    cells, arena = buffers
+    keys = []
+    for body, form in struct.iter_unpack("15sB", cells):
+        word, size = struct.unpack_from("<qI", body)
+        if form >= LONG_TEXT:
+            (body,) = struct.unpack_from(f"{size}s", arena, word)
+        if form < SCALAR or form == LONG_TEXT:
+            keys.append((body[:form] if form < SCALAR else body).decode())
+        else:
+            keys.append(box(form - SCALAR, word) if form < PACKED else _unpack_item(body, 0, 0)[0])
+    return keys
+
+
+def load_values(stored: Stored) -> list[Any]:
+    buffers, objects = stored
+    if not buffers:
+        return objects
+    tags, words = buffers
+    pairs = zip(tags, to_words(words), strict=True)
+    return [objects[word] if tag == Tag.OBJECT else box(tag, word) for tag, word in pairs]
+
+
+def cell_state(kind: Kind, cell: Sequence[int]) -> Any:
+    """The state, as the kernel's Python functions have it, of a cell that is not BOXED."""
+    count, tag = cell[0] >> 3, cell[0] & 7
+    if kind == Kind.COUNT:
+        return count
+    if kind in (Kind.VARIANCE, Kind.STDDEV):
+        return count, _float(cell[1]), _float(cell[2])
+    value = box(tag, cell[1])
+    if kind in (Kind.FIRST, Kind.LAST):
+        return cell[2], cell[3], value
+    return [value, count] if kind == Kind.MEAN else value
+
+
+def _state_cell(kind: Kind, state: Any) -> tuple[int, ...] | None:
+    if kind == Kind.COUNT:
+        return (state << 3,)
+    if kind in (Kind.VARIANCE, Kind.STDDEV):
+        count, mean, squares = state
+        return (count << 3, _bits(mean), _bits(squares)) if type(mean) is type(squares) is float else None
+    if kind in (Kind.FIRST, Kind.LAST):
+        value, count, rest = state[2], 1, state[:2]
+    else:
+        value, count = state if kind == Kind.MEAN else (state, 0)
+        rest = ()
+    tag, word = unbox(value)
+    return None if tag == Tag.OBJECT else (count << 3 | tag, word, *rest)
+
+
+def sketch_state(kind: Kind, words: Sequence[int]) -> Any:
+    pairs = [divmod(word, 1 << COUNT_BITS) for word in words]
+    return dict(pairs) if kind == Kind.QUANTILE else sketches.raise_registers({}, pairs)
+
+
+def store_states(kind: Kind, states: list[Any]) -> Stored:
+    words: list[int] = []
+    boxed = []
+    if kind in SKETCHES:
+        for state in states:
+            packed = [bucket << COUNT_BITS | count for bucket, count in sketches.entries(state)]
+            words += (len(packed), *packed)
+    elif kind in CELL_WORDS:
+        for state in states:
+            cell = _state_cell(kind, state)
+            if cell is None:
+                boxed.append(state)
+            words += cell or (BOXED,) * CELL_WORDS[kind]
+    else:
+        return [], states
+    return [from_words(words)], boxed
+
+
+def load_states(kind: Kind, stored: Stored) -> list[Any]:
+    buffers, objects = stored
+    if kind not in SKETCHES and kind not in CELL_WORDS:
+        return objects
+    (data,) = buffers
+    if kind in SKETCHES:
+        return [sketch_state(kind, words) for words in _counted_runs(to_words(data))]
+    boxed = objects[::-1]
+    cells = struct.iter_unpack(f"<{CELL_WORDS[kind]}q", data)
+    return [boxed.pop() if cell[0] == BOXED else cell_state(kind, cell) for cell in cells]
+
+
+def _counted_runs(words: Sequence[int]) -> Iterator[Sequence[int]]:
+    at = 0
+    while at < len(words):
+        size, at = words[at], at + 1
+        if not 0 <= size <= len(words) - at:
+            raise ValueError("a sketch runs past the end of its buffer")
+        yield words[at : at + size]
+        at += size

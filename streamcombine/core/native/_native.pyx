@@ -1,0 +1,79 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+# cython: freethreading_compatible=True
+"""The primitives of the core, compiled. `streamcombine.core.pure` documents what each one does.
+
+Invariants:
+- Python objects are held only by Python containers, never by C arrays.
+- No pointer into a buffer is kept across a call that can run a user's code, unless the buffer's
+  owner cannot change meanwhile: an Intake refuses re-entry, and nothing else is within users' reach.
+- Each object is used by one thread at a time.
+- Row numbers are checked against a column's length before a loop, and stored bytes when loaded.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.datetime cimport (
+    import_datetime,
+    timedelta_days,
+    timedelta_microseconds,
+    timedelta_new,
+    timedelta_seconds,
+)
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.math cimport ceil, fabs, floor, isinf, log, sqrt
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcmp, memcpy, memmove, memset, strlen
+
+import os
+from datetime import date, datetime
+from math import nan
+
+from streamcombine.core import encoding, hashing, instants, records, sketches, spec
+from streamcombine.core.pieces import Block
+from streamcombine.core.sizing import sampled_size
+from streamcombine.model.protocols import Malformed
+
+import_datetime()
+
+NAME = "cython"
+
+include "basics.pxi"
+include "ints.pxi"
+include "arrow_column.pxi"
+include "values.pxi"
+include "key_cells.pxi"
+include "stable_hash.pxi"
+include "keys.pxi"
+include "key_index.pxi"
+include "states.pxi"
+include "cell_states.pxi"
+include "numeric_states.pxi"
+include "sketch_states.pxi"
+include "grid.pxi"
+include "session_index.pxi"
+include "timestamps.pxi"
+include "arrow_intake.pxi"
+include "intake.pxi"
+include "output.pxi"
+
+
+def new_states(kernel):
+    cdef int kind = kernel.kind
+    if kind == COUNT:
+        return CountStates(kernel)
+    if kind == SUM or kind == MEAN:
+        return TotalStates(kernel)
+    if kind == MIN or kind == MAX:
+        return ExtremeStates(kernel)
+    if kind == VARIANCE or kind == STDDEV:
+        return MomentStates(kernel)
+    if kind == FIRST or kind == LAST:
+        return EdgeStates(kernel)
+    if kind == QUANTILE or kind == APPROX_DISTINCT:
+        return SketchStates(kernel)
+    return ObjectStates(kernel)

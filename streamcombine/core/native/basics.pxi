@@ -1,0 +1,141 @@
+# Constants, growable memory, and boxing.
+
+cdef extern from "portable.h" nogil:
+    void sc_prefetch(const void* address)
+    uint64_t sc_fold(uint64_t a, uint64_t b)
+    bint sc_add_overflows(int64_t a, int64_t b, int64_t* total)
+    uint64_t sc_load64(const void* at)
+    uint64_t sc_load32(const void* at)
+    uint64_t sc_load16(const void* at)
+    double sc_real(int64_t word)
+    int64_t sc_word(double real)
+    void sc_prefer_huge_pages(void* data, size_t size)
+
+cdef extern from "portable.h":
+    void sc_prefetch_records(object batch, Py_ssize_t at)
+    const char* sc_utf8(object text, Py_ssize_t* size)
+
+# These three mirror the enums of core/spec.py.
+cdef enum:
+    NONE, INT, FLOAT, BOOL, DATE, NAIVE, UTC, OBJECT, TEXT, BYTES, TUPLE
+
+cdef enum:
+    AS_ANY, AS_NUMBER, AS_REAL, AS_FLOAT, AS_MACHINE, AS_INTEGER, AS_ORDERED, AS_PRESENT
+    AS_HASHABLE, AS_HASHED, AS_SIDED
+
+cdef enum:
+    CUSTOM, COUNT, SUM, MEAN, MIN, MAX, VARIANCE, STDDEV, FIRST, LAST, QUANTILE, APPROX_DISTINCT
+    COLLECT, DISTINCT, TALLY, LARGEST
+
+cdef enum:
+    MIXED = -1  # in place of a tag: the values have several
+    UNFIT = -2  # in place of a tag: the value needs Python's attention
+    LONG_LOOP = 1024  # for less than this, getting the GIL back may cost more than the loop
+    LOOKAHEAD = 24  # rows between a prefetch and its use
+
+cdef int64_t BEGIN = spec.BEGIN
+cdef int64_t END = spec.END
+cdef int64_t EARLIEST = instants.EARLIEST
+cdef int64_t LATEST = instants.LATEST
+cdef int64_t DAY = instants.DAY
+cdef int64_t EXACT_IN_FLOAT = <int64_t>1 << 53
+cdef object NAN = nan
+cdef object EPOCH = instants.EPOCH
+cdef object NAIVE_EPOCH = instants.NAIVE_EPOCH
+cdef object EPOCH_DATE = NAIVE_EPOCH.date()
+cdef object DATE_TYPE = date
+cdef object DATETIME_TYPE = datetime
+
+
+cdef struct Buffer:
+    char* data
+    size_t size  # bytes in use, where the owner does not count them itself
+    size_t capacity
+
+
+cdef int grow(Buffer* buffer, size_t needed) except -1 nogil:
+    cdef size_t capacity = max(needed, 2 * buffer.capacity, <size_t>64)
+    cdef char* data = <char*>PyMem_RawRealloc(buffer.data, capacity)
+    if data == NULL:
+        with gil:
+            raise MemoryError()
+    sc_prefer_huge_pages(data, capacity)
+    buffer.data = data
+    buffer.capacity = capacity
+    return 0
+
+
+cdef inline int reserve(Buffer* buffer, size_t needed) except -1 nogil:
+    return grow(buffer, needed) if needed > buffer.capacity else 0
+
+
+cdef inline int extend(Buffer* buffer, const void* data, size_t size) except -1 nogil:
+    if size:
+        reserve(buffer, buffer.size + size)
+        memcpy(buffer.data + buffer.size, data, size)
+        buffer.size += size
+    return 0
+
+
+cdef Py_ssize_t fill(Buffer* buffer, bytes data, Py_ssize_t width) except -1:
+    """Copy in stored items of `width` bytes, and return how many there are."""
+    if len(data) % width:
+        raise ValueError("a stored buffer ends in the middle of an item")
+    buffer.size = 0
+    extend(buffer, PyBytes_AS_STRING(data), len(data))
+    return len(data) // width
+
+
+cdef inline bytes to_bytes(const void* data, Py_ssize_t size):
+    return PyBytes_FromStringAndSize(<const char*>data, size)
+
+
+cdef inline int64_t floor_mod(int64_t number, int64_t divisor) noexcept nogil:
+    """C's own remainder rounds toward zero, which would misplace times before 1970."""
+    cdef int64_t remainder = number % divisor
+    return remainder + divisor if remainder < 0 else remainder
+
+
+cdef inline int64_t floor_div(int64_t number, int64_t divisor) noexcept nogil:
+    return number // divisor - (number % divisor < 0)
+
+
+cdef inline bint fits_float(int64_t number) noexcept nogil:
+    return -EXACT_IN_FLOAT <= number <= EXACT_IN_FLOAT
+
+
+cdef inline double as_real(int tag, int64_t word) noexcept nogil:
+    return sc_real(word) if tag == FLOAT else <double>word
+
+
+cdef object box(int tag, int64_t word):
+    if tag == INT:
+        return word
+    if tag == FLOAT:
+        return sc_real(word) if sc_real(word) == sc_real(word) else NAN
+    if tag == NONE:
+        return None
+    if (tag == UTC or tag == NAIVE) and EARLIEST <= word <= LATEST:
+        return (EPOCH if tag == UTC else NAIVE_EPOCH) + timedelta_new(
+            <int>(word // DAY), <int>(word % DAY // 1000000), <int>(word % 1000000)
+        )
+    return encoding.box(tag, word)
+
+
+cdef inline int unbox_number(object value, int64_t* word) noexcept:
+    """The tag of None, a float or a 64-bit int; OBJECT for anything else."""
+    cdef int overflow = 0
+    if type(value) is float:
+        word[0] = sc_word(PyFloat_AS_DOUBLE(value))
+        return FLOAT
+    if type(value) is int:
+        word[0] = PyLong_AsLongLongAndOverflow(value, &overflow)
+        return OBJECT if overflow else INT
+    word[0] = 0
+    return NONE if value is None else OBJECT
+
+
+cdef int check_range(Py_ssize_t start, Py_ssize_t stop, Py_ssize_t length) except -1:
+    if not 0 <= start <= stop <= length:
+        raise IndexError(f"rows {start} to {stop} of {length}")
+    return 0

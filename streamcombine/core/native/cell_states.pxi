@@ -1,0 +1,145 @@
+# States held as a few words a row. The first is `count << 3 | tag`: 0 in an empty row, and BOXED
+# in a row whose state has outgrown its words and is left to the kernel's Python functions.
+
+cdef enum:
+    BOXED = -1
+
+
+cdef inline int tag_of(const int64_t* cell) noexcept nogil:
+    return cell[0] & 7
+
+
+cdef inline int64_t counted(int64_t head, int64_t more) noexcept nogil:
+    """The sum of the counts of two first words, without a tag. A damaged count wraps harmlessly."""
+    return <int64_t>((<uint64_t>head >> 3) + (<uint64_t>more >> 3) << 3)
+
+
+cdef class CellStates(States):
+    cdef Buffer buffer
+    cdef Py_ssize_t width  # words in a cell
+    cdef dict boxed  # by row
+
+    def __cinit__(self, kernel):
+        self.width = encoding.CELL_WORDS[kernel.kind]
+        self.boxed = {}
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.buffer.data)
+
+    @cython.final
+    cdef inline int64_t* cell(self, int64_t row) noexcept nogil:
+        return <int64_t*>self.buffer.data + row * self.width
+
+    # What each kernel supplies. The loops return where they met something that needs Python.
+    cdef Py_ssize_t fold_unboxed(self, const Feed* feed, Py_ssize_t start) noexcept nogil:
+        return start
+
+    cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
+        """Neither cell is empty or boxed."""
+        return False
+
+    cdef int finish_cell(self, const int64_t* cell, int64_t* word) noexcept nogil:
+        word[0] = cell[1]
+        return tag_of(cell)
+
+    cdef int fold_boxed(self, const Feed* feed, Py_ssize_t at, Values values, Py_ssize_t start, key_at) except -1:
+        cdef int64_t row = feed.rows[at]
+        value = 1 if values is None else values.get(start + at)
+        return self.set_boxed(row, self.with_value(self.state(row), value, row, key_at))
+
+    @cython.final
+    cdef object state(self, int64_t row):
+        cdef const int64_t* cell = self.cell(row)
+        if cell[0] == BOXED:
+            return self.boxed[row]
+        if cell[0] == 0 and self.kind >= FIRST:
+            return EMPTY
+        return encoding.cell_state(self.kind, [cell[at] for at in range(self.width)])
+
+    @cython.final
+    cdef int set_boxed(self, int64_t row, object state) except -1:
+        self.boxed[row] = state
+        self.cell(row)[0] = BOXED
+        return 0
+
+    def nbytes(self):
+        boxed = 100 * len(self.boxed) + sampled_size(list(self.boxed.values())) if self.boxed else 0
+        return 8 * self.width * self.length + boxed
+
+    def resize(self, Py_ssize_t length):
+        if length > self.length:
+            reserve(&self.buffer, 8 * self.width * length)
+            memset(self.cell(self.length), 0, 8 * self.width * (length - self.length))
+            self.length = length
+
+    cdef int fold(self, const Feed* feed, Values values, Py_ssize_t start, object key_at) except -1:
+        cdef Py_ssize_t at = 0
+        if feed.count >= LONG_LOOP:
+            with nogil:
+                at = self.fold_unboxed(feed, 0)
+        while True:
+            at = self.fold_unboxed(feed, at)
+            if at == feed.count:
+                return 0
+            self.fold_boxed(feed, at, values, start, key_at)
+            at += 1
+
+    @cython.final
+    cdef Py_ssize_t merge_unboxed(self, Ints rows, CellStates other, Ints picks, Py_ssize_t start) noexcept nogil:
+        cdef Py_ssize_t at, word
+        cdef int64_t* cell
+        cdef const int64_t* incoming
+        for at in range(start, rows.length):
+            if at + LOOKAHEAD < rows.length:
+                sc_prefetch(self.cell(rows.items()[at + LOOKAHEAD]))
+            cell, incoming = self.cell(rows.items()[at]), other.cell(picks.items()[at])
+            if cell[0] == BOXED or incoming[0] == BOXED:
+                return at
+            if cell[0] == 0:
+                for word in range(self.width):
+                    cell[word] = incoming[word]
+            elif incoming[0] != 0 and not self.merge_cell(cell, incoming):
+                return at
+        return rows.length
+
+    cdef int absorb(self, Ints rows, States other, Ints picks, object key_at) except -1:
+        cdef CellStates source = <CellStates?>other
+        cdef Py_ssize_t at = 0
+        cdef int64_t row
+        if rows.length >= LONG_LOOP:
+            with nogil:
+                at = self.merge_unboxed(rows, source, picks, 0)
+        while True:
+            at = self.merge_unboxed(rows, source, picks, at)
+            if at == rows.length:
+                return 0
+            row = rows.items()[at]
+            state = EMPTY if self.cell(row)[0] == 0 else self.state(row)
+            self.set_boxed(row, self.merged(state, source.state(picks.items()[at]), row, key_at))
+            at += 1
+
+    def detach(self):
+        """The Python functions of these kernels never mutate a state."""
+
+    def finish(self, key_at):
+        cdef Values results = new_values(self.length)
+        cdef Py_ssize_t row
+        cdef int tag
+        for row in range(self.length):
+            tag = UNFIT if self.cell(row)[0] == BOXED else self.finish_cell(self.cell(row), results.words() + row)
+            if tag == UNFIT or tag == OBJECT:
+                results.put(row, self.finished(self.state(row), row, key_at))
+            else:
+                results.tags()[row] = tag
+        return results
+
+    def store(self):
+        boxed = [self.boxed[row] for row in range(self.length) if self.cell(row)[0] == BOXED]
+        return [to_bytes(self.buffer.data, 8 * self.width * self.length)], boxed
+
+    def load(self, stored):
+        (data,), objects = stored
+        cdef Py_ssize_t row
+        self.length = fill(&self.buffer, data, 8 * self.width)
+        rows = [row for row in range(self.length) if self.cell(row)[0] == BOXED]
+        self.boxed = dict(zip(rows, objects, strict=True))

@@ -1,0 +1,339 @@
+# Records to blocks. Each part of a record is written just past the end of its column, and the
+# columns grow by one only when all of it has passed, so a bad record leaves no trace.
+
+cdef enum:  # mirrors spec.Shape, and the steps in core/records.py
+    FREE = 0
+    PAIR = 2
+    AT_WHERE = -5
+    AT_SHAPE = -4
+    AT_KEY = -3
+    AT_VALUE = -2
+    AT_TIMESTAMP = -1
+
+cdef object MALFORMED = Malformed
+cdef object read_field = records.read_field
+cdef object admit = records.admit
+
+
+@cython.final
+cdef class Reader:
+    """Reads one field of a record."""
+
+    cdef object field
+    cdef Py_ssize_t index  # -1 unless the field is a position from the start
+    cdef bint is_name, is_function
+    cdef object attribute_type  # a type of record already found to have the name as an attribute
+
+    def __cinit__(self, field):
+        self.field = field
+        self.is_name, self.is_function = type(field) is str, callable(field)
+        self.index = field if type(field) is int and 0 <= field < 1 << 30 else -1
+
+    cdef inline object read(self, object record):
+        if type(record) is tuple and 0 <= self.index < len(<tuple>record):
+            return (<tuple>record)[self.index]
+        if self.is_name and type(record) is dict:
+            found = (<dict>record).get(self.field, EMPTY)
+            if found is not EMPTY:
+                return found
+        return self.read_other(record)
+
+    cdef object read_other(self, object record):
+        if self.is_function:
+            return self.field(record)
+        if not self.is_name:
+            return record[self.field]
+        if type(record) is self.attribute_type:
+            return getattr(record, self.field)
+        found = read_field(record, self.field)
+        if not hasattr(record, "keys"):
+            self.attribute_type = type(record)
+        return found
+
+
+cdef Reader reader_of(field):
+    return None if field is None else Reader(field)
+
+
+@cython.final
+cdef class InputColumn:
+    cdef Reader reader  # None for the whole value
+    cdef int role
+    cdef object side
+    cdef Values values
+
+    cdef inline int put(self, Py_ssize_t at, object value) except -1:
+        cdef int tag
+        if self.reader is not None:
+            value = self.reader.read(value)
+        if self.role == AS_ANY:
+            return self.values.put_object(at, value)
+        if self.role <= AS_ORDERED:
+            tag = unbox_number(value, self.values.words() + at)
+            if tag <= INT or tag == FLOAT and self.role != AS_INTEGER:
+                self.values.tags()[at] = tag
+                return 0
+        return self.put_other(at, value)
+
+    cdef int put_other(self, Py_ssize_t at, object value) except -1:
+        cdef int64_t* word = self.values.words() + at
+        cdef const char* text = NULL
+        cdef int tag
+        if self.role == AS_SIDED:
+            return self.values.put_object(at, (self.side, value))
+        if self.role == AS_PRESENT:
+            return self.values.put(at, None if value is None else 1)
+        if self.role == AS_HASHABLE:
+            hash(value)
+            return self.values.put_object(at, canonical(value))
+        if self.role == AS_ORDERED and type(value) in (str, DATE_TYPE, DATETIME_TYPE):
+            return self.values.put_object(at, value)
+        if self.role == AS_HASHED:
+            tag = unbox_key(value, word, &text)
+            if tag != OBJECT:
+                self.values.tags()[at] = tag_in_role(AS_HASHED, tag, 0, word, text)
+                return 0
+        elif self.role != AS_ORDERED and (value is True or value is False):
+            return self.values.put(at, 1 if value else 0)
+        return self.values.put(at, admit(self.role, value))
+
+
+@cython.final
+cdef class Intake:
+    cdef public int64_t position, late, rejected, filtered, highest, floor, stamp, wake_at
+    cdef public object incident
+
+    cdef object plan, now, where
+    cdef int shape, step  # `step` is the part of the record being read, for an error's message
+    cdef bint composite, timed, numbered, arrival, windowed, report_late, busy
+    cdef int64_t first_place, max_delay, horizon  # no timestamp up to `horizon` is too far ahead
+    cdef Reader key_reader, value_reader, time_reader
+    cdef tuple key_readers, inputs
+    cdef object checked_type  # of the last record whose shape Python approved
+    cdef Timestamps timestamps, clock
+    cdef Grid grid
+
+    cdef Keys keys  # the block being filled; its length is that of every column
+    cdef Ints times, places
+    cdef Py_ssize_t room  # rows that all columns have memory for
+
+    def __cinit__(self, plan, int64_t source, now):
+        cdef InputColumn column
+        self.plan, self.now, self.where, self.shape = plan, now, plan.where, plan.shape
+        self.composite, self.timed, self.numbered = plan.composite, plan.timed, plan.numbered
+        self.arrival, self.windowed, self.report_late = plan.arrival, plan.windowed, plan.report_late
+        self.first_place, self.max_delay = source << 44, plan.max_delay
+        self.horizon = END if plan.max_future is None else BEGIN
+        self.highest = self.floor = self.stamp = BEGIN
+        self.key_readers = tuple([Reader(field) for field in plan.key])
+        self.key_reader = None if self.composite else Reader(plan.key[0])
+        self.value_reader, self.time_reader = reader_of(plan.value), reader_of(plan.timestamp)
+        self.timestamps, self.clock = Timestamps(plan.ticks_per_second, plan.zone), Timestamps(1, None)
+        self.grid = None if plan.grid is None else Grid(plan.grid)
+        self.inputs = tuple([InputColumn() for _ in plan.inputs])
+        for column, (field, role) in zip(self.inputs, plan.inputs):
+            column.reader, column.role, column.side = reader_of(field), role, plan.side
+        self.start_block()
+
+    cdef int start_block(self) except -1:
+        cdef InputColumn column
+        self.room = 0
+        self.keys, self.times, self.places = new_keys(0), new_ints(0), new_ints(0)
+        for column in self.inputs:
+            column.values = new_values(0)
+        return 0
+
+    cdef int make_room(self, Py_ssize_t room) except -1:
+        cdef InputColumn column
+        if self.keys.objects is None:
+            reserve(&self.keys.cell_buffer, sizeof(Cell) * room)
+        reserve(&self.times.buffer, 8 * room * self.timed)
+        reserve(&self.places.buffer, 8 * room * self.numbered)
+        for column in self.inputs:
+            column.values.make_room(room)
+        self.room = room
+        return 0
+
+    cdef inline int enter(self) except -1:
+        if self.busy:
+            raise records.reentered()
+        self.busy = True
+        return 0
+
+    def cut(self):
+        cdef InputColumn column
+        cdef Py_ssize_t length = self.keys.length
+        self.enter()
+        try:
+            self.times.length, self.places.length = length * self.timed, length * self.numbered
+            columns = []
+            for column in self.inputs:
+                column.values.length = length
+                columns.append(column.values)
+            block = Block(
+                self.keys, columns, self.times if self.timed else None, self.places if self.numbered else None
+            )
+            self.start_block()
+        finally:
+            self.busy = False
+        return block
+
+    @cython.always_allow_keywords(False)
+    @cython.binding(False)
+    def add(self, record):
+        self.take(record)
+        return self.incident is not None or self.position >= self.wake_at
+
+    cdef inline int take(self, object record) except -1:
+        self.enter()
+        try:
+            self.read(record)
+        except Exception as cause:
+            self.reject(record, cause)
+        finally:
+            self.busy = False
+        return 0
+
+    cdef int reject(self, object record, object cause) except -1:
+        self.incident = record, records.rejection(self.plan, record, self.position, self.step, cause)
+        self.rejected += 1
+        self.position += 1
+        return 0
+
+    def read_iterator(self, iterator, Py_ssize_t limit):
+        for record in iterator:
+            self.take(record)
+            limit -= 1
+            if limit <= 0 or self.incident is not None:
+                return True
+        return False
+
+    def read_list(self, list batch not None, Py_ssize_t start, Py_ssize_t stop):
+        check_range(start, stop, stop)
+        record = None
+        self.enter()
+        try:
+            while start < stop and start < len(batch) and self.incident is None:  # a callback may shrink it
+                sc_prefetch_records(batch, start)
+                record = batch[start]
+                self.read(record)
+                start += 1
+        except Exception as cause:
+            self.reject(record, cause)
+        finally:
+            self.busy = False
+
+    cdef inline int read(self, object record) except -1:
+        cdef Py_ssize_t at = self.keys.length, number
+        cdef int64_t time = 0
+        if at >= self.room:
+            self.make_room(2 * at + 256)
+        if self.where is not None or type(record) is not tuple or len(<tuple>record) != 2:
+            if not self.screen(record):
+                self.filtered += 1
+                self.position += 1
+                return 0
+        self.step = AT_KEY
+        key = self.composite_key(record) if self.composite else self.key_reader.read(record)
+        cdef bint encoded = self.keys.objects is None and self.keys.encode(key)
+        if not encoded:
+            hash(key)
+            key = canonical(key)
+        self.step = AT_VALUE
+        value = record if self.value_reader is None else self.value_reader.read(record)
+        for number in range(len(self.inputs)):
+            self.step = number
+            (<InputColumn>self.inputs[number]).put(at, value)
+        if self.timed:
+            self.step = AT_TIMESTAMP
+            time = self.time_of(record)
+            if self.is_late(time):
+                if self.report_late:
+                    self.incident = record, None
+                self.late += 1
+                self.position += 1
+                return 0
+            self.times.items()[at] = time
+            self.highest = max(self.highest, time)
+        if self.numbered:
+            self.places.items()[at] = self.first_place + self.position
+        if encoded:
+            self.keys.length += 1
+        else:
+            self.keys.append_object(key)
+        self.position += 1
+        return 0
+
+    cdef bint screen(self, object record) except -1:
+        """Whether `where` keeps the record, which must then have the shape that is assumed."""
+        self.step = AT_WHERE
+        if type(record) is MALFORMED:
+            raise ValueError
+        if self.where is not None and not self.where(record):
+            return False
+        self.step = AT_SHAPE
+        if self.shape != FREE and (type(record) is not self.checked_type or self.shape == PAIR and len(record) != 2):
+            records.check_shape(record, self.shape)
+            self.checked_type = type(record)
+        return True
+
+    cdef tuple composite_key(self, object record):
+        return tuple([(<Reader>reader).read(record) for reader in self.key_readers])
+
+    cdef inline int64_t time_of(self, object record) except? -1:
+        cdef int64_t time
+        if self.time_reader is None:
+            return self.given_time()
+        time = self.timestamps.of_object(self.time_reader.read(record))
+        if time > self.horizon and time > self.renew_horizon():
+            raise records.too_far_ahead(time, self.plan.max_future)
+        return time
+
+    cdef int64_t given_time(self) except? -1:
+        cdef int64_t time = self.clock.of_object(self.now()) if self.stamp == BEGIN else self.stamp
+        return max(time, self.floor) if self.arrival else time
+
+    cdef int64_t renew_horizon(self) except? -1:
+        if self.plan.max_future is not None:
+            self.horizon = self.clock.of_object(self.now()) + self.plan.max_future
+        return self.horizon
+
+    cdef inline bint is_late(self, int64_t time) except -1 nogil:
+        cdef int64_t watermark = max(self.highest - self.max_delay, self.floor)
+        if not self.windowed or time >= watermark:
+            return False
+        return self.grid is None or self.grid.earliest_end(time) <= watermark
+
+    def read_arrow(self, keys, inputs, times, Py_ssize_t start, Py_ssize_t stop):
+        cdef InputColumn column
+        cdef Py_ssize_t count = stop - start
+        cdef Ints stamps = None
+        for source in [*keys, *inputs, *([] if times is None else [times])]:
+            check_range(start, stop, source.length)
+        parts = [arrow_keys([ArrowColumn(key) for key in keys], self.composite, start, count)]
+        for column, source in zip(self.inputs, inputs, strict=True):
+            parts.append(arrow_values(ArrowColumn(source), column.role, start, count))
+        if times is not None:
+            stamps = arrow_times(ArrowColumn(times), self.timestamps, self.renew_horizon(), start, count)
+        elif self.timed:
+            stamps = Ints.of([self.given_time()] * count)
+        if None in parts or self.timed and stamps is None:
+            return None
+        first = self.first_place + self.position
+        block = Block(parts[0], parts[1:], stamps, counting(first, first + count) if self.numbered else None)
+        self.position += count
+        return self.without_late(block, stamps, start) if self.timed else (block, [])
+
+    cdef tuple without_late(self, block, Ints times, Py_ssize_t start):
+        cdef Ints kept = new_ints(times.length), late = new_ints(0)
+        cdef Py_ssize_t at
+        with nogil:
+            for at in range(times.length):
+                if self.is_late(times.items()[at]):
+                    late.append(start + at)
+                else:
+                    kept.items()[at - late.length] = at
+                    self.highest = max(self.highest, times.items()[at])
+        kept.length -= late.length
+        self.late += late.length
+        return block.take(kept) if late.length else block, late.tolist() if self.report_late else []

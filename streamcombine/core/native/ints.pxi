@@ -1,0 +1,139 @@
+# A column of 64-bit integers: row numbers, labels or times.
+
+@cython.final
+cdef class Ints:
+    cdef Buffer buffer
+    cdef Py_ssize_t length
+    cdef uint64_t bound  # every item is below this, if it is not 0
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.buffer.data)
+
+    cdef inline int64_t* items(self) noexcept nogil:
+        return <int64_t*>self.buffer.data
+
+    cdef inline int append(self, int64_t item) except -1 nogil:
+        reserve(&self.buffer, 8 * (self.length + 1))
+        self.items()[self.length] = item
+        self.length += 1
+        return 0
+
+    cdef int check_rows(self, Py_ssize_t count) except -1:
+        """Make sure that these are rows of a column of `count`."""
+        cdef Py_ssize_t at
+        if not 0 < self.bound <= <uint64_t>count:
+            for at in range(self.length):
+                if <uint64_t>self.items()[at] >= <uint64_t>count:
+                    raise IndexError(f"row {self.items()[at]} of {count}")
+        return 0
+
+    @staticmethod
+    def of(items):
+        cdef Ints made = new_ints(0)
+        for item in items:
+            made.append(item)
+        return made
+
+    @staticmethod
+    def range(Py_ssize_t start, Py_ssize_t stop):
+        return counting(start, stop)
+
+    @staticmethod
+    def frombytes(bytes data not None):
+        cdef Ints made = new_ints(0)
+        made.length = fill(&made.buffer, data, 8)
+        return made
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, Py_ssize_t at):
+        check_range(at, at + 1, self.length)
+        return self.items()[at]
+
+    def tolist(self):
+        return [self.items()[at] for at in range(self.length)]
+
+    def tobytes(self):
+        return to_bytes(self.buffer.data, 8 * self.length)
+
+    def take(self, Ints picks not None):
+        picks.check_rows(self.length)
+        cdef Ints taken = new_ints(picks.length)
+        gather(taken.items(), self.items(), picks)
+        return taken
+
+    def found(self):
+        cdef Ints rows = new_ints(0)
+        cdef Py_ssize_t at
+        for at in range(self.length):
+            if self.items()[at] >= 0:
+                rows.append(self.items()[at])
+        return rows
+
+    def modulo(self, int64_t divisor):
+        check_range(1, divisor, divisor)
+        cdef Ints remainders = new_ints(self.length)
+        cdef Py_ssize_t at
+        for at in range(self.length):
+            remainders.items()[at] = floor_mod(self.items()[at], divisor)
+        return remainders
+
+    def groups(self):
+        cdef const int64_t* labels = self.items()
+        cdef Py_ssize_t at = 1
+        if self.length == 0:
+            return []
+        while at < self.length and labels[at] == labels[0]:
+            at += 1
+        if at == self.length:
+            return [(labels[0], None)]
+        cdef KeyIndex index = KeyIndex()
+        cdef Ints numbers = index.lookup(keys_of_words(self.buffer.data, self.length), 0, self.length, self.length)
+        cdef list places = scatter(numbers, index.keys.length)
+        return list(zip(index.keys.tolist(), places))
+
+
+cdef Ints new_ints(Py_ssize_t length):
+    cdef Ints made = Ints.__new__(Ints)
+    reserve(&made.buffer, 8 * length)
+    made.length = length
+    return made
+
+
+cdef Ints counting(Py_ssize_t start, Py_ssize_t stop):
+    check_range(start, stop, stop)
+    cdef Ints made = new_ints(stop - start)
+    cdef int64_t* items = made.items()
+    cdef Py_ssize_t at
+    for at in range(stop - start):
+        items[at] = start + at
+    made.bound = stop
+    return made
+
+
+cdef void gather(int64_t* target, const int64_t* source, Ints picks) noexcept nogil:
+    cdef const int64_t* rows = picks.items()
+    cdef Py_ssize_t at
+    for at in range(picks.length):
+        target[at] = source[rows[at]]
+
+
+cdef list scatter(Ints numbers, Py_ssize_t count):
+    """For each number below `count`, the places where it stands."""
+    cdef Ints cursors = new_ints(count), group
+    cdef int64_t* next_free = cursors.items()  # first each group's size, then its write address
+    cdef Py_ssize_t at
+    cdef list places = []
+    memset(next_free, 0, 8 * count)
+    for at in range(numbers.length):
+        next_free[numbers.items()[at]] += 1
+    for at in range(count):
+        group = new_ints(next_free[at])
+        group.bound = numbers.length
+        next_free[at] = <int64_t><uintptr_t>group.items()
+        places.append(group)
+    for at in range(numbers.length):
+        (<int64_t*><uintptr_t>next_free[numbers.items()[at]])[0] = at
+        next_free[numbers.items()[at]] += 8
+    return places

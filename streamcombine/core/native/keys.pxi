@@ -1,0 +1,242 @@
+# A column of keys: all cells, or, from the first key that no cell can hold, all objects.
+
+cdef dict MAY_HOLD_NAN = {}  # by type
+
+
+cdef object canonical(object key):
+    if type(key) is tuple:
+        for item in <tuple>key:
+            if canonical_is_needed(item):
+                return records.canonical(key)
+        return key
+    return records.canonical(key) if canonical_is_needed(key) else key
+
+
+cdef bint canonical_is_needed(object key) except -1:
+    if type(key) is float:
+        return key != key
+    known = MAY_HOLD_NAN.get(type(key))
+    if known is None:
+        if len(MAY_HOLD_NAN) > 256:  # classes made at run time must not be kept for ever
+            MAY_HOLD_NAN.clear()
+        known = MAY_HOLD_NAN[type(key)] = records.may_hold_nan(type(key))
+    return known
+
+
+@cython.final
+cdef class Keys:
+    cdef Buffer cell_buffer, arena
+    cdef Py_ssize_t length
+    cdef uint64_t kinds
+    cdef list objects  # None while the keys are cells
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.cell_buffer.data)
+        PyMem_RawFree(self.arena.data)
+
+    cdef inline Cell* cells(self) noexcept nogil:
+        return <Cell*>self.cell_buffer.data
+
+    cdef inline bint encode(self, object key) except -1:
+        """Write the cell after the last, for which there is room. False if `key` needs to stay an object."""
+        cdef Cell* cell = self.cells() + self.length
+        cdef Kinds kinds = Kinds(self.kinds, 0)
+        cdef int64_t word = 0
+        cdef const char* text = NULL
+        cdef size_t start = self.arena.size
+        cdef int tag = unbox_key(key, &word, &text)
+        if tag == TEXT:
+            set_text(cell, &self.arena, text, word)
+            return True
+        if tag < OBJECT:
+            set_scalar(cell, tag, word)
+            note_kind(&kinds, tag)
+        elif pack_object(&self.arena, &kinds, key, 0, start):
+            set_packed(cell, &self.arena, start)
+        else:
+            return False
+        self.kinds = kinds.seen
+        return True
+
+    cdef int append_object(self, object key) except -1:
+        self.become_objects()
+        self.objects.append(key)
+        self.length += 1
+        return 0
+
+    cdef inline int append_cell(self, const Cell* cell, const char* arena) except -1 nogil:
+        """There is room for the cell."""
+        self.cells()[self.length] = cell[0]
+        if form_of(cell) >= LONG_TEXT:
+            self.cells()[self.length].low = self.arena.size
+            extend(&self.arena, arena + cell.low, <uint32_t>cell.high)
+        self.length += 1
+        return 0
+
+    cdef int become_objects(self) except -1:
+        if self.objects is None:
+            self.objects = self.tolist()
+            PyMem_RawFree(self.cell_buffer.data)
+            PyMem_RawFree(self.arena.data)
+            self.cell_buffer = self.arena = Buffer(NULL, 0, 0)
+        return 0
+
+    cdef object get(self, Py_ssize_t at):
+        if self.objects is not None:
+            return self.objects[at]
+        cdef const Cell* cell = self.cells() + at
+        cdef size_t size
+        if holds_scalar(cell):
+            return box(form_of(cell) - SCALAR, cell.low)
+        cdef const char* data = cell_bytes(cell, self.arena.data, &size)
+        return PyUnicode_DecodeUTF8(data, size, NULL) if holds_text(cell) else unpack_object(&data)
+
+    @staticmethod
+    def of(items):
+        cdef list listed = list(items)
+        cdef Keys made = new_keys(len(listed))
+        for key in listed:
+            if made.objects is None and made.encode(key):
+                made.length += 1
+            else:
+                made.append_object(canonical(key))
+        return made
+
+    @staticmethod
+    def load(stored):
+        buffers, objects = stored
+        if not buffers:
+            return Keys.of(objects)
+        cells, arena = buffers
+        cdef Keys made = new_keys(0)
+        cdef Py_ssize_t at
+        made.length = fill(&made.cell_buffer, cells, sizeof(Cell))
+        fill(&made.arena, arena, 1)
+        cdef uint64_t claimed = 0  # cells that shared their bytes would multiply on being copied
+        for at in range(made.length):
+            if form_of(made.cells() + at) >= LONG_TEXT:
+                claimed += <uint32_t>made.cells()[at].high
+            if claimed > made.arena.size or not made.admit_cell(made.cells() + at):
+                raise ValueError(f"stored key {at} is malformed")
+        return made
+
+    cdef bint admit_cell(self, const Cell* cell) noexcept nogil:
+        cdef int form = form_of(cell)
+        cdef Kinds kinds = Kinds(self.kinds, 0)
+        cdef size_t size
+        cdef const char* data
+        if form > LONG_PACKED or SCALAR + OBJECT <= form < PACKED or PACKED + 16 <= form < LONG_TEXT:
+            return False
+        if form >= LONG_TEXT:
+            size = <uint32_t>cell.high
+            if size < 16 or cell.low > self.arena.size or size > self.arena.size - cell.low:
+                return False
+        if holds_scalar(cell):
+            note_kind(&kinds, form - SCALAR)
+        elif not holds_text(cell):
+            data = cell_bytes(cell, self.arena.data, &size)
+            if not is_well_packed(&data, data + size, &kinds, 0):
+                return False
+        self.kinds = kinds.seen
+        return True
+
+    def store(self):
+        if self.objects is not None:
+            return [], self.tolist()
+        return [to_bytes(self.cells(), sizeof(Cell) * self.length), to_bytes(self.arena.data, self.arena.size)], []
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, Py_ssize_t at):
+        check_range(at, at + 1, self.length)
+        return self.get(at)
+
+    def tolist(self):
+        return [self.get(at) for at in range(self.length)]
+
+    def nbytes(self):
+        if self.objects is not None:
+            return 8 * self.length + sampled_size(self.objects)
+        return sizeof(Cell) * self.length + self.arena.size
+
+    def take(self, Ints picks not None):
+        picks.check_rows(self.length)
+        cdef Keys taken = new_keys(picks.length if self.objects is None else 0)
+        cdef Py_ssize_t at
+        taken.kinds = self.kinds
+        if self.objects is not None:
+            taken.objects = [self.objects[picks.items()[at]] for at in range(picks.length)]
+            taken.length = picks.length
+        else:
+            for at in range(picks.length):
+                taken.append_cell(self.cells() + picks.items()[at], self.arena.data)
+        return taken
+
+    def places(self, uint32_t count, uint64_t salt, unknown):
+        cdef Ints places = new_ints(self.length)
+        cdef Py_ssize_t at
+        if self.objects is not None:
+            for at in range(self.length):
+                places.items()[at] = place(hash_object(self.objects[at], unknown), count, salt)
+            return places
+        with nogil:
+            for at in range(self.length):
+                places.items()[at] = place(hash_cell(self.cells() + at, self.arena.data), count, salt)
+        return places
+
+    def arrow(self):
+        if self.objects is not None or self.length == 0:
+            return None
+        if holds_text(self.cells()):
+            return self.arrow_text()
+        cdef Values scalars = new_values(self.length)
+        cdef Py_ssize_t at
+        for at in range(self.length):
+            if not holds_scalar(self.cells() + at):
+                return None
+            scalars.tags()[at], scalars.words()[at] = form_of(self.cells() + at) - SCALAR, self.cells()[at].low
+        return scalars.arrow()
+
+    cdef object arrow_text(self):
+        cdef Py_ssize_t at
+        cdef size_t size, total = 0
+        cdef const char* data
+        for at in range(self.length):
+            if not holds_text(self.cells() + at):
+                return None
+            cell_bytes(self.cells() + at, self.arena.data, &size)
+            total += size
+        if total >> 31:
+            return None
+        cdef bytes offsets = to_bytes(NULL, 4 * (self.length + 1)), characters = to_bytes(NULL, total)
+        cdef int32_t* ends = <int32_t*>PyBytes_AS_STRING(offsets)
+        cdef char* target = PyBytes_AS_STRING(characters)
+        ends[0] = 0
+        for at in range(self.length):
+            data = cell_bytes(self.cells() + at, self.arena.data, &size)
+            if size < 16 and ends[at] + <size_t>16 <= total:
+                memcpy(target + ends[at], data, 16)  # a fixed size needs no call
+            else:
+                memcpy(target + ends[at], data, size)
+            ends[at + 1] = ends[at] + <int32_t>size
+        return "u", 0, [None, offsets, characters]
+
+
+cdef Keys new_keys(Py_ssize_t room):
+    cdef Keys made = Keys.__new__(Keys)
+    reserve(&made.cell_buffer, sizeof(Cell) * room)
+    return made
+
+
+cdef Keys keys_of_words(const char* words, Py_ssize_t length):
+    """Integer keys from 64-bit words, which need not be aligned."""
+    cdef Keys made = new_keys(length)
+    cdef Cell* cells = made.cells()
+    cdef Py_ssize_t at
+    with nogil:
+        for at in range(length):
+            set_scalar(cells + at, INT, sc_load64(words + 8 * at))
+    made.length = length
+    made.kinds = 1
+    return made

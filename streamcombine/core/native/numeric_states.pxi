@@ -1,0 +1,237 @@
+# The unboxed loops of the exact built-ins. Each does the arithmetic of core/folds.py, in its order.
+
+@cython.final
+cdef class CountStates(CellStates):
+    cdef Py_ssize_t fold_unboxed(self, const Feed* feed, Py_ssize_t start) noexcept nogil:
+        cdef int64_t* cells = self.cell(0)
+        cdef Feed local = feed[0]
+        cdef Py_ssize_t at
+        for at in range(start, local.count):
+            if cells[local.rows[at]] == BOXED:
+                return at
+            cells[local.rows[at]] = counted(cells[local.rows[at]], 8 * (not local.tags or local.tags[at] != NONE))
+        return local.count
+
+    cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
+        cell[0] = counted(cell[0], incoming[0])
+        return True
+
+    cdef int finish_cell(self, const int64_t* cell, int64_t* word) noexcept nogil:
+        word[0] = cell[0] >> 3
+        return INT
+
+
+cdef inline bint add_total(int64_t* cell, int64_t head, int64_t word) noexcept nogil:
+    """Add a total, whose first word is `head`, to a cell of (head, total)."""
+    cdef int tag = tag_of(cell), other = head & 7
+    cdef int64_t total
+    if tag == NONE:
+        tag, total = other, word
+    elif tag > FLOAT or other > FLOAT:
+        return False
+    elif tag == INT and other == INT:
+        if sc_add_overflows(cell[1], word, &total):
+            return False
+    else:
+        tag, total = FLOAT, sc_word(as_real(tag, cell[1]) + as_real(other, word))
+    cell[0], cell[1] = counted(cell[0], head) | tag, total
+    return True
+
+
+@cython.final
+cdef class TotalStates(CellStates):
+    """Sum and Mean."""
+
+    cdef Py_ssize_t fold_unboxed(self, const Feed* feed, Py_ssize_t start) noexcept nogil:
+        cdef int64_t* cells = self.cell(0)
+        cdef int64_t* cell
+        cdef Feed local = feed[0]
+        cdef Py_ssize_t at, prefetch_until = local.count - LOOKAHEAD if self.length >= CACHED_KEYS else 0
+        cdef int tag
+        for at in range(start, local.count):
+            if at < prefetch_until:
+                sc_prefetch(cells + 2 * local.rows[at + LOOKAHEAD])
+            cell, tag = cells + 2 * local.rows[at], local.tags[at]
+            if tag == FLOAT and (cell[0] & 5) == 0:
+                # An empty cell takes this branch too: adding to -0.0 changes nothing, not even a sign.
+                cell[1] = sc_word((sc_real(cell[1]) if cell[0] else -0.0) + sc_real(local.words[at]))
+                cell[0] = <int64_t>(<uint64_t>cell[0] + 8) | FLOAT
+            elif tag != NONE and (tag > FLOAT or not add_total(cell, 8 | tag, local.words[at])):
+                return at
+        return local.count
+
+    cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
+        return add_total(cell, incoming[0], incoming[1])
+
+    cdef int finish_cell(self, const int64_t* cell, int64_t* word) noexcept nogil:
+        word[0] = cell[1]
+        if self.kind == SUM or tag_of(cell) == NONE:
+            return tag_of(cell)
+        if tag_of(cell) != FLOAT and not fits_float(cell[1]):
+            return UNFIT
+        word[0] = sc_word(as_real(tag_of(cell), cell[1]) / (cell[0] >> 3))
+        return FLOAT
+
+
+cdef inline bint keep_extreme(int64_t* cell, int tag, int64_t word, bint lowest) noexcept nogil:
+    cdef int held = tag_of(cell)
+    cdef double best, real
+    cdef bint wins
+    if tag == OBJECT or held == OBJECT:
+        return False
+    if held == NONE:
+        wins = True
+    elif tag == held and tag != FLOAT:
+        wins = word < cell[1] if lowest else word > cell[1]
+    elif (tag == FLOAT or tag == INT and fits_float(word)) and (held == FLOAT or held == INT and fits_float(cell[1])):
+        best, real = as_real(held, cell[1]), as_real(tag, word)
+        wins = best == best and not (real >= best if lowest else real <= best)  # a NaN wins, and stays
+    else:
+        return False
+    if wins:
+        cell[0], cell[1] = tag, word
+    return True
+
+
+cdef int compare_text(ArrowColumn column, int64_t row, str other) noexcept:
+    """-1, 0 or 1, without making the cell's str; or UNFIT. UTF-8 sorts as its code points do."""
+    cdef int64_t size
+    cdef Py_ssize_t other_size = 0
+    cdef const char* text = NULL
+    cdef const char* other_text = sc_utf8(other, &other_size)
+    if other_text == NULL or array_cell(&column.array, row, &size, &text) != TEXT:
+        return UNFIT
+    cdef int64_t order = memcmp(text, other_text, min(size, other_size)) if size else 0
+    order = order or size - other_size
+    return (order > 0) - (order < 0)
+
+
+@cython.final
+cdef class ExtremeStates(CellStates):
+    """Min and Max."""
+
+    cdef Py_ssize_t fold_unboxed(self, const Feed* feed, Py_ssize_t start) noexcept nogil:
+        cdef int64_t* cells = self.cell(0)
+        cdef Feed local = feed[0]
+        cdef bint lowest = self.kind == MIN
+        cdef Py_ssize_t at
+        for at in range(start, local.count):
+            if at + LOOKAHEAD < local.count:
+                sc_prefetch(cells + 2 * local.rows[at + LOOKAHEAD])
+            if local.tags[at] != NONE:
+                if not keep_extreme(cells + 2 * local.rows[at], local.tags[at], local.words[at], lowest):
+                    return at
+        return local.count
+
+    cdef int fold_boxed(self, const Feed* feed, Py_ssize_t at, Values values, Py_ssize_t start, key_at) except -1:
+        """Text and dates are compared here; the kernel's function takes whatever might raise."""
+        cdef int64_t row = feed.rows[at]
+        cdef int order = UNFIT
+        if self.cell(row)[0] == 0:
+            return self.set_boxed(row, values.get(start + at))
+        best = self.state(row)
+        if type(best) is str and type(values.objects) is ArrowColumn and feed.tags[at] == OBJECT:
+            order = compare_text(values.objects, feed.words[at], best)
+        else:
+            value = values.get(start + at)
+            if type(value) is type(best) and (
+                type(best) is str or type(best) is DATE_TYPE
+                or type(best) is DATETIME_TYPE and value.tzinfo is best.tzinfo
+            ):
+                order = -1 if value < best else value > best
+        if order == UNFIT:
+            return CellStates.fold_boxed(self, feed, at, values, start, key_at)
+        if order == (-1 if self.kind == MIN else 1):
+            self.set_boxed(row, values.get(start + at))
+        return 0
+
+    cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
+        return keep_extreme(cell, tag_of(incoming), incoming[1], self.kind == MIN)
+
+
+cdef inline void add_moments(int64_t* cell, int64_t head, double mean, double squares) noexcept nogil:
+    """Chan's pairwise update, into a cell of (head, mean, sum of squared distances)."""
+    cdef double held = cell[0] >> 3, added = head >> 3, distance = mean - sc_real(cell[1])
+    cdef double step = distance * added / (held + added)
+    if cell[0]:
+        mean = sc_real(cell[1]) + step
+        squares = sc_real(cell[2]) + squares + distance * step * held
+    cell[0], cell[1], cell[2] = counted(cell[0], head), sc_word(mean), sc_word(squares)
+
+
+@cython.final
+cdef class MomentStates(CellStates):
+    """Variance and StdDev."""
+
+    cdef Py_ssize_t fold_unboxed(self, const Feed* feed, Py_ssize_t start) noexcept nogil:
+        cdef Py_ssize_t at
+        cdef int64_t* cell
+        cdef int tag
+        cdef double real
+        for at in range(start, feed.count):
+            if at + LOOKAHEAD < feed.count:
+                sc_prefetch(self.cell(feed.rows[at + LOOKAHEAD]))
+            cell, tag = self.cell(feed.rows[at]), feed.tags[at]
+            if tag == NONE:
+                continue
+            if cell[0] == BOXED or not (tag == FLOAT or tag == INT and fits_float(feed.words[at])):
+                return at
+            real = as_real(tag, feed.words[at])
+            add_moments(cell, 8, real, real - real)
+        return feed.count
+
+    cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
+        add_moments(cell, incoming[0], sc_real(incoming[1]), sc_real(incoming[2]))
+        return True
+
+    cdef int finish_cell(self, const int64_t* cell, int64_t* word) noexcept nogil:
+        word[0] = 0
+        if cell[0] >> 3 < 2:
+            return NONE
+        cdef double variance = sc_real(cell[2]) / ((cell[0] >> 3) - 1)
+        word[0] = sc_word(sqrt(variance) if self.kind == STDDEV else variance)
+        return FLOAT
+
+
+cdef inline bint replaces(const int64_t* cell, int64_t time, int64_t place, bint first) noexcept nogil:
+    return cell[0] == 0 or first == (time < cell[2] or time == cell[2] and place < cell[3])
+
+
+@cython.final
+cdef class EdgeStates(CellStates):
+    """First and Last, in cells of (head, value, time, place).
+
+    A value that is an object is first only noted, so that of a block's values just the winners are boxed.
+    """
+
+    cdef int fold(self, const Feed* feed, Values values, Py_ssize_t start, object key_at) except -1:
+        cdef Py_ssize_t at
+        cdef int64_t* cell
+        if self.boxed:
+            self.unbox_times(feed)
+        with nogil:
+            for at in range(feed.count):
+                cell = self.cell(feed.rows[at])
+                if replaces(cell, feed.times[at] if feed.times else 0, feed.places[at], self.kind == FIRST):
+                    cell[0], cell[1] = 8 | feed.tags[at], start + at if feed.tags[at] == OBJECT else feed.words[at]
+                    cell[2], cell[3] = feed.times[at] if feed.times else 0, feed.places[at]
+        for at in range(feed.count):
+            cell = self.cell(feed.rows[at])
+            if cell[0] == 8 | OBJECT and cell[1] == start + at:
+                self.set_boxed(feed.rows[at], (cell[2], cell[3], values.get(start + at)))
+        return 0
+
+    cdef int unbox_times(self, const Feed* feed) except -1:
+        """A state that was boxed by a merge or a load has its time and place only in its tuple."""
+        cdef Py_ssize_t at
+        cdef int64_t* cell
+        for at in range(feed.count):
+            cell = self.cell(feed.rows[at])
+            if cell[0] == BOXED:
+                cell[2], cell[3], _ = self.boxed[feed.rows[at]]
+        return 0
+
+    cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
+        if replaces(cell, incoming[2], incoming[3], self.kind == FIRST):
+            memmove(cell, incoming, 32)
+        return True

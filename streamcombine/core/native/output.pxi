@@ -1,0 +1,181 @@
+# Building results in bulk, and handing them to Arrow consumers.
+
+cdef extern from "Python.h":
+    object PyType_GenericAlloc(type kind, Py_ssize_t size)
+    void PyTuple_SET_ITEM(object row, Py_ssize_t at, object item)
+    void Py_INCREF(object item)
+
+cdef extern from "portable.h" nogil:
+    struct ArrowSchema:
+        const char* format
+        const char* name
+        int64_t flags, n_children
+        ArrowSchema** children
+        void (*release)(ArrowSchema*) noexcept nogil
+
+    struct ArrowArray:
+        int64_t length, null_count, n_buffers, n_children
+        const void** buffers
+        ArrowArray** children
+        void (*release)(ArrowArray*) noexcept nogil
+
+    struct ArrowArrayStream:
+        int (*get_schema)(ArrowArrayStream*, ArrowSchema*) noexcept nogil
+        int (*get_next)(ArrowArrayStream*, ArrowArray*) noexcept nogil
+        const char* (*get_last_error)(ArrowArrayStream*) noexcept nogil
+        void (*release)(ArrowArrayStream*) noexcept nogil
+        void* private_data
+
+cdef enum:
+    NULLABLE = 2
+    ENOMEM = 12
+
+cdef struct Exported:
+    ArrowSchema schema
+    ArrowArray array  # moved out by the first get_next
+
+
+def datetimes(Ints times not None, zone):
+    moments = [box(UTC, min(max(times.items()[at], EARLIEST), LATEST)) for at in range(times.length)]
+    return moments if zone is None else [moment.astimezone(zone) for moment in moments]
+
+
+def tuples(type kind not None, *columns):
+    cdef Py_ssize_t count = len(columns[0]), width = len(columns), at, field
+    cdef list rows = []
+    if not issubclass(kind, tuple) or any([type(column) is not list for column in columns]):
+        raise TypeError("expected a named tuple class and lists")
+    for at in range(count):
+        row = PyType_GenericAlloc(kind, width)
+        for field in range(width):
+            with cython.boundscheck(True):
+                item = (<list>columns[field])[at]
+            Py_INCREF(item)  # SET_ITEM takes this reference
+            PyTuple_SET_ITEM(row, field, item)
+        rows.append(row)
+    return rows
+
+
+# Exported data is copied to plain C memory, so that consumers can release it on any thread, at any time.
+cdef void* duplicate(const void* data, size_t size) noexcept nogil:
+    cdef void* copy = PyMem_RawMalloc(size + 1)
+    return memcpy(copy, data, size) if copy else NULL
+
+
+cdef void release_schema(ArrowSchema* schema) noexcept nogil:
+    cdef int64_t at
+    for at in range(schema.n_children):
+        if schema.children[at].release:
+            schema.children[at].release(schema.children[at])
+        free(schema.children[at])
+    free(schema.children)
+    PyMem_RawFree(<void*>schema.format)
+    PyMem_RawFree(<void*>schema.name)
+    schema.release = NULL
+
+
+cdef void release_array(ArrowArray* array) noexcept nogil:
+    cdef int64_t at
+    for at in range(array.n_children):
+        if array.children[at].release:
+            array.children[at].release(array.children[at])
+        free(array.children[at])
+    for at in range(array.n_buffers):
+        PyMem_RawFree(<void*>array.buffers[at])
+    free(array.children)
+    free(array.buffers)
+    array.release = NULL
+
+
+cdef bint start_schema(ArrowSchema* schema, const char* format, const char* name, int64_t width) noexcept nogil:
+    """Leaves a schema that can be released even if memory ran out."""
+    memset(schema, 0, sizeof(ArrowSchema))
+    schema.release, schema.flags = release_schema, NULLABLE
+    schema.format = <const char*>duplicate(format, strlen(format) + 1)
+    schema.name = <const char*>duplicate(name, strlen(name) + 1)
+    schema.children = <ArrowSchema**>calloc(width + 1, sizeof(ArrowSchema*))
+    while schema.children and schema.n_children < width:
+        schema.children[schema.n_children] = <ArrowSchema*>calloc(1, sizeof(ArrowSchema))
+        if schema.children[schema.n_children] == NULL:
+            break
+        schema.n_children += 1
+    return schema.format != NULL and schema.name != NULL and schema.n_children == width
+
+
+cdef bint copy_schema(ArrowSchema* target, const ArrowSchema* source) noexcept nogil:
+    cdef int64_t at
+    cdef bint copied = start_schema(target, source.format, source.name, source.n_children)
+    for at in range(source.n_children):
+        copied = copied and copy_schema(target.children[at], source.children[at])
+    return copied
+
+
+cdef int export_node(object node, ArrowSchema* schema, ArrowArray* array) except -1:
+    cdef bytes format = node.format.encode(), name = node.name.encode(), data
+    array.release, array.length, array.null_count = release_array, node.length, node.null_count
+    array.buffers = <const void**>calloc(len(node.buffers) + 1, sizeof(void*))
+    array.children = <ArrowArray**>calloc(len(node.children) + 1, sizeof(ArrowArray*))
+    if not start_schema(schema, format, name, len(node.children)) or not array.buffers or not array.children:
+        raise MemoryError()
+    for data in node.buffers:
+        array.n_buffers += 1
+        if data is not None:
+            array.buffers[array.n_buffers - 1] = duplicate(PyBytes_AS_STRING(data), len(data))
+            if array.buffers[array.n_buffers - 1] == NULL:
+                raise MemoryError()
+    for child in node.children:
+        array.children[array.n_children] = <ArrowArray*>calloc(1, sizeof(ArrowArray))
+        if array.children[array.n_children] == NULL:
+            raise MemoryError()
+        array.n_children += 1
+        export_node(child, schema.children[array.n_children - 1], array.children[array.n_children - 1])
+    return 0
+
+
+cdef int stream_schema(ArrowArrayStream* stream, ArrowSchema* schema) noexcept nogil:
+    if copy_schema(schema, &(<Exported*>stream.private_data).schema):
+        return 0
+    release_schema(schema)
+    return ENOMEM
+
+
+cdef int stream_next(ArrowArrayStream* stream, ArrowArray* array) noexcept nogil:
+    array[0] = (<Exported*>stream.private_data).array
+    (<Exported*>stream.private_data).array.release = NULL
+    return 0
+
+
+cdef const char* stream_error(ArrowArrayStream* _stream) noexcept nogil:
+    return "out of memory"
+
+
+cdef void release_stream(ArrowArrayStream* stream) noexcept nogil:
+    cdef Exported* exported = <Exported*>stream.private_data
+    if exported and exported.schema.release:
+        release_schema(&exported.schema)
+    if exported and exported.array.release:
+        release_array(&exported.array)
+    free(exported)
+    stream.release = NULL
+
+
+cdef void destroy_capsule(object capsule) noexcept:
+    cdef ArrowArrayStream* stream = <ArrowArrayStream*>PyCapsule_GetPointer(capsule, "arrow_array_stream")
+    if stream.release:
+        stream.release(stream)
+    free(stream)
+
+
+def arrow_stream(root):
+    cdef ArrowArrayStream* stream = <ArrowArrayStream*>calloc(1, sizeof(ArrowArrayStream))
+    if stream == NULL:
+        raise MemoryError()
+    stream.get_schema, stream.get_next = stream_schema, stream_next
+    stream.get_last_error, stream.release = stream_error, release_stream
+    capsule = PyCapsule_New(stream, "arrow_array_stream", destroy_capsule)
+    cdef Exported* exported = <Exported*>calloc(1, sizeof(Exported))
+    if exported == NULL:
+        raise MemoryError()
+    stream.private_data = exported
+    export_node(root, &exported.schema, &exported.array)
+    return capsule

@@ -1,0 +1,99 @@
+/* What differs between compilers and systems, each with a plain C fallback; and Arrow's C structs. */
+#include <Python.h>
+#include <stdint.h>
+#include <string.h>
+
+#if PY_BIG_ENDIAN || SIZEOF_VOID_P != 8
+#error "The compiled core needs a 64-bit little-endian machine; elsewhere the pure-Python core is used."
+#endif
+
+#if defined(__GNUC__)
+#define sc_prefetch(address) __builtin_prefetch(address)
+#else
+#define sc_prefetch(address) ((void)(address))
+#endif
+
+/* The two halves of a 128-bit product, combined. */
+static inline uint64_t sc_fold(uint64_t a, uint64_t b) {
+#if defined(__SIZEOF_INT128__)
+    __uint128_t product = (__uint128_t)a * b;
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+#else
+    uint64_t a0 = (uint32_t)a, a1 = a >> 32, b0 = (uint32_t)b, b1 = b >> 32;
+    uint64_t cross = (a0 * b0 >> 32) + (uint32_t)(a1 * b0) + a0 * b1;
+    return (a * b) ^ (a1 * b1 + (a1 * b0 >> 32) + (cross >> 32));
+#endif
+}
+
+static inline int sc_add_overflows(int64_t a, int64_t b, int64_t *sum) {
+    *sum = (int64_t)((uint64_t)a + (uint64_t)b);
+    return ((a ^ *sum) & (b ^ *sum)) < 0;
+}
+
+static inline uint64_t sc_load64(const void *at) { uint64_t word; memcpy(&word, at, 8); return word; }
+static inline uint64_t sc_load32(const void *at) { uint32_t word; memcpy(&word, at, 4); return word; }
+static inline uint64_t sc_load16(const void *at) { uint16_t word; memcpy(&word, at, 2); return word; }
+static inline double sc_real(int64_t word) { double real; memcpy(&real, &word, 8); return real; }
+static inline int64_t sc_word(double real) { int64_t word; memcpy(&word, &real, 8); return word; }
+
+/* Large tables are read at random, so huge pages save them most of their TLB misses. */
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+static inline void sc_prefer_huge_pages(void *data, size_t size) {
+#if defined(MADV_HUGEPAGE)
+    if (size >= (size_t)4 << 20) {
+        uintptr_t first = (uintptr_t)data & ~(uintptr_t)4095;
+        (void)madvise((void *)first, (uintptr_t)data + size - first, MADV_HUGEPAGE);
+    }
+#endif
+}
+
+/* Start loading the records ahead of list[at]. Without a GIL the list's storage may move under us. */
+static inline void sc_prefetch_records(PyObject *list, Py_ssize_t at) {
+#if !defined(Py_GIL_DISABLED)
+    if (at + 24 < PyList_GET_SIZE(list)) {
+        PyObject *near = PyList_GET_ITEM(list, at + 12);
+        sc_prefetch(PyList_GET_ITEM(list, at + 24));
+        if (PyTuple_CheckExact(near) && PyTuple_GET_SIZE(near) >= 2) {
+            sc_prefetch(PyTuple_GET_ITEM(near, 0));
+            sc_prefetch((char *)PyTuple_GET_ITEM(near, 0) + 56);
+            sc_prefetch(PyTuple_GET_ITEM(near, 1));
+        }
+    }
+#endif
+}
+
+static inline const char *sc_utf8(PyObject *text, Py_ssize_t *size) {
+    if (PyUnicode_IS_COMPACT_ASCII(text)) {
+        *size = PyUnicode_GET_LENGTH(text);
+        return (const char *)((PyASCIIObject *)text + 1);
+    }
+    const char *data = PyUnicode_AsUTF8AndSize(text, size);
+    if (data == NULL) PyErr_Clear(); /* a lone surrogate: the caller keeps the object instead */
+    return data;
+}
+
+struct ArrowSchema {
+    const char *format, *name, *metadata;
+    int64_t flags, n_children;
+    struct ArrowSchema **children, *dictionary;
+    void (*release)(struct ArrowSchema *);
+    void *private_data;
+};
+
+struct ArrowArray {
+    int64_t length, null_count, offset, n_buffers, n_children;
+    const void **buffers;
+    struct ArrowArray **children, *dictionary;
+    void (*release)(struct ArrowArray *);
+    void *private_data;
+};
+
+struct ArrowArrayStream {
+    int (*get_schema)(struct ArrowArrayStream *, struct ArrowSchema *);
+    int (*get_next)(struct ArrowArrayStream *, struct ArrowArray *);
+    const char *(*get_last_error)(struct ArrowArrayStream *);
+    void (*release)(struct ArrowArrayStream *);
+    void *private_data;
+};

@@ -1,0 +1,241 @@
+# Which row holds each session of each key. A key's live sessions form a treap ordered by time, so
+# that input in any order costs O(log n) a record; a heap orders all of them by end.
+
+cdef enum:
+    NO_ROW = -1
+
+cdef struct Session:
+    int64_t start, end
+    int32_t owner
+    int32_t earlier, later  # children in the owner's treap
+    int32_t tail  # the row that takes this session's values during one call of `assign`
+    bint live
+
+cdef struct Due:
+    int64_t end  # may be stale: a session's end moves without the heap being told
+    int64_t order
+    int64_t row
+
+
+cdef inline bint is_sooner(const Due* a, const Due* b) noexcept nogil:
+    return a.end < b.end or a.end == b.end and a.order < b.order
+
+
+@cython.final
+cdef class SessionIndex:
+    cdef int64_t gap, quota, scheduled
+    cdef Buffer session_buffer, heap
+    cdef Ints roots  # by owner; with a quota, the owner's newest group
+    cdef readonly Py_ssize_t size, live
+
+    def __cinit__(self, int64_t gap, int64_t quota):
+        self.gap, self.quota = gap, quota
+        self.roots = new_ints(0)
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.session_buffer.data)
+        PyMem_RawFree(self.heap.data)
+
+    def nbytes(self):
+        return self.session_buffer.size + self.heap.size + 8 * self.roots.length
+
+    cdef inline Session* at(self, int64_t row) noexcept nogil:
+        return <Session*>self.session_buffer.data + row
+
+    cdef int push(self, Due due) except -1 nogil:
+        extend(&self.heap, &due, sizeof(Due))
+        cdef Due* heap = <Due*>self.heap.data
+        cdef size_t place = self.heap.size // sizeof(Due) - 1
+        while place and is_sooner(&due, heap + (place - 1) // 2):
+            heap[place] = heap[(place - 1) // 2]
+            place = (place - 1) // 2
+        heap[place] = due
+        return 0
+
+    cdef Due pop(self) noexcept nogil:
+        self.heap.size -= sizeof(Due)
+        cdef Due* heap = <Due*>self.heap.data
+        cdef size_t count = self.heap.size // sizeof(Due), place = 0, child = 1
+        cdef Due soonest = heap[0], moved = heap[count]
+        while child < count:
+            child += child + 1 < count and is_sooner(heap + child + 1, heap + child)
+            if not is_sooner(heap + child, &moved):
+                break
+            heap[place] = heap[child]
+            place, child = child, 2 * child + 1
+        heap[place] = moved
+        return soonest
+
+    cdef int schedule(self, int64_t row) except -1 nogil:
+        self.scheduled += 1
+        return self.push(Due(self.at(row).end, self.scheduled, row))
+
+    cdef int32_t new_row(self, int64_t owner, int64_t start, int64_t end, bint live) except -1 nogil:
+        cdef Session session = Session(start, end, owner, NO_ROW, NO_ROW, self.size, live)
+        if self.size == 0x7FFFFFFF:
+            with gil:
+                raise MemoryError("no room for more sessions in one table; pass memory_limit= to spill")
+        extend(&self.session_buffer, &session, sizeof(Session))
+        self.size += 1
+        if live:
+            self.live += 1
+            self.schedule(self.size - 1)
+        return self.size - 1
+
+    cdef int32_t join(self, int32_t left, int32_t right) noexcept nogil:
+        """One treap from two, all of whose sessions are in order."""
+        if left == NO_ROW or right == NO_ROW:
+            return max(left, right)
+        if mix(left ^ SEED_LOW) > mix(right ^ SEED_LOW):
+            self.at(left).later = self.join(self.at(left).later, right)
+            return left
+        self.at(right).earlier = self.join(left, self.at(right).earlier)
+        return right
+
+    cdef void split(self, int32_t root, int64_t time, bint by_end, int32_t* left, int32_t* right) noexcept nogil:
+        """To the left go the sessions that end by `time`; or, if not `by_end`, that start before it."""
+        while root != NO_ROW:
+            if self.at(root).end <= time if by_end else self.at(root).start < time:
+                left[0], left = root, &self.at(root).later
+                root = left[0]
+            else:
+                right[0], right = root, &self.at(root).earlier
+                root = right[0]
+        left[0] = right[0] = NO_ROW
+
+    cdef int collect(self, int32_t root, int64_t start, int64_t end, Ints rows) except -1 nogil:
+        """Append the sessions that overlap a span, in time order."""
+        while root != NO_ROW:
+            if self.at(root).start > start:
+                self.collect(self.at(root).earlier, start, end, rows)
+            if self.at(root).start < end and self.at(root).end > start:
+                rows.append(root)
+            root = self.at(root).later if self.at(root).end < end else NO_ROW
+        return 0
+
+    cdef int32_t place(self, int64_t owner, int64_t start, int64_t end, Ints targets, Ints sources) except -1 nogil:
+        cdef Py_ssize_t first = sources.length, at
+        cdef int32_t row, tail, left, middle, right
+        self.collect(self.roots.items()[owner], start, end, sources)
+        cdef Py_ssize_t joined = sources.length - first
+        if joined:
+            start = min(start, self.at(sources.items()[first]).start)
+            end = max(end, self.at(sources.items()[sources.length - 1]).end)
+        if joined == 1:
+            row, sources.length = sources.items()[first], first
+            self.at(row).start, self.at(row).end = start, end
+            return self.at(row).tail
+        row = self.new_row(owner, start, end, True)
+        self.split(self.roots.items()[owner], start, True, &left, &middle)
+        self.split(middle, end, False, &middle, &right)
+        self.roots.items()[owner] = self.join(self.join(left, row), right)
+        if joined:
+            for at in range(first, sources.length):
+                self.at(sources.items()[at]).live = False
+            self.live -= joined
+            tail = self.new_row(owner, start, end, False)
+            self.at(row).tail = tail
+            sources.append(tail)
+            while targets.length < sources.length:
+                targets.append(row)
+        return self.at(row).tail
+
+    cdef int32_t count(self, int64_t owner, int64_t start, int64_t end, bint whole) except -1 nogil:
+        cdef int32_t row = self.roots.items()[owner]
+        if whole or row == NO_ROW or not self.at(row).live or (
+            self.at(row).start >= self.quota or self.at(row).end <= start
+        ):
+            row = self.new_row(owner, start if whole else 0, end, True)
+            self.roots.items()[owner] = row
+        if not whole:
+            self.at(row).start += 1
+            if self.at(row).start == self.quota:
+                self.at(row).end = start
+                self.schedule(row)
+        return row
+
+    def assign(self, Ints owners not None, Ints starts not None, Ints ends, Py_ssize_t first):
+        check_range(first, first + owners.length, starts.length if ends is None else min(starts.length, ends.length))
+        owners.check_rows(0x7FFFFFFF)
+        cdef Ints rows = new_ints(owners.length), targets = new_ints(0), sources = new_ints(0)
+        cdef bint whole = ends is not None
+        cdef Py_ssize_t at
+        cdef int64_t owner, start, end
+        with nogil:
+            for at in range(owners.length):
+                owner, start = owners.items()[at], starts.items()[first + at]
+                end = ends.items()[first + at] if whole else min(min(start, END - 1) + self.gap, END)
+                if start < BEGIN or end > END or start >= end and not self.quota:
+                    with gil:
+                        raise ValueError(f"{start} to {end} is not a session")
+                while self.roots.length <= owner:
+                    self.roots.append(NO_ROW)
+                if self.quota:
+                    rows.items()[at] = self.count(owner, start, end, whole)
+                else:
+                    rows.items()[at] = self.place(owner, start, end, targets, sources)
+            for at in range(targets.length):
+                self.at(targets.items()[at]).tail = targets.items()[at]
+        rows.bound = self.size
+        return rows, targets, sources
+
+    def next_end(self):
+        return (<Due*>self.heap.data).end if self.heap.size else END
+
+    def close(self, int64_t watermark, Py_ssize_t limit):
+        cdef Ints closed = new_ints(0)
+        cdef Session* session
+        cdef Due due
+        cdef int32_t left, right
+        while self.heap.size and (<Due*>self.heap.data).end <= watermark and closed.length < limit:
+            due = self.pop()
+            session = self.at(due.row)
+            if session.live and session.end > due.end:
+                self.push(Due(session.end, due.order, due.row))
+            elif session.live:
+                session.live = False
+                closed.append(due.row)
+                if not self.quota:  # sessions close in order, so this is its owner's earliest
+                    self.split(self.roots.items()[session.owner], session.end, True, &left, &right)
+                    self.roots.items()[session.owner] = right
+        self.live -= closed.length
+        return closed
+
+    def rows(self):
+        cdef Ints rows = new_ints(0)
+        cdef Py_ssize_t row
+        for row in range(self.size):
+            if self.at(row).live:
+                rows.append(row)
+        return rows
+
+    def overlapping(self, Ints owners not None, Ints starts, Ints ends):
+        cdef bint spans = starts is not None and ends is not None
+        cdef Ints found = new_ints(0)
+        cdef Py_ssize_t at
+        cdef int64_t owner
+        if self.quota:
+            wanted = set(owners.tolist())
+            return Ints.of([at for at in range(self.size) if self.at(at).live and self.at(at).owner in wanted])
+        if spans:
+            check_range(0, owners.length, min(starts.length, ends.length))
+        for at in range(owners.length):
+            owner = owners.items()[at]
+            if 0 <= owner < self.roots.length:
+                self.collect(
+                    self.roots.items()[owner],
+                    starts.items()[at] if spans else BEGIN,
+                    ends.items()[at] if spans else END,
+                    found,
+                )
+        return Ints.of(sorted(set(found.tolist())))
+
+    def describe(self, Ints rows not None):
+        rows.check_rows(self.size)
+        cdef Ints owners = new_ints(rows.length), starts = new_ints(rows.length), ends = new_ints(rows.length)
+        cdef const Session* session
+        cdef Py_ssize_t at
+        for at in range(rows.length):
+            session = self.at(rows.items()[at])
+            owners.items()[at], starts.items()[at], ends.items()[at] = session.owner, session.start, session.end
+        return owners, starts, ends

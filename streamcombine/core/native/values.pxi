@@ -1,0 +1,136 @@
+# A column of values, unboxed where they fit in a word.
+
+@cython.final
+cdef class Values:
+    cdef Buffer tag_buffer, word_buffer
+    cdef Py_ssize_t length
+    cdef object objects  # a list or an ArrowColumn; the word of an OBJECT is an index into it
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.tag_buffer.data)
+        PyMem_RawFree(self.word_buffer.data)
+
+    cdef inline uint8_t* tags(self) noexcept nogil:
+        return <uint8_t*>self.tag_buffer.data
+
+    cdef inline int64_t* words(self) noexcept nogil:
+        return <int64_t*>self.word_buffer.data
+
+    cdef int make_room(self, Py_ssize_t length) except -1:
+        reserve(&self.tag_buffer, length)
+        return reserve(&self.word_buffer, 8 * length)
+
+    cdef inline int put_object(self, Py_ssize_t at, object value) except -1:
+        self.tags()[at] = OBJECT
+        self.words()[at] = len(<list>self.objects)
+        (<list>self.objects).append(value)
+        return 0
+
+    cdef inline int put(self, Py_ssize_t at, object value) except -1:
+        self.tags()[at] = unbox_number(value, &self.words()[at])
+        return self.put_object(at, value) if self.tags()[at] == OBJECT else 0
+
+    cdef inline object get(self, Py_ssize_t at):
+        if self.tags()[at] != OBJECT:
+            return box(self.tags()[at], self.words()[at])
+        if type(self.objects) is list:
+            return (<list>self.objects)[self.words()[at]]
+        return self.objects[self.words()[at]]
+
+    cdef int common_tag(self) noexcept nogil:
+        """The one tag of all the values that are not None, or MIXED."""
+        cdef int common = NONE
+        cdef Py_ssize_t at
+        for at in range(self.length):
+            if self.tags()[at] != common and self.tags()[at] != NONE:
+                if common != NONE:
+                    return MIXED
+                common = self.tags()[at]
+        return common
+
+    @staticmethod
+    def of(items):
+        cdef list listed = list(items)
+        cdef Values made = new_values(len(listed))
+        cdef Py_ssize_t at
+        for at in range(made.length):
+            made.put(at, listed[at])
+        return made
+
+    @staticmethod
+    def load(stored):
+        buffers, objects = stored
+        if not buffers:
+            return Values.of(objects)
+        tags, words = buffers
+        cdef Values made = new_values(0)
+        cdef Py_ssize_t at
+        made.objects = list(objects)
+        made.length = fill(&made.tag_buffer, tags, 1)
+        if fill(&made.word_buffer, words, 8) != made.length:
+            raise ValueError("stored values differ in length from their tags")
+        for at in range(made.length):
+            if made.tags()[at] > OBJECT:
+                raise ValueError(f"unknown tag {made.tags()[at]}")
+            if made.tags()[at] == OBJECT and not 0 <= made.words()[at] < len(made.objects):
+                raise ValueError("a stored value refers to an object that is not there")
+        return made
+
+    def store(self):
+        cdef Values compact = new_values(self.length)
+        cdef Py_ssize_t at
+        for at in range(self.length):
+            if self.tags()[at] == OBJECT:
+                compact.put_object(at, self.get(at))
+            else:
+                compact.tags()[at], compact.words()[at] = self.tags()[at], self.words()[at]
+        return list(compact.numbers()), compact.objects
+
+    def numbers(self):
+        return to_bytes(self.tags(), self.length), to_bytes(self.words(), 8 * self.length)
+
+    def __len__(self):
+        return self.length
+
+    def tolist(self):
+        return [self.get(at) for at in range(self.length)]
+
+    def nbytes(self):
+        if type(self.objects) is not list or not self.objects:
+            return 9 * self.length
+        held = len(self.objects)
+        return 9 * self.length + sampled_size(self.objects) * min(self.length, held) // held
+
+    def take(self, Ints picks not None):
+        picks.check_rows(self.length)
+        cdef Values taken = new_values(picks.length)
+        cdef const uint8_t* tags = self.tags()
+        cdef uint8_t* taken_tags = taken.tags()
+        cdef const int64_t* rows = picks.items()
+        cdef Py_ssize_t at
+        taken.objects = self.objects
+        gather(taken.words(), self.words(), picks)
+        for at in range(picks.length):
+            taken_tags[at] = tags[rows[at]]
+        return taken
+
+    def arrow(self):
+        cdef int tag = self.common_tag()
+        cdef Py_ssize_t at, nulls = 0
+        if tag != INT and tag != FLOAT:
+            return None
+        cdef bytearray validity = bytearray((self.length + 7) // 8)
+        cdef uint8_t* bits = validity
+        for at in range(self.length):
+            nulls += self.tags()[at] == NONE
+            bits[at >> 3] |= (self.tags()[at] != NONE) << (at & 7)
+        data = to_bytes(self.words(), 8 * self.length)
+        return "l" if tag == INT else "g", nulls, [bytes(validity) if nulls else None, data]
+
+
+cdef Values new_values(Py_ssize_t length):
+    cdef Values made = Values.__new__(Values)
+    made.make_room(length)
+    made.length = length
+    made.objects = []
+    return made

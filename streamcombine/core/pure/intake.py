@@ -1,0 +1,168 @@
+"""Turns one source's records into blocks. A record is filtered, validated whole, judged, then kept."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from operator import itemgetter
+from types import NoneType
+from typing import Any
+
+from streamcombine.core import records
+from streamcombine.core.instants import to_micros
+from streamcombine.core.pieces import Block
+from streamcombine.core.pure.columns import Ints, Keys, Values
+from streamcombine.core.pure.grid import Grid
+from streamcombine.core.spec import BEGIN, RecordPlan, Role, Shape
+from streamcombine.errors import RecordError
+from streamcombine.model.protocols import Malformed
+
+_NUMERIC = (Role.NUMBER, Role.REAL, Role.ORDERED)
+_PLAIN_NUMBERS = {int, float, NoneType}
+_PLAIN_KEYS = {str, int, bytes, NoneType}
+
+
+class Intake:
+    """Counts every record in `position`. Reading stops after one that sets `incident`, which is the
+    record and its error, or None for an error if the record is late.
+
+    `floor` is the run's watermark. `stamp`, unless BEGIN, is the time of records that carry none.
+    """
+
+    def __init__(self, plan: RecordPlan, source: int, now: Callable[[], float]) -> None:
+        self._plan = plan
+        self._first_place = source << 44
+        self._now = now
+        self._grid = plan.grid and Grid(plan.grid)
+        self._horizon = BEGIN
+        self._step = records.WHERE
+        self._busy = False
+        self.position = self.late = self.rejected = self.filtered = 0
+        self.highest = self.floor = self.stamp = BEGIN
+        self.wake_at = 0
+        self.incident: tuple[Any, RecordError | None] | None = None
+        self._start_block()
+
+    def _start_block(self) -> None:
+        plan = self._plan
+        times, places = Ints() if plan.timed else None, Ints() if plan.numbered else None
+        self._block = Block(Keys(), [Values() for _ in plan.inputs], times, places)
+
+    def cut(self) -> Block:
+        """The records kept since the last cut."""
+        block = self._block
+        self._start_block()
+        return block
+
+    def add(self, record: Any) -> bool:
+        """Take one record. True means that there is an incident, or `position` has reached `wake_at`."""
+        if self._busy:
+            raise records.reentered()
+        self._busy = True
+        try:
+            self._read(record)
+        except Exception as cause:
+            self.rejected += 1
+            self.incident = record, records.rejection(self._plan, record, self.position, self._step, cause)
+        finally:
+            self._busy = False
+        self.position += 1
+        return self.incident is not None or self.position >= self.wake_at
+
+    def read_iterator(self, iterator: Iterator[Any], limit: int) -> bool:
+        """Take up to `limit` records. False means that the iterator has ended."""
+        stop = self.position + limit
+        for record in islice(iterator, limit):
+            self.add(record)
+            if self.incident:
+                return True
+        return self.position == stop
+
+    def read_list(self, batch: list[Any], start: int, stop: int) -> None:
+        if not self._read_plain_pairs(batch[start:stop]):
+            self.read_iterator(iter(batch[start:stop]), stop - start)
+
+    def read_arrow(
+        self, keys: Sequence[Any], inputs: Sequence[Any], times: Any, start: int, stop: int
+    ) -> tuple[Block, list[int]] | None:
+        """A block made straight from Arrow columns, and the late rows; or None, to be given rows."""
+        return None
+
+    def _read_plain_pairs(self, pairs: list[Any]) -> bool:
+        """Validate a whole batch in a few passes, if nothing in it needs more thought."""
+        plan = self._plan
+        if plan.shape != Shape.PAIR or plan.where or plan.timed or plan.numbered:
+            return False
+        if set(map(type, pairs)) != {tuple} or set(map(len, pairs)) != {2}:
+            return False
+        keys, values = list(map(itemgetter(0), pairs)), list(map(itemgetter(1), pairs))
+        if not set(map(type, keys)) <= _PLAIN_KEYS:
+            return False
+        for field, role in plan.inputs:
+            plain = role == Role.ANY or (role in _NUMERIC and set(map(type, values)) <= _PLAIN_NUMBERS)
+            if field is not None or not plain:
+                return False
+        self._block.keys += keys
+        for column in self._block.columns:
+            column += values
+        self.position += len(pairs)
+        return True
+
+    def _read(self, record: Any) -> None:
+        plan = self._plan
+        if type(record) is Malformed:
+            raise ValueError
+        self._step = records.WHERE
+        if plan.where is not None and not plan.where(record):
+            self.filtered += 1
+            return
+        self._step = records.SHAPE
+        if plan.shape != Shape.FREE and not (type(record) is tuple and len(record) == 2):
+            records.check_shape(record, plan.shape)
+        self._step = records.KEY
+        parts = [records.read_field(record, field) for field in plan.key]
+        key = tuple(parts) if plan.composite else parts[0]
+        if type(key) not in _PLAIN_KEYS:
+            hash(key)
+            key = records.canonical(key)
+        self._step = records.VALUE
+        value = record if plan.value is None else records.read_field(record, plan.value)
+        inputs = []
+        for self._step, (field, role) in enumerate(plan.inputs):
+            item = value if field is None else records.read_field(value, field)
+            if not (role in _NUMERIC and type(item) in _PLAIN_NUMBERS):
+                item = (plan.side, item) if role == Role.SIDED else records.admit(role, item)
+            inputs.append(item)
+        self._step = records.TIMESTAMP
+        time = self._time_of(record) if plan.timed else 0
+        if plan.windowed and self._is_late(time):
+            self.late += 1
+            if plan.report_late:
+                self.incident = record, None
+            return
+        self._keep(key, inputs, time)
+
+    def _time_of(self, record: Any) -> int:
+        plan = self._plan
+        if plan.timestamp is None:
+            time = to_micros(self._now()) if self.stamp == BEGIN else self.stamp
+            return max(time, self.floor) if plan.arrival else time
+        time = to_micros(records.read_field(record, plan.timestamp), plan.ticks_per_second, plan.zone)
+        if plan.max_future is not None and time > self._horizon:
+            self._horizon = to_micros(self._now()) + plan.max_future
+            if time > self._horizon:
+                raise records.too_far_ahead(time, plan.max_future)
+        return time
+
+    def _is_late(self, time: int) -> bool:
+        watermark = max(self.highest - self._plan.max_delay, self.floor)
+        return time < watermark and (not self._grid or self._grid.first_end(time) <= watermark)
+
+    def _keep(self, key: Any, inputs: list[Any], time: int) -> None:
+        block = self._block
+        block.keys.append(key)
+        for column, item in zip(block.columns, inputs, strict=True):
+            column.append(item)
+        if block.times is not None:
+            block.times.append(time)
+            self.highest = max(self.highest, time)
+        if block.places is not None:
+            block.places.append(self._first_place + self.position)

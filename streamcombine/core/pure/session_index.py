@@ -1,0 +1,136 @@
+"""Which row holds each session of each key."""
+
+import heapq
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+
+from streamcombine.core.pure.columns import Ints
+from streamcombine.core.spec import BEGIN, END
+
+
+@dataclass(slots=True)
+class _Session:
+    owner: int
+    start: int
+    end: int
+    live: bool = True
+
+
+class SessionIndex:
+    """Owners are the row numbers of keys. The live sessions of an owner never overlap."""
+
+    def __init__(self, gap: int, quota: int) -> None:
+        self._gap = gap
+        self._quota = quota
+        self._all: list[_Session] = []
+        self._by_owner: dict[int, list[int]] = {}  # in time order
+        self._due: list[tuple[int, int, int]] = []  # a heap of (end, order, row); an end may be stale
+        self._scheduled = 0
+        self.live = 0
+
+    @property
+    def size(self) -> int:
+        return len(self._all)
+
+    def nbytes(self) -> int:
+        return 400 * self.size
+
+    def _schedule(self, row: int) -> None:
+        self._scheduled += 1
+        heapq.heappush(self._due, (self._all[row].end, self._scheduled, row))
+
+    def _open(self, owner: int, start: int, end: int) -> int:
+        self._all.append(_Session(owner, start, end))
+        self._schedule(self.size - 1)
+        self.live += 1
+        return self.size - 1
+
+    def _overlap(self, rows: list[int], start: int, end: int) -> slice:
+        first = bisect_right(rows, start, key=lambda row: self._all[row].end)
+        return slice(first, bisect_left(rows, end, first, key=lambda row: self._all[row].start))
+
+    def assign(self, owners: Ints, starts: Ints, ends: Ints | None, first: int) -> tuple[Ints, Ints, Ints]:
+        """The row to fold each record (or, with `ends`, each session) from `first` on into; and the
+        targets and sources of the merges to make afterwards, where one joined several sessions."""
+        rows, targets, sources = Ints(), Ints(), Ints()
+        tails: dict[int, int] = {}
+        for at, owner in enumerate(owners, first):
+            start = starts[at]
+            end = min(start + self._gap, END) if ends is None else ends[at]
+            if self._quota:
+                rows.append(self._count(owner, start, end, whole=ends is not None))
+                continue
+            held = self._by_owner.setdefault(owner, [])
+            place = self._overlap(held, start, end)
+            joined = held[place]
+            if joined:
+                start, end = min(start, self._all[joined[0]].start), max(end, self._all[joined[-1]].end)
+            if len(joined) == 1:
+                self._all[joined[0]].start, self._all[joined[0]].end = start, end
+                rows.append(tails.get(joined[0], joined[0]))
+                continue
+            row = self._open(owner, start, end)
+            held[place] = [row]
+            if joined:
+                # Later values wait in a row of their own, so that they follow those of the joined sessions.
+                tails[row] = self.size
+                self._all.append(_Session(owner, start, end, live=False))
+                for source in joined:
+                    self._all[source].live = False
+                self.live -= len(joined)
+                targets += [row] * (len(joined) + 1)
+                sources += [*joined, tails[row]]
+            rows.append(tails.get(row, row))
+        return rows, targets, sources
+
+    def _count(self, owner: int, start: int, end: int, whole: bool) -> int:
+        held = self._by_owner.setdefault(owner, [])
+        last = self._all[held[-1]] if held else None
+        if whole:
+            held.append(self._open(owner, start, end))
+            return held[-1]
+        if last is None or last.start >= self._quota or last.end <= start:
+            held.append(self._open(owner, 0, end))
+        group = self._all[held[-1]]
+        group.start += 1
+        if group.start == self._quota:
+            group.end = start
+            self._schedule(held[-1])
+        return held[-1]
+
+    def next_end(self) -> int:
+        """No session ends before this."""
+        return self._due[0][0] if self._due else END
+
+    def close(self, watermark: int, limit: int) -> Ints:
+        closed = Ints()
+        while self._due and self._due[0][0] <= watermark and len(closed) < limit:
+            end, order, row = heapq.heappop(self._due)
+            session = self._all[row]
+            if session.live and session.end > end:
+                heapq.heappush(self._due, (session.end, order, row))
+            elif session.live:
+                session.live = False
+                self._by_owner[session.owner].remove(row)
+                closed.append(row)
+        self.live -= len(closed)
+        return closed
+
+    def rows(self) -> Ints:
+        return Ints(row for row, session in enumerate(self._all) if session.live)
+
+    def overlapping(self, owners: Ints, starts: Ints | None, ends: Ints | None) -> Ints:
+        """The rows, each once, of each owner that overlap its span. Owners of -1 are passed over."""
+        found: set[int] = set()
+        for at, owner in enumerate(owners):
+            held = self._by_owner.get(owner, [])
+            if starts is None or ends is None or self._quota:
+                found.update(held)
+            else:
+                found.update(held[self._overlap(held, max(starts[at], BEGIN), ends[at])])
+        return Ints(sorted(found))
+
+    def describe(self, rows: Ints) -> tuple[Ints, Ints, Ints]:
+        """The owners, starts and ends of `rows`."""
+        picked = [self._all[row] for row in rows]
+        return Ints(s.owner for s in picked), Ints(s.start for s in picked), Ints(s.end for s in picked)

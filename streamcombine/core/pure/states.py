@@ -1,0 +1,124 @@
+"""A column of states, one for each row of a table."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from itertools import repeat
+from typing import Any
+
+from streamcombine.core import encoding
+from streamcombine.core.pieces import Block
+from streamcombine.core.pure.columns import Ints, Values
+from streamcombine.core.records import kernel_failure
+from streamcombine.core.sizing import sampled_size
+from streamcombine.core.spec import Kernel, Kind, Stored
+
+KeyAt = Callable[[int], Any]
+_EMPTY: Any = object()
+
+
+class States:
+    """`key_at` gives the key of a row, for the note on an exception."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self._states: list[Any] = []
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def nbytes(self) -> int:
+        return sys.getsizeof(self._states) + sampled_size(self._states)
+
+    def resize(self, size: int) -> None:
+        self._states += [_EMPTY] * (size - len(self._states))
+
+    def update(self, rows: Ints, values: Values | None, block: Block, start: int, key_at: KeyAt) -> None:
+        """Fold `values[start + i]` into `rows[i]`."""
+        stop = start + len(rows)
+        inputs: Iterable[Any] = repeat(1) if values is None else values[start:stop]
+        if self.kernel.kind in (Kind.FIRST, Kind.LAST):
+            assert block.places is not None
+            times = repeat(0) if block.times is None else block.times[start:stop]
+            inputs = zip(times, block.places[start:stop], inputs, strict=False)
+        pairs = zip(rows, inputs, strict=False)
+        if self.kernel.kind == Kind.MEAN:
+            self._update_means(pairs, key_at)
+        elif self.kernel.kind in (Kind.SUM, Kind.COUNT):
+            self._update_sums(pairs, key_at)
+        else:
+            self._update(pairs, key_at)
+
+    def _update(self, pairs: Iterable[tuple[int, Any]], key_at: KeyAt) -> None:
+        states, create, merge_value = self._states, self.kernel.create, self.kernel.merge_value
+        for row, value in pairs:
+            state = states[row]
+            try:
+                states[row] = create(value) if state is _EMPTY else merge_value(state, value)
+            except Exception as error:
+                step = "create" if state is _EMPTY else "merge_value"
+                raise kernel_failure(error, self.kernel, step, key_at(row))  # noqa: B904
+
+    # The commonest folds, without a call for each record. An empty state or a None lands in `except`.
+    def _update_means(self, pairs: Iterable[tuple[int, Any]], key_at: KeyAt) -> None:
+        states = self._states
+        for row, value in pairs:
+            state = states[row]
+            try:
+                state[0] += value
+                state[1] += 1
+                continue
+            except Exception:
+                pass
+            self._update([(row, value)], key_at)
+
+    def _update_sums(self, pairs: Iterable[tuple[int, Any]], key_at: KeyAt) -> None:
+        states = self._states
+        for row, value in pairs:
+            try:
+                states[row] = states[row] + value
+                continue
+            except Exception:
+                pass
+            self._update([(row, value)], key_at)
+
+    def merge(self, rows: Ints, other: States, picks: Ints, key_at: KeyAt) -> None:
+        """Merge `other[picks[i]]` into `rows[i]`, in order. `other` may be this column."""
+        states = self._states
+        for row, pick in zip(rows, picks, strict=True):
+            state, incoming = states[row], other._states[pick]
+            try:
+                states[row] = incoming if state is _EMPTY else self.kernel.merge_combiners(state, incoming)
+            except Exception as error:
+                raise kernel_failure(error, self.kernel, "merge_combiners", key_at(row))  # noqa: B904
+
+    def take(self, picks: Ints) -> States:
+        taken = States(self.kernel)
+        taken._states = [self._states[pick] for pick in picks]
+        return taken
+
+    def detach(self) -> None:
+        """Stop sharing mutable state with the column that this one was taken from."""
+        self._states = [self.kernel.copy(state) for state in self._states]
+
+    def finish(self, key_at: KeyAt) -> Values:
+        if self.kernel.finish is None:
+            return Values(self._states)
+        finished = Values()
+        try:
+            for state in self._states:
+                finished.append(self.kernel.finish(state))
+        except Exception as error:
+            raise kernel_failure(error, self.kernel, "finish", key_at(len(finished)))  # noqa: B904
+        return finished
+
+    def store(self) -> Stored:
+        return encoding.store_states(self.kernel.kind, self._states)
+
+    def load(self, stored: Stored) -> None:
+        self._states = encoding.load_states(self.kernel.kind, stored)
+
+
+def new_states(kernel: Kernel) -> States:
+    return States(kernel)

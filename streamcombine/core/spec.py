@@ -1,0 +1,143 @@
+"""The descriptions that both backends work from: what to read from a record, and how to fold it."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import tzinfo
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+Field: TypeAlias = str | int | Callable[[Any], Any]
+# Raw buffers, and the objects that only a serializer can write.
+Stored: TypeAlias = tuple[list[bytes], list[Any]]
+
+# Times before and after every valid one, in microseconds.
+BEGIN = -(1 << 62)
+END = 1 << 62
+
+
+class Tag(IntEnum):
+    """The type of an unboxed value. Stored in checkpoints: never renumber."""
+
+    NONE = 0
+    INT = 1
+    FLOAT = 2
+    BOOL = 3
+    DATE = 4
+    NAIVE = 5
+    UTC = 6
+    OBJECT = 7
+    TEXT = 8
+    BYTES = 9
+    TUPLE = 10
+
+
+class Role(IntEnum):
+    """What a kernel needs of its input, which decides how the input is validated and held."""
+
+    ANY = 0
+    NUMBER = 1
+    REAL = 2
+    FLOAT = 3
+    MACHINE = 4  # a 64-bit integer or a float
+    INTEGER = 5
+    ORDERED = 6
+    PRESENT = 7  # only whether it is None
+    HASHABLE = 8
+    HASHED = 9
+    SIDED = 10  # paired with the side of a join that it came from
+
+
+class Kind(IntEnum):
+    """Selects a kernel's compiled loop and its stored layout."""
+
+    CUSTOM = 0
+    COUNT = 1
+    SUM = 2
+    MEAN = 3
+    MIN = 4
+    MAX = 5
+    VARIANCE = 6
+    STDDEV = 7
+    FIRST = 8
+    LAST = 9
+    QUANTILE = 10
+    APPROX_DISTINCT = 11
+    COLLECT = 12
+    DISTINCT = 13
+    TALLY = 14
+    LARGEST = 15
+
+
+class Shape(IntEnum):
+    """What is assumed of a record before its fields are read."""
+
+    FREE = 0
+    INDEXED = 1  # the key is its first item
+    PAIR = 2
+
+
+class Input(NamedTuple):
+    """One column of a block: a field of the record's value, or all of it."""
+
+    field: Field | None
+    role: Role
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One fold. Its Python functions are the specification, and run whenever state is boxed.
+
+    Both merges may mutate and return their first argument; `finish` mutates nothing.
+    """
+
+    name: str
+    kind: Kind
+    create: Callable[[Any], Any]
+    merge_value: Callable[[Any, Any], Any]
+    merge_combiners: Callable[[Any, Any], Any]
+    finish: Callable[[Any], Any] | None = None
+    copy: Callable[[Any], Any] = copy.deepcopy
+    order_matters: bool = False
+    keep: int = 0  # how many values LARGEST needs
+    new_states: Callable[["Kernel"], Any] | None = None  # for state that neither backend holds
+
+
+class Slot(NamedTuple):
+    """A kernel and the index of the block column that feeds it, if any does."""
+
+    kernel: Kernel
+    column: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordPlan:
+    """How one source's records become the columns of a block."""
+
+    shape: Shape
+    key: tuple[Field, ...]
+    composite: bool
+    value: Field | None
+    inputs: tuple[Input, ...]
+    where: Callable[[Any], Any] | None = None
+    side: int = 0
+    numbered: bool = False  # First and Last need each record's place in the input
+    timed: bool = False
+    timestamp: Field | None = None
+    ticks_per_second: int = 1
+    zone: tzinfo | None = None
+    arrival: bool = False
+    max_delay: int = END
+    max_future: int | None = None
+    windowed: bool = False
+    grid: "GridSpec | None" = None
+    report_late: bool = False
+
+
+class GridSpec(NamedTuple):
+    """Windows of `size` that start every `every`; or, with `locate`, whatever spans that returns."""
+
+    size: int
+    every: int
+    offset: int = 0
+    locate: Callable[[int], tuple[int, int]] | None = None

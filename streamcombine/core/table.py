@@ -1,0 +1,83 @@
+"""Tables of combined state: an index from keys to rows, and one column of states for each kernel."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from streamcombine import core
+from streamcombine.core.pieces import Block, Partial, Piece, Span
+from streamcombine.core.spec import Kernel, Slot
+
+if TYPE_CHECKING:
+    from streamcombine.core.pure import Ints, States
+
+UNBOUNDED = sys.maxsize
+# Rows are worked through in steps that keep their scratch arrays in the processor's cache.
+STEP = 32_768
+
+
+def new_states(kernel: Kernel) -> States:
+    return (kernel.new_states or core.backend.new_states)(kernel)
+
+
+class Table:
+    """One row for each key, in the order first seen."""
+
+    def __init__(self, slots: Sequence[Slot], span: Span | None = None) -> None:
+        self.slots = slots
+        self.span = span
+        self._reset()
+
+    def _reset(self) -> None:
+        self.index = core.backend.KeyIndex()
+        self.columns = [new_states(slot.kernel) for slot in self.slots]
+
+    def __len__(self) -> int:
+        return len(self.index.keys)
+
+    def nbytes(self) -> int:
+        return self.index.nbytes() + sum(column.nbytes() for column in self.columns)
+
+    def add(self, piece: Piece, start: int = 0, room: int = UNBOUNDED) -> int:
+        """Fold in `piece` from `start`, adding at most `room` rows. Returns where it stopped."""
+        limit = min(len(self) + room, UNBOUNDED)
+        while start < len(piece):
+            stop = min(start + STEP, len(piece))
+            rows = self.index.lookup(piece.keys, start, stop, limit)
+            self._fold(rows, len(self), piece, start)
+            start += len(rows)
+            if start < stop:
+                break
+        return start
+
+    def _fold(self, rows: Ints, size: int, piece: Piece, start: int) -> None:
+        for number, (slot, states) in enumerate(zip(self.slots, self.columns, strict=True)):
+            states.resize(size)
+            if isinstance(piece, Block):
+                values = None if slot.column is None else piece.columns[slot.column]
+                states.update(rows, values, piece, start, self._key_at)
+            else:
+                picks = core.backend.Ints.range(start, start + len(rows))
+                states.merge(rows, piece.columns[number], picks, self._key_at)
+
+    def _key_at(self, row: int) -> Any:
+        return self.index.keys[row]
+
+    def rows(self) -> Ints:
+        return core.backend.Ints.range(0, len(self))
+
+    def matching(self, probe: Partial) -> Ints:
+        """The rows of the keys in `probe`, which are distinct."""
+        return self.index.find(probe.keys).found()
+
+    def take(self, rows: Ints) -> Partial:
+        """The given rows, sharing boxed state with the table."""
+        return Partial(self.index.keys, self.columns, self.span).take(rows)
+
+    def drain(self) -> Partial:
+        """Hand over every row, and start empty."""
+        drained = Partial(self.index.keys, self.columns, self.span)
+        self._reset()
+        return drained

@@ -156,7 +156,9 @@ def _tie_order(value: Any) -> tuple[Any, ...]:
 
 
 def _most_common(k: int, counts: dict[Any, int]) -> list[tuple[Any, int]]:
-    return heapq.nsmallest(k, _add_tallies({}, counts).items(), key=lambda item: (-item[1], _tie_order(item[0])))
+    return heapq.nsmallest(
+        k, _add_tallies({}, counts).items(), key=lambda item: (-item[1], _tie_order(item[0]))
+    )
 
 
 def _top(k: int, values: list[Any]) -> list[Any]:
@@ -199,12 +201,16 @@ VARIANCE = _by_merging("Variance", Kind.VARIANCE, _moments, _merge_moments, _var
 STDDEV = _by_merging("StdDev", Kind.STDDEV, _moments, _merge_moments, _deviation)
 FIRST = _by_merging("First", Kind.FIRST, same, _earlier, operator.itemgetter(2))
 LAST = _by_merging("Last", Kind.LAST, same, _later, operator.itemgetter(2))
-COLLECT = Kernel("Collect", Kind.COLLECT, _list_of, _append, operator.iadd, None, list.copy, order_matters=True)
+COLLECT = Kernel(
+    "Collect", Kind.COLLECT, _list_of, _append, operator.iadd, None, list.copy, order_matters=True
+)
 DISTINCT = Kernel("Distinct", Kind.DISTINCT, _set_of, _include, operator.ior, _with_one_nan, set.copy)
 
 
 def most_common(k: int) -> Kernel:
-    return Kernel("MostCommon", Kind.TALLY, _tally_of, _tally, _add_tallies, partial(_most_common, k), dict.copy)
+    return Kernel(
+        "MostCommon", Kind.TALLY, _tally_of, _tally, _add_tallies, partial(_most_common, k), dict.copy
+    )
 
 
 def largest(k: int) -> Kernel:

@@ -85,7 +85,8 @@ def _steady_offset(zone: tzinfo, wall_micros: int) -> tuple[int, int, int]:
     for length in (DAY, 900 * SECOND, SECOND):
         start = wall_micros // length * length
         first, last = (
-            wall - _since_epoch(NAIVE_EPOCH + timedelta(0, 0, wall), zone) for wall in (start, start + length - 1)
+            wall - _since_epoch(NAIVE_EPOCH + timedelta(0, 0, wall), zone)
+            for wall in (start, start + length - 1)
         )
         if first == last:
             break

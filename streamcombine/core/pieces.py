@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -62,7 +62,9 @@ class Partial:
     def take(self, picks: Ints) -> Partial:
         """The picked rows. Boxed state is shared with this partial until `detached`."""
         columns = [column.take(picks) for column in self.columns]
-        return Partial(self.keys.take(picks), columns, self.span, _pick(self.starts, picks), _pick(self.ends, picks))
+        return Partial(
+            self.keys.take(picks), columns, self.span, _pick(self.starts, picks), _pick(self.ends, picks)
+        )
 
     def detached(self) -> Partial:
         for column in self.columns:
@@ -88,7 +90,3 @@ def divide(piece: Piece, labels: Ints) -> Iterator[tuple[int, Piece]]:
     """The rows of each label, in their order."""
     for label, picks in labels.groups():
         yield label, piece if picks is None else piece.take(picks)
-
-
-def map_keys(keys: Keys, function: Callable[[object], int]) -> Ints:
-    return core.backend.Ints.of([function(key) for key in keys.tolist()])

@@ -35,7 +35,7 @@ class Needs:
 
     `fields` is None when whole records are needed. `keys`, `numbers` and `ordered` name the fields
     that are used as keys, in arithmetic, and in comparisons. `zone` is that of naive timestamps.
-    `divisible` allows one file to be read as several splits; `parallel` says that this would be faster.
+    `divisible` asks for large files as several splits, cut in a way that depends on the file alone.
     """
 
     fields: tuple[str, ...] | None = None
@@ -45,7 +45,6 @@ class Needs:
     timestamp: str | None = None
     zone: tzinfo | None = None
     divisible: bool = False
-    parallel: bool = False
 
 
 class Split(Protocol):

@@ -1,0 +1,1 @@
+"""What users declare about how values combine."""

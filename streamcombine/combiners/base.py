@@ -1,0 +1,134 @@
+"""Combiner, and the tree of kernels that the engine runs in its place."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, overload
+
+from streamcombine.core.folds import same
+from streamcombine.core.spec import Field, Input, Kernel, Kind, Role
+from streamcombine.errors import OptionError
+
+V = TypeVar("V")
+C = TypeVar("C")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+class Leaf(NamedTuple):
+    kernel: Kernel
+    input: Input | None
+
+
+class Named(NamedTuple):
+    parts: dict[str, Tree]
+
+
+class Mapped(NamedTuple):
+    inner: Tree
+    function: Callable[[Any], Any]
+
+
+Tree: TypeAlias = Leaf | Named | Mapped
+
+
+def plain_function(name: str, function: T) -> T:
+    if not callable(function):
+        raise OptionError(f"{name} must be a function, not {function!r:.80}")
+    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
+        raise OptionError(
+            f"{name} must be a plain function, not `async def`; await in the source or the sink"
+        )
+    return function
+
+
+def checked_field(name: str, field: Any) -> Field:
+    if isinstance(field, str | int) and not isinstance(field, bool):
+        return field
+    if not callable(field):
+        raise OptionError(f"{name} must be a field name, an index or a function, not {field!r:.80}")
+    return plain_function(name, field)  # type: ignore[no-any-return]
+
+
+def whole_number(name: str, number: Any) -> int:
+    if isinstance(number, bool) or not isinstance(number, int) or not 1 <= number < 1 << 62:
+        raise OptionError(f"{name} must be a whole number from 1 up, not {number!r:.80}")
+    return number
+
+
+class Combiner(Generic[V, C, R]):
+    """Spark's three functions, and an optional fourth that turns the state into the result.
+
+    The engine owns each state. Both merges may mutate and return their first argument;
+    `finish` must leave its argument as it is.
+    """
+
+    create_combiner: Callable[[V], C]
+    merge_value: Callable[[C, V], C]
+    merge_combiners: Callable[[C, C], C]
+    finish: Callable[[C], R]
+
+    @overload
+    def __init__(
+        self: Combiner[V, C, C],
+        create_combiner: Callable[[V], C],
+        merge_value: Callable[[C, V], C],
+        merge_combiners: Callable[[C, C], C],
+        finish: None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        create_combiner: Callable[[V], C],
+        merge_value: Callable[[C, V], C],
+        merge_combiners: Callable[[C, C], C],
+        finish: Callable[[C], R],
+    ) -> None: ...
+
+    def __init__(
+        self, create_combiner: Any, merge_value: Any, merge_combiners: Any, finish: Any = None
+    ) -> None:
+        self.create_combiner = plain_function("create_combiner", create_combiner)
+        self.merge_value = plain_function("merge_value", merge_value)
+        self.merge_combiners = plain_function("merge_combiners", merge_combiners)
+        self.finish = same if finish is None else plain_function("finish", finish)
+        kernel = Kernel(
+            "Combiner", Kind.CUSTOM, create_combiner, merge_value, merge_combiners, finish, order_matters=True
+        )
+        self._tree: Tree = Leaf(kernel, Input(None, Role.ANY))
+
+    def map(self, function: Callable[[R], T]) -> Combiner[V, C, T]:
+        """The same combiner, as fast, with `function` applied to each result."""
+        plain_function("the argument of map", function)
+        finish = self.finish
+        mapped = Combiner(
+            self.create_combiner,
+            self.merge_value,
+            self.merge_combiners,
+            lambda state: function(finish(state)),
+        )
+        mapped._tree = Mapped(self._tree, function)
+        return mapped
+
+
+def as_combiner(parts: tuple[Any, ...]) -> Combiner[Any, Any, Any]:
+    """The combiner that the positional arguments after a source stand for."""
+    if len(parts) == 3:
+        return Combiner(*parts)
+    if len(parts) == 1 and isinstance(parts[0], Combiner):
+        return parts[0]
+    if len(parts) == 1 and isinstance(parts[0], type) and issubclass(parts[0], Combiner):
+        raise OptionError(f"pass {parts[0].__name__}(), with the parentheses")
+    if len(parts) == 4 and callable(parts[3]):
+        raise OptionError(
+            "a fourth function is not taken by position: pass Combiner(create_combiner, merge_value, "
+            "merge_combiners, finish) to finish results, or partitioner= to place keys"
+        )
+    if len(parts) > 3 or (len(parts) == 2 and isinstance(parts[1], int)):
+        raise OptionError("options go by name: write num_partitions= for Spark's numPartitions")
+    raise OptionError(
+        "after the source, pass one Combiner such as Sum() or Reduce(f), "
+        "or three functions: create_combiner, merge_value, merge_combiners"
+    )

@@ -1,0 +1,136 @@
+"""What every worker and merge stage of a run needs to know. It is pickled for other processes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from streamcombine import core
+from streamcombine.combiners.layout import Layout
+from streamcombine.combiners.partitioners import PARTITION_SALT, HashPartitioner
+from streamcombine.core import hashing
+from streamcombine.core.pieces import Block, Piece, Span, divide
+from streamcombine.core.records import blamed, brief
+from streamcombine.core.sessions import SessionTable
+from streamcombine.core.spec import BEGIN, Kind, Slot
+from streamcombine.core.table import UNBOUNDED, Table
+from streamcombine.model.protocols import Serializer
+from streamcombine.options import Settings
+from streamcombine.state.codec import Codec
+from streamcombine.state.serializers import within_run
+from streamcombine.windows.kinds import Windowing
+
+if TYPE_CHECKING:
+    from streamcombine.core.pure import Grid, Ints, Keys
+
+DEFAULT_MAX_KEYS = 100_000
+# The rest of `memory_limit` is for what is in flight, and for tables while they grow.
+_STAGE_SHARE, _WORKER_SHARE = 0.55, 0.15
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    slots: tuple[Slot, ...]
+    window: Windowing
+    workers: int
+    partitions: int
+    partitioner: Callable[[Any], int] | None  # None for the stable hash
+    remote: bool
+    fused: bool  # one table serves as both worker and merge stage
+    map_side_combine: bool
+    max_keys: int
+    batch_size: int
+    memory_limit: int | None
+    spill_dir: str | None
+    serializer: Serializer
+    tracks_changes: bool
+    resumed_at: int = BEGIN
+
+    @classmethod
+    def of(cls, settings: Settings, layout: Layout) -> Job:
+        partitioner = settings.partitioner
+        partitions = (
+            getattr(partitioner, "num_partitions", None) or settings.num_partitions or settings.workers
+        )
+        asks_for_shuffle = partitioner or settings.max_keys or not settings.map_side_combine
+        return cls(
+            slots=layout.slots,
+            window=settings.window or Windowing(),
+            workers=settings.workers,
+            partitions=partitions,
+            partitioner=None if type(partitioner) is HashPartitioner else partitioner,
+            remote=settings.executor in ("process", "ray"),
+            fused=settings.executor == "inline"
+            and settings.workers == partitions == 1
+            and not asks_for_shuffle,
+            map_side_combine=settings.map_side_combine,
+            max_keys=settings.max_keys or DEFAULT_MAX_KEYS,
+            batch_size=settings.batch_size,
+            memory_limit=settings.memory_limit,
+            spill_dir=settings.spill_dir,
+            serializer=settings.serializer,
+            tracks_changes=settings.emit_every is not None,
+        )
+
+    @property
+    def stages(self) -> int:
+        return 1 if self.window._quota else min(self.workers, self.partitions)
+
+    @property
+    def stage_budget(self) -> int:
+        return int(self.memory_limit * _STAGE_SHARE / self.stages) if self.memory_limit else UNBOUNDED
+
+    @property
+    def worker_budget(self) -> int:
+        return int(self.memory_limit * _WORKER_SHARE / self.workers) if self.memory_limit else UNBOUNDED
+
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows are copied or finished at a time, between turns of the event loop."""
+        unboxed = all(Kind.COUNT <= slot.kernel.kind <= Kind.LAST for slot in self.slots)
+        return 4096 if unboxed else 256
+
+    @property
+    def needs_records(self) -> bool:
+        """Whether merging partials could group or order values otherwise than the records would."""
+        order_matters = any(slot.kernel.order_matters for slot in self.slots)
+        return bool(self.window._quota or (self.window._gap and order_matters and self.workers == 1))
+
+    def codec(self) -> Codec:
+        return Codec(self.slots, within_run(self.serializer))
+
+    def new_grid(self) -> Grid | None:
+        return self.window._grid and core.backend.Grid(self.window._grid)
+
+    def new_table(self, span: Span | None = None) -> Table:
+        return self.new_session_table() if self.window._gap else Table(self.slots, span)
+
+    def new_session_table(self) -> SessionTable:
+        return SessionTable(self.slots, self.window._gap, self.window._quota)
+
+    def partitions_of(self, keys: Keys) -> Ints:
+        if self.partitioner is None:
+            unknown = (
+                hashing.across_processes if self.remote and self.partitions > 1 else hashing.within_process
+            )
+            return keys.places(self.partitions, PARTITION_SALT, unknown)
+        placed = []
+        for key in keys.tolist():
+            try:
+                placed.append(operator.index(self.partitioner(key)) % self.partitions)
+            except Exception as error:
+                raise blamed(error, f"the partitioner, which must give an integer, for key {brief(key)}")  # noqa: B904
+        return core.backend.Ints.of(placed)
+
+
+def by_slice(piece: Piece, grid: Grid | None) -> Iterator[tuple[Span | None, Piece]]:
+    """The parts of `piece` that belong in the table of each slice of time."""
+    if not isinstance(piece, Block):
+        yield piece.span, piece
+    elif grid is None or piece.times is None:
+        yield None, piece
+    else:
+        for start, part in divide(piece, grid.slice_starts(piece.times)):
+            yield grid.slice_at(start), part

@@ -1,0 +1,161 @@
+"""The merge stage: merges the partials of its partitions, and closes windows on the lowest watermark.
+
+It never waits for a consumer. Closed state stays here until there is credit to send it, so a
+barrier always gets through, and finds that state in one place.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from streamcombine import core
+from streamcombine.core.pieces import Partial, ranges
+from streamcombine.core.table import Table
+from streamcombine.stages.job import Job
+from streamcombine.stages.messages import Action, Barrier, Chunk, Copy, Data, StageStatus, Watermark
+from streamcombine.stages.session_store import SessionStore
+from streamcombine.stages.store import Store
+from streamcombine.stages.window_store import WindowStore
+from streamcombine.state.spill import Extent, Spill
+
+CHUNKS_IN_FLIGHT = 4
+
+
+def cost(job: Job, chunk: Chunk) -> int:
+    """A small chunk takes more credit than its rows, since it weighs more than they do."""
+    return max(len(chunk.piece), job.chunk_rows // 64)
+
+
+def only_keys(piece: Partial, probe: Partial | None) -> Partial:
+    """A copy of the rows of `piece` that have the keys of `probe`, or of all."""
+    if probe is None:
+        return piece.copy()
+    wanted = Table(())
+    wanted.add(probe)
+    found = wanted.index.find(piece.keys).tolist()
+    return piece.take(core.backend.Ints.of([row for row, hit in enumerate(found) if hit >= 0])).detached()
+
+
+@dataclass(slots=True)
+class _Ready:
+    rows: Partial | Extent
+    final: bool
+    sent: int = 0
+
+
+class MergeStage:
+    def __init__(self, job: Job, number: int) -> None:
+        self._job = job
+        self._number = number
+        self.spill = Spill(job.spill_dir, job.codec())
+        self._store: Store = (SessionStore if job.window._gap else WindowStore)(job, self.spill)
+        self._watermarks = [job.resumed_at] * job.workers
+        self._ready: deque[_Ready] = deque()
+        self._shuffled_records = self._shuffled_bytes = 0
+        self._frontier = StageStatus(number).frontier
+        self._started = False
+        self.credit = CHUNKS_IN_FLIGHT * job.chunk_rows
+
+    @property
+    def watermark(self) -> int:
+        return self._store.watermark
+
+    @property
+    def over_budget(self) -> bool:
+        return self._store.nbytes > self._job.stage_budget
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self._ready) or self._is_due()
+
+    @property
+    def closing_reads_everything(self) -> bool:
+        return isinstance(self._store, SessionStore) and self.spill.in_use and not self._ready
+
+    def _is_due(self) -> bool:
+        """Nothing closes before the first watermark, which follows the last restored piece."""
+        return self._started and self._store.is_due()
+
+    def status(self) -> StageStatus:
+        waiting = self.has_output
+        if self._started and not waiting:
+            self._frontier = self.watermark
+        return StageStatus(
+            self._number,
+            self._frontier,
+            waiting and self.credit <= 0,
+            self._store.rows,
+            self._shuffled_records,
+            self._shuffled_bytes,
+            self.spill.bytes_written,
+        )
+
+    def add(self, data: Data) -> Iterator[None]:
+        if not (self._job.fused or data.restored):
+            self._shuffled_records += len(data.piece)
+            self._shuffled_bytes += data.size or data.piece.nbytes()
+        return self._store.add(data.piece)
+
+    def relieve(self) -> Iterator[None]:
+        return self._store.relieve()
+
+    def advance(self, watermark: Watermark) -> None:
+        self._started = self._started or watermark.sender == 0  # worker 0 passes on what is restored
+        self._watermarks[watermark.sender] = watermark.time
+        self._store.watermark = min(self._watermarks)
+
+    def emit(self) -> Iterator[Chunk | None]:
+        """Results, while there is credit for them."""
+        while self.credit > 0 and self.has_output:
+            if not self._ready:
+                yield from self._queue(self._store.close_next(), final=True)
+                continue
+            head = self._ready[0]
+            whole = head.rows = self._loaded(head)
+            stop = min(head.sent + self._job.chunk_rows, len(whole))
+            piece = (
+                whole
+                if stop - head.sent == len(whole)
+                else whole.take(core.backend.Ints.range(head.sent, stop))
+            )
+            head.sent = stop
+            if stop == len(whole):
+                self._ready.popleft()
+            chunk = Chunk(piece, head.final, self._number)
+            self.credit -= cost(self._job, chunk)
+            yield chunk
+
+    def _queue(self, pieces: Iterator[Partial | None], final: bool) -> Iterator[None]:
+        held = self._store.nbytes
+        for piece in pieces:
+            if piece:
+                held += piece.nbytes() if self.spill.in_use else 0
+                if self.spill.in_use and held > self._job.stage_budget // 2:
+                    for rows in ranges(0, len(piece), 8 * self._job.chunk_rows):
+                        self._ready.append(_Ready(self.spill.write(piece.take(rows)), final))
+                else:
+                    self._ready.append(_Ready(piece, final))
+            yield None
+
+    def _loaded(self, ready: _Ready) -> Partial:
+        piece = self.spill.read(ready.rows) if isinstance(ready.rows, Extent) else ready.rows
+        assert isinstance(piece, Partial)
+        return piece
+
+    def _unsent_finals(self) -> Iterator[Partial]:
+        for ready in self._ready:
+            if ready.final:
+                whole = self._loaded(ready)
+                yield from map(whole.take, ranges(ready.sent, len(whole), self._job.chunk_rows))
+
+    def act(self, barrier: Barrier) -> Iterator[Copy | None]:
+        if barrier.action == Action.PROVISIONAL and not self.has_output:
+            yield from self._queue(self._store.changes(), final=False)
+        elif barrier.action == Action.SNAPSHOT:
+            yield from (Copy(only_keys(piece, barrier.piece)) for piece in self._unsent_finals())
+            yield from (Copy(piece) if piece else None for piece in self._store.view(barrier.piece))
+        elif barrier.action == Action.SAVE:
+            yield from map(Copy, self._unsent_finals())
+            yield from (Copy(piece) if piece else None for piece in self._store.save())

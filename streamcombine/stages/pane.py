@@ -1,0 +1,116 @@
+"""The state of one slice of time, in memory and on disk, and how to read it back merged.
+
+Generators here and in the stores yield None between steps, so that their driver can pause.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from streamcombine.core.hashing import through_disk
+from streamcombine.core.pieces import Partial, Piece, Span, divide, ranges
+from streamcombine.core.table import STEP, Table
+from streamcombine.stages.job import Job
+from streamcombine.state.spill import Extent, Spill
+
+BUCKETS = 32
+MAX_DEPTH = 4
+# Splitting a bucket that is smaller than this would cost more than it saves.
+LEAST_BUCKET_BYTES = 1 << 20
+_EMPTY_TABLE_BYTES = 1000
+
+
+class Pane:
+    """A key's state is its pieces in `buckets`, in order, followed by what is in memory."""
+
+    def __init__(self, job: Job, spill: Spill, span: Span | None, depth: int = 0) -> None:
+        self._job = job
+        self._spill = spill
+        self._depth = depth
+        self.span = span
+        self.table = job.new_table(span)
+        self.buckets: dict[int, list[Extent]] = {}
+        self._uncombined: list[Piece] = []
+        self._added = self._added_when_measured = self._spilled_rows = 0
+        self.nbytes = 0
+
+    def __len__(self) -> int:
+        """A key counts once for each time that it was spilled."""
+        return len(self.table) + self._spilled_rows
+
+    def add(self, piece: Piece) -> None:
+        if self.buckets and self._job.needs_records:
+            self._uncombined.append(piece)
+            self.nbytes += piece.nbytes()
+            return
+        self.table.add(piece)
+        self._added += len(piece)
+        if self._job.memory_limit and self._added > self._added_when_measured * 1.03:
+            self.measure()
+
+    def measure(self) -> None:
+        self.nbytes = self.table.nbytes() + _EMPTY_TABLE_BYTES
+        self._added_when_measured = self._added = min(self._added, 32 * STEP)
+
+    def in_memory(self, rows: int) -> Iterator[Piece]:
+        """The pieces that are not on disk. They share boxed state with the pane."""
+        yield from pieces_of(self.table, None, rows)
+        yield from self._uncombined
+
+    def on_disk(self) -> Iterator[Piece]:
+        for extents in self.buckets.values():
+            yield from map(self._spill.read, extents)
+
+    def spill(self) -> Iterator[None]:
+        for piece in self.in_memory(4 * STEP):
+            for bucket, part in divide(piece, piece.keys.places(BUCKETS, 1 + self._depth, through_disk)):
+                self.buckets.setdefault(bucket, []).append(self._spill.write(part))
+            self._spilled_rows += len(piece)
+            yield None
+        self.table = self._job.new_table(self.span)
+        self._uncombined = []
+        self.nbytes = self._added = self._added_when_measured = 0
+
+    def merged_with(self, later: Sequence[Pane], span: Span | None) -> Iterator[Table | None]:
+        """Tables with disjoint keys that together hold these panes' state, leaving it in the panes.
+
+        A table is a copy, unless it is this pane's own.
+        """
+        panes = [self, *later]
+        if any(pane.buckets for pane in panes):
+            for pane in panes:
+                yield from pane.spill()
+            for bucket in sorted({bucket for pane in panes for bucket in pane.buckets}):
+                yield from self._load(
+                    [extent for pane in panes for extent in pane.buckets.get(bucket, ())], span
+                )
+        elif not later:
+            yield self.table
+        else:
+            table = self._job.new_table(span)
+            for pane in panes:
+                for piece in pieces_of(pane.table, None, self._job.chunk_rows):
+                    table.add(piece.detached())
+                    yield None
+            yield table
+
+    def _load(self, extents: list[Extent], span: Span | None) -> Iterator[Table | None]:
+        """A bucket that is too large spills in its turn, by other bits of the hash."""
+        bucket = Pane(self._job, self._spill, span, self._depth + 1)
+        budget = max(self._job.stage_budget // 2, LEAST_BUCKET_BYTES)
+        for extent in extents:
+            bucket.add(self._spill.read(extent))
+            can_split = bucket.buckets or len(bucket.table.index.keys) > 1
+            if bucket.nbytes > budget and can_split and self._depth < MAX_DEPTH:
+                yield from bucket.spill()
+            yield None
+        yield from bucket.merged_with((), span)
+
+
+def pieces_of(table: Table, probe: Partial | None, rows: int) -> Iterator[Partial]:
+    """The table's rows, or those that match `probe`, `rows` at a time."""
+    if probe is None and type(table) is Table:
+        yield from map(table.take, ranges(0, len(table), rows))
+    else:
+        picked = table.rows() if probe is None else table.matching(probe)
+        yield from (table.take(picked.take(part)) for part in ranges(0, len(picked), rows))

@@ -1,0 +1,108 @@
+"""State for windows that differ from key to key: sessions and count windows."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from streamcombine.core.pieces import Partial, Piece
+from streamcombine.core.sessions import SessionTable
+from streamcombine.core.spec import BEGIN, END
+from streamcombine.core.table import STEP, Table
+from streamcombine.stages.end_order import EndOrder
+from streamcombine.stages.job import Job
+from streamcombine.stages.messages import Chunk
+from streamcombine.stages.pane import Pane, pieces_of
+from streamcombine.stages.store import Store
+from streamcombine.state.spill import Extent, Spill
+
+
+class SessionStore(Store):
+    def __init__(self, job: Job, spill: Spill) -> None:
+        super().__init__(job, spill)
+        self._pane = Pane(job, spill, None)
+        self._changed = self._new_changes()
+        self._first_spilled_end = END
+
+    def _new_changes(self) -> Table:
+        window = self.job.window
+        return Table(()) if window._quota else SessionTable((), window._gap)
+
+    def panes(self) -> Iterable[Pane]:
+        return [self._pane]
+
+    @property
+    def rows(self) -> int:
+        return len(self._pane)
+
+    @property
+    def nbytes(self) -> int:
+        return self._pane.nbytes
+
+    @property
+    def _table(self) -> SessionTable:
+        assert isinstance(self._pane.table, SessionTable)
+        return self._pane.table
+
+    def add(self, piece: Piece) -> Iterator[None]:
+        self._pane.add(piece)
+        if self._pane.buckets:
+            self._first_spilled_end = BEGIN  # reading may spill this unseen, so assume the worst
+        if self.job.tracks_changes:
+            self._changed.add(piece)
+        yield None
+
+    def _spill_pane(self, pane: Pane) -> Iterator[None]:
+        self._first_spilled_end = min(self._first_spilled_end, self._table.sessions.next_end())
+        return pane.spill()
+
+    def is_due(self) -> bool:
+        first_end = min(self._first_spilled_end, self._table.sessions.next_end())
+        return len(self._pane) > 0 and self.watermark > BEGIN and first_end <= self.watermark
+
+    def close_next(self) -> Iterator[Partial | None]:
+        if self._pane.buckets:
+            yield from self._close_spilled()
+            return
+        yield self._table.close(self.watermark, self.job.chunk_rows)
+        if self.job.memory_limit:
+            self._pane.measure()
+
+    def _close_spilled(self) -> Iterator[Partial | None]:
+        """One pass over every bucket. What closes makes a sorted run for each; the rest makes a new pane."""
+        spilled, self._pane = self._pane, Pane(self.job, self.spill, None)
+        self._first_spilled_end = END
+        runs: list[deque[Extent]] = []
+        for table in spilled.merged_with((), None):
+            if isinstance(table, SessionTable):
+                runs.append(deque())
+                while closed := table.close(self.watermark, self.job.chunk_rows // 4):
+                    runs[-1].append(self.spill.write(closed))
+                self._first_spilled_end = min(self._first_spilled_end, table.sessions.next_end())
+                for piece in pieces_of(table, None, STEP):
+                    self._pane.add(piece)
+                if self._pane.nbytes > self.job.stage_budget // 2:
+                    yield from self._pane.spill()
+            yield None
+        if not self._pane.buckets:
+            self._first_spilled_end = END
+        yield from self._in_order([run for run in runs if run])
+
+    def _in_order(self, runs: list[deque[Extent]]) -> Iterator[Partial]:
+        order = EndOrder(self.job, len(runs))
+        while runs and order.frontier < END:
+            if chunk := order.pop():
+                yield chunk.piece
+            elif run := runs[lane := order.slowest_lane]:
+                piece = self.spill.read(run.popleft())
+                assert isinstance(piece, Partial)
+                order.put(lane, Chunk(piece, final=True))
+            else:
+                order.put(lane, END)
+
+    def view(self, probe: Partial | None) -> Iterator[Partial | None]:
+        return self._copies([self._pane], None, probe)
+
+    def changes(self) -> Iterator[Partial | None]:
+        probe, self._changed = self._changed.drain(), self._new_changes()
+        return self.view(probe) if len(probe) else iter(())

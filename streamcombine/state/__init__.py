@@ -1,0 +1,1 @@
+"""State as bytes: serializers, frames, spill files and checkpoints."""

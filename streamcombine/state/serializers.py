@@ -1,0 +1,156 @@
+"""Serializers for the keys, values and states that are Python objects."""
+
+import pickle
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from functools import partial
+from itertools import chain
+from types import NoneType
+from typing import Any, NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import msgpack
+
+from streamcombine.errors import SerializationError
+from streamcombine.model.protocols import Serializer
+
+
+class _Form(NamedTuple):
+    """A type that msgpack lacks. It is written as a list: an empty extension of `code`, then its parts."""
+
+    code: int
+    parts: Callable[[Any], Any]
+    build: Callable[[list[Any]], Any]
+
+
+def _clock(moment: time | datetime) -> tuple[Any, ...]:
+    return moment.hour, moment.minute, moment.second, moment.microsecond, moment.tzinfo, moment.fold
+
+
+def _named_zone(zone: ZoneInfo) -> list[str]:
+    if zone.key is None:
+        raise SerializationError("Msgpack() cannot write a ZoneInfo without a name; pass serializer=Pickle()")
+    return [zone.key]
+
+
+# The codes are part of the checkpoint format.
+_FORMS: dict[type, _Form] = {
+    tuple: _Form(0, iter, tuple),
+    set: _Form(1, iter, set),
+    frozenset: _Form(2, iter, frozenset),
+    int: _Form(3, lambda n: [hex(n)], lambda p: int(p[0], 16)),
+    bytearray: _Form(4, lambda b: [bytes(b)], lambda p: bytearray(memoryview(p[0]))),
+    complex: _Form(5, lambda c: [c.real, c.imag], lambda p: complex(*p)),
+    Decimal: _Form(6, lambda d: [str(d)], lambda p: Decimal(p[0])),
+    Fraction: _Form(7, Fraction.as_integer_ratio, lambda p: Fraction(p[0], p[1])),
+    UUID: _Form(8, lambda u: [u.bytes], lambda p: UUID(bytes=p[0])),
+    date: _Form(9, lambda d: [d.year, d.month, d.day], lambda p: date(*p)),
+    time: _Form(10, _clock, lambda p: time(*p[:-1]).replace(fold=p[-1])),
+    datetime: _Form(
+        11, lambda d: [d.year, d.month, d.day, *_clock(d)], lambda p: datetime(*p[:-1]).replace(fold=p[-1])
+    ),
+    timedelta: _Form(12, lambda d: [d.days, d.seconds, d.microseconds], lambda p: timedelta(*p)),
+    timezone: _Form(13, lambda z: z.__getinitargs__(), lambda p: timezone(*p)),
+    ZoneInfo: _Form(14, _named_zone, lambda p: ZoneInfo(p[0])),
+}
+_BY_CODE = {form.code: form for form in _FORMS.values()}
+_MARKS = {kind: msgpack.ExtType(form.code, b"") for kind, form in _FORMS.items()}
+_NATIVE = {NoneType, bool, int, float, str, bytes}
+
+
+def _lower(value: Any) -> Any:
+    """`value` in msgpack's own types. Its `default` hook alone would let a bytearray turn into bytes."""
+    kind = type(value)
+    if kind in _NATIVE:
+        return value
+    if kind is list:
+        return value if set(map(type, value)) <= _NATIVE else list(map(_lower, value))
+    if kind is dict:
+        if set(map(type, chain(value, value.values()))) <= _NATIVE:
+            return value
+        return [_PAIRS_MARK, *map(_lower, chain.from_iterable(value.items()))]
+    return _marked(value)
+
+
+def _marked(value: Any) -> list[Any]:
+    kind = type(value)
+    if kind not in _FORMS:
+        raise SerializationError(
+            f"Msgpack() cannot write a {kind.__name__}; use plain types, or pass serializer=Pickle()"
+        )
+    return [_MARKS[kind], *map(_lower, _FORMS[kind].parts(value))]
+
+
+# A dict with keys that become lists could not be built on the way out, so it travels flat.
+_PAIRS_MARK = msgpack.ExtType(15, b"")
+_BY_CODE[15] = _Form(15, iter, lambda p: dict(zip(p[::2], p[1::2], strict=True)))
+
+
+def _raise(items: list[Any]) -> Any:
+    return items[0].build(items[1:]) if items and type(items[0]) is _Form else items
+
+
+class Msgpack:
+    """Round-trips the built-in and common standard-library types exactly, and refuses all others."""
+
+    def dumps(self, value: Any) -> bytes:
+        try:
+            packed: bytes = msgpack.packb(_lower(value), default=_marked, unicode_errors="surrogatepass")
+        except (RecursionError, ValueError) as error:
+            raise SerializationError(
+                f"Msgpack() cannot write this ({error}); pass serializer=Pickle()"
+            ) from error
+        return packed
+
+    def loads(self, data: bytes) -> Any:
+        try:
+            return msgpack.unpackb(
+                data,
+                list_hook=_raise,
+                ext_hook=lambda code, _: _BY_CODE[code],
+                strict_map_key=False,
+                unicode_errors="surrogatepass",
+            )
+        except Exception as error:
+            raise SerializationError(f"these bytes were not written by Msgpack(): {error!r:.200}") from error
+
+
+class Pickle:
+    """Writes nearly any object, lambdas included. Loading runs code, so load only what you wrote."""
+
+    def dumps(self, value: Any) -> bytes:
+        import cloudpickle
+
+        return guarded(partial(cloudpickle.dumps, value), "pickled")
+
+    def loads(self, data: bytes) -> Any:
+        return pickle.loads(data)
+
+
+def guarded(dump: Callable[[], bytes], verb: str = "serialized") -> bytes:
+    try:
+        return dump()
+    except SerializationError:
+        raise
+    except Exception as error:
+        raise SerializationError(f"a key, value or function cannot be {verb}: {error!r:.300}") from error
+
+
+class MsgpackOrPickle:
+    """For bytes that never leave a run: between its own workers, and in its spill files."""
+
+    def dumps(self, value: Any) -> bytes:
+        try:
+            return b"M" + Msgpack().dumps(value)
+        except SerializationError:
+            return b"P" + Pickle().dumps(value)
+
+    def loads(self, data: bytes) -> Any:
+        return (Pickle() if data[:1] == b"P" else Msgpack()).loads(data[1:])
+
+
+def within_run(serializer: Serializer) -> Serializer:
+    return MsgpackOrPickle() if type(serializer) is Msgpack else serializer

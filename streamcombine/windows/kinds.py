@@ -1,0 +1,97 @@
+"""The four kinds of window."""
+
+from datetime import tzinfo
+from typing import Any
+
+from streamcombine.combiners.base import whole_number
+from streamcombine.core.instants import DAY
+from streamcombine.core.spec import END, GridSpec
+from streamcombine.errors import OptionError
+from streamcombine.windows.calendar import FIRST_MONDAY, Calendar
+from streamcombine.windows.durations import Duration, calendar_units, micros
+
+
+def time_zone(tz: Any) -> tzinfo:
+    if isinstance(tz, tzinfo):
+        return tz
+    from zoneinfo import ZoneInfo
+
+    try:
+        return ZoneInfo(tz)
+    except (KeyError, ValueError, TypeError, OSError):
+        raise OptionError(
+            f'tz must be a tzinfo or a zone name such as "America/New_York", not {tz!r:.80}'
+        ) from None
+
+
+class Windowing:
+    """Either `_grid` cuts time alike for all keys, or each key has spans that end `_gap` later."""
+
+    _grid: GridSpec | None = None
+    _zone: tzinfo | None = None
+    _gap = 0
+    _quota = 0
+    _arguments: tuple[object, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(str, self._arguments))})"
+
+
+def _seconds(length: int) -> str:
+    return f"{length / 1e6:.6f}".rstrip("0").rstrip(".")
+
+
+class Tumbling(Windowing):
+    """Windows of `size`, end to end, aligned to the epoch plus `offset`.
+
+    With `tz` they follow that zone's wall clock, and `size` may be weeks, from Monday, or months.
+    """
+
+    def __init__(self, size: Duration, offset: Duration = 0, tz: str | tzinfo | None = None) -> None:
+        shift = micros("offset", offset, least=-END)
+        units = calendar_units(size) if tz is not None else None
+        if units is None:
+            length, months, origin = micros("size", size), 0, 0
+        elif units[1] == "w":
+            length, months, origin = 7 * DAY * whole_number("size", units[0]), 0, FIRST_MONDAY
+        else:
+            length, months, origin = 31 * DAY * whole_number("size", units[0]), units[0], 0
+        self._zone = None if tz is None else time_zone(tz)
+        locate = Calendar(self._zone, length, months, origin + shift).locate if self._zone else None
+        self._grid = GridSpec(length, length, shift, locate)
+        self._arguments = (
+            repr(f"{units[0]}{units[1]}") if units else _seconds(length),
+            f"offset={_seconds(shift)}",
+        )
+        if self._zone:
+            self._arguments += (f"tz={str(self._zone)!r}",)
+
+
+class Sliding(Windowing):
+    """Windows of `size` that start every `every`. A record is combined once, however many hold it."""
+
+    def __init__(self, size: Duration, every: Duration) -> None:
+        self._grid = GridSpec(micros("size", size), micros("every", every))
+        if self._grid.every > self._grid.size:
+            raise OptionError(
+                f"every={every!r} is longer than size={size!r}, so some records would be in no window; "
+                "write Sliding(size, every) with every at most size"
+            )
+        self._arguments = (_seconds(self._grid.size), _seconds(self._grid.every))
+
+
+class Session(Windowing):
+    """For each key, runs of records less than `gap` apart. A session ends `gap` after its last record."""
+
+    def __init__(self, gap: Duration) -> None:
+        self._gap = micros("gap", gap)
+        self._arguments = (_seconds(self._gap),)
+
+
+class CountWindow(Windowing):
+    """For each key, every `n` records; or fewer, once `timeout` has passed on the clock since the first."""
+
+    def __init__(self, n: int, timeout: Duration | None = None) -> None:
+        self._quota = whole_number("n", n)
+        self._gap = END if timeout is None else micros("timeout", timeout)
+        self._arguments = (n,) if timeout is None else (n, _seconds(self._gap))

@@ -1,6 +1,6 @@
-# Reading single cells of an Arrow array that core/arrow_import.py has opened.
+# Reading single cells of an Arrow array that core/arrow_column.py has opened.
 
-cdef enum:  # mirrors arrow_import.Form
+cdef enum:  # mirrors arrow_types.Form
     NULLS, BITS, SIGNED, UNSIGNED, REALS, OFFSETS, VIEWS
 
 cdef struct Array:

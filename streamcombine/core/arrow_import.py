@@ -98,7 +98,9 @@ def _read_schema(stream: ArrowArrayStream) -> tuple[tuple[str, ...], tuple[Arrow
     try:
         if schema.format != b"+s":
             raise OptionError("this Arrow source is a single column; pass a table or record batches")
-        fields = [ArrowSchema.from_address(address_at(schema.children, at)) for at in range(schema.n_children)]
+        fields = [
+            ArrowSchema.from_address(address_at(schema.children, at)) for at in range(schema.n_children)
+        ]
         return tuple((field.name or b"").decode() for field in fields), tuple(map(_type_of, fields))
     finally:
         Release(schema.release)(addressof(schema))

@@ -1,0 +1,186 @@
+"""Columns of results as an Arrow C stream of one batch."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from decimal import Decimal
+from itertools import accumulate, chain
+from numbers import Integral, Real
+from types import NoneType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from streamcombine import core
+from streamcombine.core.instants import EPOCH, MICROSECOND, NAIVE_EPOCH
+from streamcombine.core.records import INT64, brief
+from streamcombine.errors import SerializationError
+
+if TYPE_CHECKING:
+    from streamcombine.core.pure import Ints, Keys, Values
+
+_DECIMAL_DIGITS = 38
+_MAX_DEPTH = 32
+
+
+class Instants(NamedTuple):
+    """A column of timestamps, shown in `zone` or else UTC."""
+
+    times: Ints
+    zone: tzinfo | None
+
+
+class Node(NamedTuple):
+    """One Arrow array and its field."""
+
+    name: str
+    format: str
+    length: int
+    null_count: int
+    buffers: Sequence[bytes | None]
+    children: Sequence[Node] = ()
+
+
+def stream_capsule(columns: Mapping[str, Keys | Values | list[Any] | Instants]) -> object:
+    """What `__arrow_c_stream__` returns for columns of equal length."""
+    children = [_column(name, column) for name, column in columns.items()]
+    (length,) = {child.length for child in children} or {0}
+    return core.backend.arrow_stream(Node("", "+s", length, 0, [None], children))
+
+
+def _column(name: str, column: Any) -> Node:
+    if isinstance(column, Instants):
+        times = column.times
+        return Node(name, f"tsu:{_zone_name(column.zone)}", len(times), 0, [None, times.tobytes()])
+    if type(column) is not list:
+        if ready := column.arrow():
+            return Node(name, ready[0], len(column), ready[1], ready[2])
+        column = column.tolist()
+    try:
+        return _node(name, column, 0)
+    except (ValueError, OverflowError) as error:
+        raise SerializationError(f"column {name!r} cannot be given to Arrow: {error}") from error
+
+
+def _zone_name(zone: tzinfo | None) -> str:
+    if isinstance(zone, timezone) and zone.utcoffset(None):
+        offset = EPOCH.astimezone(zone).strftime("%z")
+        return f"{offset[:3]}:{offset[3:5]}"
+    return getattr(zone, "key", None) or "UTC"
+
+
+def _bitmap(flags: Iterable[bool], length: int) -> bytes:
+    digits = "".join(map("01".__getitem__, flags))
+    return int(digits[::-1] or "0", 2).to_bytes((length + 7) // 8, "little")
+
+
+def _packed(code: str, values: list[Any], convert: Callable[[Any], Any]) -> bytes:
+    return struct.pack(f"={len(values)}{code}", *[0 if value is None else convert(value) for value in values])
+
+
+def _offsets(items: Sequence[Any]) -> tuple[bool, bytes]:
+    """Whether the offsets need 64 bits, and their buffer."""
+    ends = list(accumulate(map(len, items), initial=0))
+    large = ends[-1] >= 1 << 31
+    return large, struct.pack(f"={len(ends)}{'q' if large else 'i'}", *ends)
+
+
+def _node(name: str, values: list[Any], depth: int) -> Node:
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"its values are nested more than {_MAX_DEPTH} deep")
+    kinds = set(map(type, values)) - {NoneType}
+    if not kinds:
+        return Node(name, "n", len(values), len(values), [])
+    if any(kind.__module__ == "numpy" for kind in kinds):
+        values = [value.tolist() if type(value).__module__ == "numpy" else value for value in values]
+        kinds = set(map(type, values)) - {NoneType}
+    present = [value is not None for value in values]
+    nulls = present.count(False)
+    validity = _bitmap(present, len(values)) if nulls else None
+
+    def all_are(*bases: type) -> bool:
+        return all(issubclass(kind, bases) for kind in kinds)
+
+    if all_are(dict):
+        return Node(name, "+s", len(values), nulls, [validity], _fields(values, depth))
+    if all_are(tuple) and (children := _parts(values, depth)):
+        return Node(name, "+s", len(values), nulls, [validity], children)
+    if all_are(list, tuple, set, frozenset):
+        lists = [value or () for value in values]
+        large, offsets = _offsets(lists)
+        items = _node("item", list(chain.from_iterable(lists)), depth + 1)
+        return Node(name, "+L" if large else "+l", len(values), nulls, [validity, offsets], [items])
+    if not (flat := _flat(values, all_are)):
+        names = " and ".join(sorted(kind.__name__ for kind in kinds))
+        raise ValueError(f"no Arrow type holds {names}; convert the values with the combiner's map()")
+    return Node(name, flat[0], len(values), nulls, [validity, *flat[1:]])
+
+
+def _fields(values: list[Any], depth: int) -> list[Node]:
+    names = dict.fromkeys(chain.from_iterable(filter(None, values)))
+    for name in names:
+        if not isinstance(name, str):
+            raise ValueError(f"a dict becomes a struct, whose field names are text, not {brief(name)}")
+    return [_node(name, [row.get(name) if row else None for row in values], depth + 1) for name in names]
+
+
+def _parts(values: list[Any], depth: int) -> list[Node]:
+    """Tuples of one length are a struct. Its fields have the tuples' names, or else their positions."""
+    rows = [row for row in values if row is not None]
+    if len(set(map(len, rows))) > 1:
+        return []
+    names = getattr(rows[0], "_fields", range(len(rows[0])))
+    return [_node(str(name), [row and row[at] for row in values], depth + 1) for at, name in enumerate(names)]
+
+
+def _flat(values: list[Any], all_are: Callable[..., bool]) -> tuple[str, *tuple[bytes, ...]] | None:
+    """The format, and the buffers after the validity bits."""
+    present = [value for value in values if value is not None]
+    if all_are(bool):
+        return "b", _bitmap(map(bool, values), len(values))
+    if all_are(Integral) and int(min(present)) in INT64 and int(max(present)) in INT64:
+        return "l", _packed("q", values, int)
+    if all_are(Integral, Decimal):
+        return _decimals(values)
+    if all_are(Real):
+        return "g", _packed("d", values, float)
+    if (text := all_are(str)) or all_are(bytes, bytearray):
+        items = [b"" if value is None else value.encode() if text else value for value in values]
+        large, offsets = _offsets(items)
+        code = "u" if text else "z"
+        return code.upper() if large else code, offsets, b"".join(items)
+    if all_are(datetime):
+        naive = {value.utcoffset() is None for value in present}
+        if len(naive) > 1:
+            raise ValueError("it has both naive and aware datetimes")
+        code, epoch = ("tsu:", NAIVE_EPOCH) if True in naive else ("tsu:UTC", EPOCH)
+        return code, _packed("q", values, lambda moment: (moment - epoch) // MICROSECOND)
+    if all_are(date) and not any(isinstance(value, datetime) for value in present):
+        return "tdD", _packed("i", values, lambda day: day.toordinal() - EPOCH.toordinal())
+    if all_are(time) and not any(value.tzinfo for value in present):
+        return "ttu", _packed("q", values, lambda at: _micros(datetime.combine(EPOCH, at) - NAIVE_EPOCH))
+    if all_are(timedelta):
+        return "tDu", _packed("q", values, _micros)
+    return None
+
+
+def _micros(duration: timedelta) -> int:
+    if duration // MICROSECOND not in INT64:
+        raise ValueError(f"{duration} is too long for a duration")
+    return duration // MICROSECOND
+
+
+def _decimals(values: list[Any]) -> tuple[str, bytes]:
+    """Also for integers past 64 bits, which stay exact this way."""
+    numbers = [Decimal(value or 0) for value in values]
+    if not all(number.is_finite() for number in numbers):
+        raise ValueError("an Arrow decimal cannot be NaN or infinite")
+    scale = max(0, -min(int(number.as_tuple().exponent) for number in numbers))
+    whole_digits = max([0, *(number.adjusted() + 1 for number in numbers if number)])
+    if whole_digits + scale > _DECIMAL_DIGITS:
+        raise ValueError(f"its numbers need more than the {_DECIMAL_DIGITS} digits of an Arrow decimal")
+    ratios = (number.as_integer_ratio() for number in numbers)
+    units = (numerator * 10**scale // denominator for numerator, denominator in ratios)
+    return f"d:{_DECIMAL_DIGITS},{scale}", b"".join(
+        unit.to_bytes(16, "little", signed=True) for unit in units
+    )

@@ -1,0 +1,151 @@
+"""An Arrow C stream whose callbacks are Python functions.
+
+Each struct that is handed out keeps its memory alive through an entry in `_held`, named by its
+`private_data`, until the consumer releases it. A consumer may move a child out and release it later.
+
+A consumer may be freed, and so call `release`, while an exception unwinds. ctypes cannot carry an
+exception across a callback, and the interpreter crashes if it finds none afterwards. So capsules have
+no destructor, the data moves into pyarrow's own memory where that is installed, and otherwise such
+an exception is printed and goes on as a SystemError.
+"""
+
+import sys
+import traceback
+from collections import deque
+from contextlib import suppress
+from ctypes import PYFUNCTYPE, addressof, c_char_p, c_void_p, cast, py_object, pythonapi
+from itertools import count
+from types import SimpleNamespace
+from typing import Any
+
+from streamcombine.core.arrow_abi import (
+    CAPSULE_NAME,
+    ArrowArray,
+    ArrowArrayStream,
+    ArrowSchema,
+    Fetch,
+    LastError,
+    Release,
+)
+from streamcombine.core.arrow_output import Node
+
+_NULLABLE = 2
+
+_held: dict[int, Any] = {}
+_tickets = count(1)
+_capsules: deque[tuple[object, ArrowArrayStream, int]] = deque()
+
+_new_capsule = PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(("PyCapsule_New", pythonapi))
+_keep_for_ever = PYFUNCTYPE(None, py_object)(("Py_IncRef", pythonapi))
+_raise_pending = PYFUNCTYPE(c_void_p)(("PyErr_Occurred", pythonapi))
+_SET_SYSTEM_ERROR = cast(pythonapi.PyErr_BadInternalCall, c_void_p).value
+
+
+def _callback(prototype: Any, function: Any) -> int | None:
+    """The address of `function`, valid even while the interpreter shuts down."""
+    callback = prototype(function)
+    _keep_for_ever(callback)
+    return cast(callback, c_void_p).value
+
+
+def _releaser(kind: Any) -> int | None:
+    # At exit, the module's own names may be gone.
+    held, address_of, raise_pending = _held, addressof, _raise_pending
+
+    def release(address: int) -> object:
+        outcome = None
+        try:
+            raise_pending()
+        except BaseException as unwinding:
+            traceback.print_exception(unwinding)
+            outcome = _new_capsule(1, None, _SET_SYSTEM_ERROR)  # ctypes drops it as its last step
+        released = kind.from_address(address)
+        for child in held.pop(released.private_data)[0]:
+            if child.release:
+                release(address_of(child))
+        released.release = None
+        return outcome
+
+    return _callback(Release, release)
+
+
+_RELEASERS = {kind: _releaser(kind) for kind in (ArrowSchema, ArrowArray, ArrowArrayStream)}
+
+
+def _hand_out(target: Any, children: list[Any], *memory: Any) -> None:
+    target.release, target.private_data = _RELEASERS[type(target)], next(_tickets)
+    _held[target.private_data] = (children, *memory)
+
+
+def _pointers(addresses: list[int | None]) -> Any:
+    return (c_void_p * len(addresses))(*addresses)
+
+
+def _export_schema(node: Node, schema: ArrowSchema) -> ArrowSchema:
+    children = [_export_schema(child, ArrowSchema()) for child in node.children]
+    pointers = _pointers([addressof(child) for child in children])
+    schema.format, schema.name = texts = node.format.encode(), node.name.encode()
+    schema.flags, schema.n_children, schema.children = _NULLABLE, len(children), addressof(pointers)
+    schema.metadata = schema.dictionary = None
+    _hand_out(schema, children, pointers, texts)
+    return schema
+
+
+def _export_array(node: Node, array: ArrowArray) -> ArrowArray:
+    children = [_export_array(child, ArrowArray()) for child in node.children]
+    pointers = _pointers([addressof(child) for child in children])
+    buffers = _pointers([cast(c_char_p(data), c_void_p).value for data in node.buffers])
+    array.length, array.null_count, array.offset, array.dictionary = node.length, node.null_count, 0, None
+    array.n_buffers, array.buffers = len(buffers), addressof(buffers)
+    array.n_children, array.children = len(children), addressof(pointers)
+    _hand_out(array, children, pointers, buffers, node.buffers)
+    return array
+
+
+def _get_schema(stream: int, target: int) -> int:
+    _, root, _ = _held[ArrowArrayStream.from_address(stream).private_data]
+    _export_schema(root, ArrowSchema.from_address(target))
+    return 0
+
+
+def _get_next(stream: int, target: int) -> int:
+    _, _, unread = _held[ArrowArrayStream.from_address(stream).private_data]
+    array = ArrowArray.from_address(target)
+    array.release = None
+    if unread:
+        _export_array(unread.pop(), array)
+    return 0
+
+
+_METHODS = _callback(Fetch, _get_schema), _callback(Fetch, _get_next), _callback(LastError, lambda _: None)
+
+
+def _sweep() -> None:
+    """Forget the capsules that nobody else holds, releasing a stream that was never taken out."""
+    for _ in range(len(_capsules)):
+        with suppress(IndexError):  # another thread is sweeping too
+            capsule, stream, alone = _capsules.popleft()
+            if sys.getrefcount(capsule) > alone:
+                _capsules.append((capsule, stream, alone))
+            elif stream.release:
+                Release(stream.release)(addressof(stream))
+
+
+def _capsule_of(root: Node) -> object:
+    _sweep()
+    stream = ArrowArrayStream(*_METHODS)
+    _hand_out(stream, [], root, [root])
+    capsule = _new_capsule(addressof(stream), CAPSULE_NAME, None)
+    _capsules.append((capsule, stream, sys.getrefcount(capsule)))
+    return capsule
+
+
+def stream_capsule(root: Node) -> object:
+    capsule = _capsule_of(root)
+    try:
+        import pyarrow
+    except ImportError:
+        return capsule
+    source = SimpleNamespace(__arrow_c_stream__=lambda requested_schema=None: capsule)
+    (batch,) = pyarrow.RecordBatchReader.from_stream(source)
+    return pyarrow.ipc.read_record_batch(batch.serialize(), batch.schema).__arrow_c_stream__()

@@ -1,0 +1,54 @@
+"""`jit`: Spark's three functions, compiled by Numba."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from streamcombine.combiners.base import Combiner, Leaf, plain_function
+from streamcombine.core.folds import same
+from streamcombine.core.spec import Input, Kernel, Kind, Role
+from streamcombine.extras import require
+
+
+def jit(
+    create_combiner: Callable[[Any], Any],
+    merge_value: Callable[[Any, Any], Any],
+    merge_combiners: Callable[[Any, Any], Any],
+    finish: Callable[[Any], Any] | None = None,
+) -> Combiner[Any, Any, Any]:
+    """A Combiner whose three functions run as machine code. They are compiled here, which takes a second.
+
+    Values are numbers, and None is skipped: a key with no other value gives None. The state is a number
+    or a tuple of numbers. Integers have 64 bits, and wrap. Each function must compile in Numba's nopython
+    mode and depend only on its arguments. `finish` runs once for each result, and may be any Python.
+    """
+    functions = (
+        plain_function("create_combiner", create_combiner),
+        plain_function("merge_value", merge_value),
+        plain_function("merge_combiners", merge_combiners),
+    )
+    last_step = same if finish is None else plain_function("finish", finish)
+    require("numba", "jit", "jit")
+    from streamcombine.core.jit_program import Program
+    from streamcombine.core.jit_states import JitStates
+
+    program = Program(*functions)
+    combiner = Combiner(
+        partial(_fold_value, create_combiner, merge_value, None),
+        partial(_fold_value, create_combiner, merge_value),
+        partial(_merge_states, merge_combiners),
+        lambda state: None if state is None else last_step(state),
+    )
+    new_states = partial(JitStates, program)
+    kernel = Kernel("jit", Kind.CUSTOM, *functions, finish, order_matters=True, new_states=new_states)
+    combiner._tree = Leaf(kernel, Input(None, Role.MACHINE if program.takes_floats else Role.INTEGER))
+    return combiner
+
+
+# The combiner's own four functions skip None as the compiled loops do.
+def _fold_value(create: Any, merge_value: Any, state: Any, value: Any) -> Any:
+    return state if value is None else create(value) if state is None else merge_value(state, value)
+
+
+def _merge_states(merge_combiners: Any, left: Any, right: Any) -> Any:
+    return right if left is None else left if right is None else merge_combiners(left, right)

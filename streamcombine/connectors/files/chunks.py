@@ -1,0 +1,114 @@
+"""Streams of bytes from files and pipes. An empty chunk means that there is nothing yet."""
+
+import codecs
+import os
+import select
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+from typing import BinaryIO
+
+from streamcombine.connectors.files.inputs import STDIN, label
+from streamcombine.errors import ConnectorError
+
+POLL_SECONDS = 0.05
+GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
+
+
+def is_gzip(file: BinaryIO) -> bool:
+    file.seek(0)
+    return file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
+
+
+def from_file(file: BinaryIO, start: int, stop: int, size: int) -> Iterator[bytes]:
+    """Chunks end at multiples of `size`, so that blocks are cut alike wherever reading starts."""
+    while start < stop:
+        file.seek(start)
+        chunk = file.read(min(size - start % size, stop - start))
+        if not chunk:
+            raise ConnectorError(f"{file.name} became shorter while it was being read")
+        start += len(chunk)
+        yield chunk
+
+
+def open_pipe(path: str, cleanup: ExitStack) -> int:
+    if path == STDIN:
+        return sys.stdin.fileno()
+    # Opening a named pipe would otherwise wait for a writer, and could not be stopped.
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
+    cleanup.callback(os.close, descriptor)
+    return descriptor
+
+
+def _is_ready(descriptor: int, seconds: float) -> bool:
+    if sys.platform == "win32":  # It cannot poll a pipe, so there a read waits for as long as it takes.
+        return seconds > 0
+    return bool(select.select([descriptor], [], [], seconds)[0])
+
+
+def from_pipe(descriptor: int, size: int) -> Iterator[bytes]:
+    """Gathers what is there already, up to `size`, and never waits for more while it holds any."""
+    while True:
+        chunk = bytearray()
+        while len(chunk) < size and _is_ready(descriptor, 0 if chunk else POLL_SECONDS):
+            piece = os.read(descriptor, 1 << 16)
+            if not piece:
+                yield bytes(chunk)
+                return
+            chunk += piece
+        yield bytes(chunk)
+
+
+def decompressed(chunks: Iterator[bytes], path: str, size: int) -> Iterator[bytes]:
+    """Unpacks the stream if it is gzip."""
+    head = b""
+    for chunk in chunks:
+        head += chunk
+        if len(head) >= len(GZIP_MAGIC):
+            break
+        yield b""
+    chunks = chain([head], chunks)
+    try:
+        yield from _gunzip(chunks, size) if head.startswith(GZIP_MAGIC) else chunks
+    except (zlib.error, EOFError) as error:
+        raise ConnectorError(f"{label(path)} is a damaged gzip file: {error}") from error
+
+
+def _gunzip(chunks: Iterator[bytes], size: int) -> Iterator[bytes]:
+    # The gzip module would block on a slow pipe.
+    member = zlib.decompressobj(_GZIP_FORMAT)
+    for chunk in chunks:
+        if not chunk:
+            yield b""
+        has_more = False
+        while chunk or has_more:
+            if member.eof:
+                member = zlib.decompressobj(_GZIP_FORMAT)
+            unpacked = member.decompress(chunk, size)
+            chunk = member.unused_data if member.eof else member.unconsumed_tail
+            has_more = len(unpacked) == size and not member.eof
+            if unpacked:
+                yield unpacked
+    if not member.eof:
+        raise EOFError("it is cut short")
+
+
+def as_utf8(chunks: Iterator[bytes], path: str, encoding: str) -> Iterator[bytes]:
+    try:
+        decoder = codecs.getincrementaldecoder(encoding)()
+        for chunk in chunks:
+            yield decoder.decode(chunk).encode()
+        yield decoder.decode(b"", final=True).encode()
+    except UnicodeError as error:
+        raise ConnectorError(
+            f"{label(path)} is not {encoding} text; pass another encoding=: {error}"
+        ) from error
+
+
+def without_first(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
+    for chunk in chunks:
+        yield chunk[count:]
+        count = max(0, count - len(chunk))

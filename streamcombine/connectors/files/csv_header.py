@@ -1,0 +1,82 @@
+"""Finding the delimiter and the header among the first rows of a CSV file."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from streamcombine.connectors.files.csv_syntax import Row, Syntax
+from streamcombine.connectors.files.names import folded
+
+DELIMITERS = "\t;,|"  # A comma is the likeliest to be part of a cell, so it loses a tie to the first two.
+HEADER_ROWS = 50
+SAMPLE_ROWS = 250
+_EXCEL_HINT = re.compile(r"sep=(.)[\r\n]")
+
+
+class Table(NamedTuple):
+    syntax: Syntax
+    header: Row
+    sample: list[Row]  # the first rows below the header that are not blank
+    has_names: bool  # whether the header has all the names that were asked for
+
+
+def used_width(cells: Sequence[str]) -> int:
+    return max((at + 1 for at, cell in enumerate(cells) if cell), default=0)
+
+
+def _filled(row: Row) -> int:
+    return len(row.cells) - row.cells.count("")
+
+
+def find_table(text: str, delimiter: str | None, names: Sequence[str]) -> Table | None:
+    """None if `text` has nothing but blank rows."""
+    hint = _EXCEL_HINT.match(text)
+    wanted = {folded(name) for name in names}
+    tables = []
+    for choice in delimiter or (hint[1] if hint and hint[1] in DELIMITERS else DELIMITERS):
+        syntax = Syntax(choice)
+        rows = list(islice(syntax.rows(text, 1), 1 if hint else 0, SAMPLE_ROWS))
+        if not any(map(_filled, rows)):
+            return None
+        named = _row_with_names(rows, wanted)
+        at = _first_wide_row(rows) if named is None else named
+        sample = [row for row in rows[at + 1 :] if _filled(row)]
+        tables.append(Table(syntax, rows[at], sample, named is not None or not wanted))
+    return max(tables, key=_merit)
+
+
+def _merit(table: Table) -> tuple[bool, bool, int, bool]:
+    width = len(table.header.cells)
+    fitting = sum(len(row.cells) >= used_width(table.header.cells) for row in table.sample)
+    is_table = width > 1 and 2 * fitting >= len(table.sample)
+    # Where nothing splits the header, taking commas for the delimiter shows up the rows that have some.
+    return table.has_names, is_table, _filled(table.header), width == 1 and table.syntax.delimiter == ","
+
+
+def _row_with_names(rows: list[Row], wanted: set[str]) -> int | None:
+    """The fullest row that has the names. One name alone could be a value, so no table may be above it."""
+    found = []
+    widths_above: set[int] = set()
+    for at, row in enumerate(rows[:HEADER_ROWS]):
+        has_names = wanted and wanted <= set(map(folded, row.cells))
+        if has_names and (len(wanted) > 1 or len(row.cells) not in widths_above):
+            found.append(at)
+        if not _filled(row):
+            widths_above.clear()
+        elif 2 * _filled(row) > len(row.cells):
+            widths_above.add(len(row.cells))
+    return max(found, key=lambda at: _filled(rows[at]), default=None)
+
+
+def _first_wide_row(rows: list[Row]) -> int:
+    """Titles and notes are narrower than the table. A header may leave one column without a name."""
+    widths = Counter(used_width(row.cells) for row in rows if _filled(row))
+    usual = max(widths, key=lambda width: (widths[width], width))
+    wide = (
+        at
+        for at, row in enumerate(rows)
+        if used_width(row.cells) >= usual and _filled(row) >= used_width(row.cells) - 1
+    )
+    return next(wide, next(at for at, row in enumerate(rows) if _filled(row)))

@@ -1,0 +1,32 @@
+"""Matching the names that a run asks for with the columns of a file."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from streamcombine.connectors.files.inputs import label
+from streamcombine.errors import ConnectorError
+
+_MOST_LISTED = 100
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", "".join(name.split()).casefold())
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(f"{name!r:.80}" for name in names[:_MOST_LISTED]) + more
+
+
+def find_column(name: str, columns: Sequence[str], path: str) -> int:
+    """An exact match wins. Otherwise spaces and case are ignored."""
+    found = [at for at, column in enumerate(columns) if column == name] or [
+        at for at, column in enumerate(columns) if folded(column) == folded(name)
+    ]
+    if len(found) > 1:
+        places = " and ".join(str(at + 1) for at in found[:2])
+        raise ConnectorError(f"{label(path)}: columns {places} are both named {name!r}; rename one")
+    if not found:
+        present = listed([column for column in columns if column])
+        raise ConnectorError(f"{label(path)} has no column {name!r}; its columns are {present}")
+    return found[0]

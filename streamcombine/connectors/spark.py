@@ -1,0 +1,96 @@
+"""The compiled map-side combine, as a function for PySpark's `mapPartitions`."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from streamcombine import core, options
+from streamcombine.combiners.base import Combiner, Mapped, Named, Tree, as_combiner
+from streamcombine.combiners.layout import Layout
+from streamcombine.core.encoding import load_states
+from streamcombine.core.pieces import Partial, ranges
+from streamcombine.core.spec import Kind, RecordPlan, Shape, Slot
+from streamcombine.core.table import UNBOUNDED, Table
+
+K = TypeVar("K")
+V = TypeVar("V")
+C = TypeVar("C")
+
+_STEP = 4096  # records between looks at the table's size, and states boxed at a time
+
+
+def spark_combine(
+    combiner: Combiner[V, C, Any], *, max_keys: int = 1_000_000, memory_limit: int | str = "256MB"
+) -> Callable[[Iterable[tuple[K, V]]], Iterator[tuple[K, C]]]:
+    """A function that turns a partition's `(key, value)` pairs into `(key, state)` pairs.
+
+    It hands over its table whenever that reaches `max_keys` or `memory_limit`, so a key may come out
+    more than once. Follow it with `reduceByKey(combiner.merge_combiners).mapValues(combiner.finish)`.
+    """
+    limits = options.check({"max_keys": max_keys, "memory_limit": memory_limit})
+    return partial(
+        _combine_partition,
+        as_combiner((combiner,)),
+        limits.max_keys or UNBOUNDED,
+        limits.memory_limit or UNBOUNDED,
+    )
+
+
+def _combine_partition(
+    combiner: Combiner[Any, Any, Any], max_keys: int, memory_limit: int, pairs: Iterable[Any]
+) -> Iterator[tuple[Any, Any]]:
+    layout = Layout(combiner)
+    plan = RecordPlan(
+        shape=Shape.PAIR,
+        key=(0,),
+        composite=False,
+        value=1,
+        inputs=tuple(layout.inputs),
+        numbered=layout.uses(Kind.FIRST, Kind.LAST),
+    )
+    intake = core.backend.Intake(plan, _partition_number(), time.time)
+    table = Table([_unfinished(slot) for slot in layout.slots])
+    records, more = iter(pairs), True
+    while more:
+        more = intake.read_iterator(records, _STEP)
+        if intake.incident and intake.incident[1]:
+            raise intake.incident[1]
+        block, done = intake.cut(), 0
+        while (done := table.add(block, done, max_keys - len(table))) < len(block):
+            yield from _pairs(combiner._tree, table.drain())
+        if not more or table.nbytes() > memory_limit:
+            yield from _pairs(combiner._tree, table.drain())
+
+
+def _partition_number() -> int:
+    """With it, First and Last follow the RDD's order, in whatever order Spark merges."""
+    pyspark = sys.modules.get("pyspark")
+    task = pyspark and pyspark.TaskContext.get()
+    return int(task.partitionId()) if task else 0
+
+
+def _unfinished(slot: Slot) -> Slot:
+    """The states of `jit` have no stored form in Python, but without `finish` they are its results."""
+    return Slot(replace(slot.kernel, finish=None), slot.column) if slot.kernel.new_states else slot
+
+
+def _pairs(tree: Tree, drained: Partial) -> Iterator[tuple[Any, Any]]:
+    for rows in ranges(0, len(drained), _STEP):
+        part = drained.take(rows)
+        columns = (
+            states.finish(part.keys.__getitem__).tolist()
+            if states.kernel.new_states
+            else load_states(states.kernel.kind, states.store())
+            for states in part.columns
+        )
+        yield from zip(part.keys.tolist(), _nested(tree, columns), strict=True)
+
+
+def _nested(tree: Tree, columns: Iterator[list[Any]]) -> Iterable[Any]:
+    """The states of a combiner, from those of its kernels. A Multi's is the list of its parts'."""
+    if isinstance(tree, Named):
+        return map(list, zip(*[_nested(part, columns) for part in tree.parts.values()], strict=True))
+    return _nested(tree.inner, columns) if isinstance(tree, Mapped) else next(columns)

@@ -87,10 +87,13 @@ class Job:
         return int(self.memory_limit * _WORKER_SHARE / self.workers) if self.memory_limit else UNBOUNDED
 
     @property
+    def is_unboxed(self) -> bool:
+        return all(Kind.COUNT <= slot.kernel.kind <= Kind.LAST for slot in self.slots)
+
+    @property
     def chunk_rows(self) -> int:
         """How many rows are copied or finished at a time, between turns of the event loop."""
-        unboxed = all(Kind.COUNT <= slot.kernel.kind <= Kind.LAST for slot in self.slots)
-        return 4096 if unboxed else 256
+        return 4096 if self.is_unboxed else 256
 
     @property
     def needs_records(self) -> bool:

@@ -41,7 +41,7 @@ class Resume(NamedTuple):
 
 
 class Credit(NamedTuple):
-    """Leave to send more: rows of results for a merge stage, reports of progress for a worker."""
+    """Leave for a merge stage to send more rows of results."""
 
     amount: int
 
@@ -100,11 +100,14 @@ class Read(NamedTuple):
 
 
 class Report(NamedTuple):
-    """From a worker that reads splits: a Progress as a list, and its late or rejected records, pickled."""
+    """From a worker that reads splits: a Progress and its late or rejected records, pickled."""
 
     worker: int
-    progress: list[Any]
-    incidents: bytes
+    news: bytes
+
+
+class Heard(NamedTuple):
+    """Answers a Report, and so lets the worker read on."""
 
 
 class Failed(NamedTuple):
@@ -124,5 +127,6 @@ Message: TypeAlias = (
     | WorkerStatus
     | Read
     | Report
+    | Heard
     | Failed
 )

@@ -28,15 +28,16 @@ class Watermarks:
         self.tracks: list[Track] = []
         self.current = watermark
 
-    @property
-    def all_ended(self) -> bool:
-        return all(track.progress.ended for track in self.tracks)
-
     def record(self, progress: Progress, now: int) -> None:
         track = self.tracks[progress.source]
         if (progress.records, progress.watermark) != (track.progress.records, track.progress.watermark):
             track.quiet_since, track.warned = now, False
         track.progress = progress
+
+    def excuse(self, start: int, end: int) -> None:
+        """Leave this stretch of time out of how long each source has been quiet."""
+        for track in self.tracks:
+            track.quiet_since = min(track.quiet_since + end - start, end)
 
     def _quiet_for(self, track: Track, now: int) -> int:
         return 0 if track.is_busy() else now - track.quiet_since

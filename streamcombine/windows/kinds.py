@@ -33,6 +33,10 @@ class Windowing:
     _quota = 0
     _arguments: tuple[object, ...] = ()
 
+    @property
+    def _spans_time(self) -> bool:
+        return bool(self._grid or self._gap) and not self._quota
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(str, self._arguments))})"
 

@@ -1,0 +1,230 @@
+"""One attempt at a run, from its checkpoint or from nothing to its end, and the commands it takes."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+from streamcombine.core.instants import SECOND
+from streamcombine.core.pieces import Partial, Piece
+from streamcombine.core.spec import BEGIN, END
+from streamcombine.model.results import Stats
+from streamcombine.runtime import executors
+from streamcombine.runtime.callbacks import Callbacks
+from streamcombine.runtime.channel import Channel
+from streamcombine.runtime.delivery import Delivery
+from streamcombine.runtime.feeds.splits import SplitFeed, is_local
+from streamcombine.runtime.lanes import Route, plan_routes
+from streamcombine.runtime.pipeline import Pipeline
+from streamcombine.runtime.program import Program
+from streamcombine.runtime.saving import Saver
+from streamcombine.runtime.tasks import Pacer, Signal, Tasks
+from streamcombine.runtime.timing import Chore, log
+from streamcombine.stages.merge import only_keys
+from streamcombine.stages.messages import Action, Watermark
+from streamcombine.stages.results import ResultBatch
+from streamcombine.state.checkpoints import SourceMark
+
+_STATS_PERIOD = SECOND
+_SETTLING_TURNS = 20
+_STUCK_SINK_SECONDS = 1.0
+
+
+class Engine:
+    """All its work runs in `tasks`. Its owner joins those, and then unwinds `cleanup`."""
+
+    pipeline: Pipeline
+
+    def __init__(self, program: Program, callbacks: Callbacks, changed: Signal) -> None:
+        self.tasks = Tasks()
+        self.cleanup = AsyncExitStack()
+        self.has_started = self.has_read_all = False
+        self.routes: list[Route] = []
+        self._program, self._settings = program, program.settings
+        self._callbacks, self._changed = callbacks, changed
+        self._delivery = Delivery(self._settings.sink, callbacks)
+        self._saver = Saver(program, self._settings.checkpoint) if self._settings.checkpoint else None
+        self._may_save = True
+        self._chores: list[Chore] = []
+        self._pacer = Pacer()
+        self._stuck_at: int | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return self.has_started and not self.tasks.is_finished
+
+    def stats(self) -> Stats:
+        return self.pipeline.stats(self._saver and self._saver.saved_at)
+
+    async def run(self) -> None:
+        await self._start()
+        pipeline = self.pipeline
+        await pipeline.time.follow_sources()
+        await pipeline.pass_barrier(Action.SETTLE)  # brings the last reports of workers that read
+        self.has_read_all = True
+        self._changed.notify()
+        if pipeline.outbox.is_held and self._program.returns_all:
+            await self.save(last=True)
+            pipeline.outbox.is_held = False
+            self._changed.notify()
+        await self._changed.until(lambda: pipeline.outbox.is_exhausted)
+        if self._saver:
+            await self.save(last=True)
+        else:
+            await self._delivery.commit()
+        self.tasks.finish()
+
+    async def _start(self) -> None:
+        program, saver = self._program, self._saver
+        if saver:
+            self.cleanup.push_async_callback(saver.close)
+        manifest = await saver.open() if saver else None
+        self.routes = await plan_routes(program, manifest.sources if manifest else {})
+        job = replace(program.form.job, resumed_at=manifest.watermark if manifest else BEGIN)
+        replies = Channel()
+        links = await executors.start(self._settings.executor, job, replies, self.tasks, self.cleanup)
+        results_out = manifest.results_out if manifest else 0
+        pipeline = Pipeline(program, job, links, results_out, self.tasks, self._callbacks, self._changed)
+        self.pipeline = pipeline
+        pipeline.outbox.is_held = program.returns_all and saver is not None
+        self.tasks.spawn(pipeline.collect(replies))
+        await pipeline.open_lanes(self.routes, self.cleanup)
+        if saver:
+            for number in range(len(manifest.pieces) if manifest else 0):
+                await pipeline.shuffle.restore(await saver.piece(number))
+        await pipeline.shuffle.broadcast(Watermark(job.resumed_at))
+        if job.resumed_at == END:
+            await self._verify_finished()
+        self.cleanup.push_async_callback(self._delivery.close)
+        await self._delivery.open(program.form, manifest.sink if manifest else None)
+        if saver and manifest is None:
+            await self.save()  # claims the directory for this job, and pins where the sink began
+        if job.resumed_at < END:
+            await pipeline.start_reading(self.routes)
+        self._start_chores()
+        self.has_started = True
+        self._changed.notify()
+
+    async def _verify_finished(self) -> None:
+        for route in self.routes:
+            if route.split and route.input.is_finite and not is_local(route.split):
+                feed = SplitFeed(self.pipeline.pump, route.lane, route.split)
+                self.cleanup.push_async_callback(feed.close)
+                await feed.verify()
+        await self.pipeline.pump.stop()
+        log.warning(
+            "the job in %s has finished, so its sources are not read; to start anew, pass another directory",
+            self._settings.checkpoint,
+        )
+
+    def _start_chores(self) -> None:
+        settings, time = self._settings, self.pipeline.time
+        if settings.emit_every:
+            self._chores.append(Chore(time.now, settings.emit_every, self._emit_provisional))
+        if self._saver:
+            self._chores.append(Chore(time.now, settings.checkpoint_every, lambda: self.save(unasked=True)))
+        if on_stats := settings.on_stats:
+            call = self._callbacks.call
+            self._chores.append(
+                Chore(time.now, _STATS_PERIOD, lambda: call("on_stats", on_stats, self.stats()))
+            )
+        for chore in self._chores:
+            self.tasks.spawn(chore.run())
+        if settings.window:
+            self.tasks.spawn(time.follow_clock())
+        if settings.sink is not None:
+            self.tasks.spawn(self._deliver())
+
+    async def _emit_provisional(self) -> None:
+        if self.pipeline.pump.is_open and not self.pipeline.time.has_ended:
+            await self.pipeline.pass_barrier(Action.PROVISIONAL)
+
+    def take(self) -> ResultBatch[Any, Any] | None:
+        outbox = self.pipeline.outbox
+        was_exhausted = outbox.is_exhausted
+        batch = outbox.take()
+        if outbox.is_exhausted != was_exhausted:
+            self._changed.notify()
+        return batch
+
+    async def _deliver(self) -> None:
+        outbox = self.pipeline.outbox
+        while not outbox.is_exhausted:
+            async with self._delivery.lock:
+                batch = self.take()
+                if batch:
+                    await self._delivery.write(batch)
+                outbox.confirm()
+            if batch is not None:
+                self._changed.notify()
+                await self._pacer.breathe()
+            elif not outbox.is_exhausted:
+                await self._changed.wait()
+
+    async def snapshot(self, probe: Partial | None) -> list[Partial]:
+        pieces: list[Partial] = []
+
+        async def keep(piece: Piece) -> None:
+            assert isinstance(piece, Partial)
+            pieces.append(piece)
+
+        async with self.pipeline.paused(Action.SNAPSHOT, probe, keep):
+            undelivered = self.pipeline.outbox.undelivered(with_unconfirmed=self._settings.sink is not None)
+            pieces[:0] = [only_keys(piece, probe) for piece in undelivered]
+        return sorted(pieces, key=lambda piece: piece.span or (BEGIN, END))
+
+    async def drain(self) -> None:
+        await self.pipeline.pump.stop()
+        async with self.pipeline.pump.lock:
+            await self.pipeline.time.end()
+        await self.pipeline.pass_barrier(Action.SETTLE)
+
+    async def suspend(self) -> None:
+        await self.pipeline.pump.stop()
+        await self.save(last=True, holding=True)
+        self.tasks.finish()
+
+    async def save(self, unasked: bool = False, last: bool = False, holding: bool = False) -> None:
+        """A save that the consumer did not ask for cannot know that it has dealt with its latest result."""
+        saver, pipeline, outbox = self._saver, self.pipeline, self.pipeline.outbox
+        assert saver is not None
+        async with self._delivery.lock:
+            if not self._may_save:
+                return
+            self._may_save = not last
+            async with pipeline.paused(Action.SAVE, on_copy=saver.add):
+                undelivered: list[Piece] = [piece.copy() for piece in outbox.undelivered(unasked)]
+                results_out, watermark = outbox.confirmed(unasked), pipeline.time.watermark
+                tracks = zip(self.routes, pipeline.time.watermarks.tracks, strict=True)
+                sources = {route.label: SourceMark(*track.progress[1:-1]) for route, track in tracks}
+                if holding:
+                    outbox.hold()
+            await saver.commit(undelivered, watermark, results_out, sources, await self._delivery.commit())
+
+    async def settle(self) -> None:
+        """Do all that is due at the clock's present time, and let the results be delivered."""
+        await self._await_delivery()
+        await self.pipeline.pass_barrier(Action.SETTLE)
+        await self.pipeline.time.tick()
+        for chore in self._chores:
+            await chore.do_if_due()
+        await self.pipeline.pass_barrier(Action.SETTLE)
+        await self._await_delivery()
+
+    async def _await_delivery(self) -> None:
+        """Gives up on a consumer that takes nothing, which may be the very task that waits here."""
+        outbox, ledger = self.pipeline.outbox, self.pipeline.ledger
+        while True:
+            before = outbox.confirmed(True)
+            for _ in range(_SETTLING_TURNS):
+                await asyncio.sleep(0)
+            if outbox.confirmed(True) != before:
+                continue
+            if before == self._stuck_at or not (outbox.has_results or ledger.is_stalled):
+                return
+            if self._settings.sink is None and outbox.has_results:
+                return
+            self._stuck_at = before
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_STUCK_SINK_SECONDS):
+                    await self._changed.until(lambda: outbox.confirmed(True) != self._stuck_at)

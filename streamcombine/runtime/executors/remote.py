@@ -1,0 +1,84 @@
+"""Workers outside the caller's process, whatever joins them. Host `n` has worker `n` and merge stage `n`."""
+
+import asyncio
+import pickle
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+
+from streamcombine.runtime.channel import Channel
+from streamcombine.runtime.executors.local import launch
+from streamcombine.runtime.executors.reader import Reader
+from streamcombine.runtime.executors.wire import Pipe, Wire, error_of, failure
+from streamcombine.runtime.nodes import StageNode, WorkerNode
+from streamcombine.runtime.shuffle import Links
+from streamcombine.runtime.tasks import Pacer, Tasks
+from streamcombine.stages.job import Job
+from streamcombine.stages.messages import Credit, Failed
+
+
+def connect(job: Job, hosts: Sequence[Pipe], replies: Channel, tasks: Tasks) -> Links:
+    """The caller's side. A pipe whose host has died must raise."""
+    wire = Wire(job)
+
+    async def listen(number: int) -> None:
+        pacer = Pacer()
+        while True:
+            message = await wire.receive(hosts[number], f"worker {number}")
+            if isinstance(message, Failed):
+                raise error_of(message)
+            await replies.put(message)
+            await pacer.breathe()
+
+    outgoing = [Channel() for _ in hosts]
+    for number, channel in enumerate(outgoing):
+        tasks.spawn(wire.forward(channel, hosts[number]))
+        tasks.spawn(listen(number))
+    return Links(outgoing, outgoing[: job.stages])
+
+
+async def serve(order: bytes, number: int, caller: Pipe, peers: Mapping[int, Pipe]) -> None:
+    """A host's side, until it is killed. `order` is the pickled job.
+
+    A pipe whose other end has died must only wait, since the caller notices that itself, and knows why.
+    """
+    tasks = Tasks()
+    try:
+        async with AsyncExitStack() as cleanup:
+            _start_host(pickle.loads(order), number, caller, peers, tasks, cleanup)
+            await tasks.join()
+    except BaseException as error:
+        if isinstance(error, asyncio.CancelledError):
+            raise
+        await caller.send(failure(error, number))
+        await asyncio.Event().wait()
+
+
+def _start_host(
+    job: Job, number: int, caller: Pipe, peers: Mapping[int, Pipe], tasks: Tasks, cleanup: AsyncExitStack
+) -> None:
+    wire, replies = Wire(job), Channel()
+    stages = [Channel() for _ in range(job.stages)]
+    if number < job.stages:
+        stages[number] = launch(StageNode(job, number, replies, threaded=False), tasks, cleanup)
+    worker = launch(WorkerNode(job, number, stages, replies, threaded=False), tasks, cleanup)
+    reader = Reader(job, number, worker, replies, tasks, cleanup)
+
+    async def listen_to_caller() -> None:
+        while True:
+            message = await wire.receive(caller, "the caller")
+            if isinstance(message, Credit):
+                stages[number].post(message)
+            else:
+                await reader.pass_on(message)
+
+    async def listen_to_peer(peer: int) -> None:
+        while True:
+            await stages[number].put(await wire.receive(peers[peer], f"worker {peer}"))
+
+    tasks.spawn(listen_to_caller())
+    tasks.spawn(wire.forward(replies, caller))
+    for peer, pipe in peers.items():
+        if peer < job.stages:
+            tasks.spawn(wire.forward(stages[peer], pipe))
+        if number < job.stages:
+            tasks.spawn(listen_to_peer(peer))

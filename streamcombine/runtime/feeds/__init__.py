@@ -1,0 +1,1 @@
+"""Feeds: one task for each source or split, which reads it into blocks."""

@@ -1,0 +1,89 @@
+"""Feeds for sources that give one record at a time."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from streamcombine.runtime.feeds.base import Lane
+from streamcombine.runtime.feeds.batches import BatchFeed, is_table
+from streamcombine.runtime.pump import Pump
+
+
+async def close_iterator(iterator: Any) -> None:
+    if hasattr(iterator, "aclose"):
+        await iterator.aclose()
+    elif isinstance(iterator, Iterator) and hasattr(iterator, "close"):
+        iterator.close()
+
+
+class IterableFeed(BatchFeed):
+    """Reads records; or batches, if `batched` says so or the first item is an Arrow table."""
+
+    def __init__(
+        self, pump: Pump, lane: Lane, source: Iterable[Any] | AsyncIterable[Any], batched: bool, replays: bool
+    ) -> None:
+        super().__init__(pump, lane, replays)
+        self._source = source
+        self._batched = batched
+        self._iterator: Any = None
+
+    async def _read(self) -> None:
+        source = self._source
+        if type(source) is list and not (self._batched or (source and is_table(source[0]))):
+            await self._read_batch(source)
+        else:
+            self._await_source()
+            if isinstance(source, AsyncIterable):
+                self._iterator = aiter(source)
+                await self._read_async(self._iterator)
+            else:
+                self._iterator = iter(source)
+                await self._read_sync(self._iterator)
+        self._check_length()
+
+    async def _read_async(self, items: AsyncIterator[Any]) -> None:
+        try:
+            first = await anext(items)
+        except StopAsyncIteration:
+            return
+        if self._batched or is_table(first):
+            await self._read_batch(first)
+            self._await_source()
+            async for batch in items:
+                await self._read_batch(batch)
+                self._await_source()
+            return
+        add = self.intake.add
+        add(first)
+        await self._attend()
+        self._await_source()
+        async for record in items:
+            if add(record):
+                await self._attend()
+                self._await_source()
+
+    async def _read_sync(self, items: Iterator[Any]) -> None:
+        head = list(islice(items, 1))
+        items = chain(head, items)
+        if self._batched or any(map(is_table, head)):
+            for batch in items:
+                await self._read_batch(batch)
+                self._await_source()
+            return
+        self.longest_step = 1024  # nothing else runs while the iterator does, and it may turn slow
+        while self._offset < self.intake.position:
+            if not (skipped := len(list(islice(items, min(self.intake.position - self._offset, 1024))))):
+                return
+            self._offset += skipped
+            await self._pacer.breathe()
+        more = True
+        while more:
+            self._await_source()
+            more = self.intake.read_iterator(items, self._allowance)
+            await self._attend()
+        self._offset = self.intake.position
+
+    async def close(self) -> None:
+        await super().close()
+        if self._iterator is not self._source:  # the run closes the source itself, read or not
+            await close_iterator(self._iterator)

@@ -1,0 +1,27 @@
+"""Starting an event loop, for scripts and workers."""
+
+import asyncio
+from collections.abc import Coroutine
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, TypeVar
+
+from streamcombine.errors import RunStateError
+
+T = TypeVar("T")
+
+
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end on a new event loop, which is uvloop's where that is installed."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        coroutine.close()
+        raise RunStateError(
+            "an event loop is already running here, as in a notebook; use await, not run_sync"
+        )
+    new_loop = import_module("uvloop").new_event_loop if find_spec("uvloop") else None
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        return runner.run(coroutine)

@@ -1,0 +1,137 @@
+"""Owning tasks and threads, waiting for conditions, and sharing the event loop fairly."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from time import perf_counter
+from typing import Any, TypeVar
+
+from streamcombine.errors import RunStateError
+
+T = TypeVar("T")
+
+SLICE_SECONDS = 0.001  # how long one task keeps the loop
+_PATIENCE_SECONDS = 5.0  # with a user's code that ignores a request to stop
+
+
+class Tasks:
+    """Tasks that end together. Unlike a TaskGroup's, the first error stays unwrapped, and the owner
+    is never cancelled.
+    """
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+        self._finished = asyncio.Event()
+        self.error: BaseException | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        return self._finished.is_set()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._reap)
+        if self.is_finished:
+            task.cancel()
+        return task
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if task.cancelled():
+            self.finish(RunStateError("a source or callback of the run was cancelled from outside"))
+        elif error := task.exception():
+            self.finish(error)
+
+    def finish(self, error: BaseException | None = None) -> None:
+        if not self.is_finished:
+            self.error = error
+            self._finished.set()
+            for task in self._running - {asyncio.current_task()}:
+                task.cancel()
+
+    async def join(self) -> None:
+        """Wait for `finish` and then for every task, and raise the error if there was one."""
+        try:
+            await self._finished.wait()
+        finally:
+            self.finish()
+            while self._running:
+                _, stubborn = await asyncio.wait(self._running, timeout=_PATIENCE_SECONDS)
+                for task in stubborn:
+                    task.cancel()
+        if self.error is not None:
+            raise self.error
+
+
+async def outlast(task: asyncio.Task[Any]) -> None:
+    """Wait for `task` however often the caller is cancelled, and only then pass that on."""
+    cancellation = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation:
+        raise cancellation
+
+
+class Signal:
+    """Wakes those who wait for a condition, to look at it again."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def notify(self) -> None:
+        self._event.set()
+        self._event.clear()
+
+    async def wait(self) -> None:
+        await self._event.wait()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._event.wait()
+
+
+class Pacer:
+    """Gives the loop a turn now and then, for a task whose awaits may never suspend."""
+
+    def __init__(self) -> None:
+        self._deadline = perf_counter() + SLICE_SECONDS
+
+    @property
+    def is_due(self) -> bool:
+        return perf_counter() > self._deadline
+
+    async def breathe(self) -> None:
+        if perf_counter() > self._deadline:
+            await asyncio.sleep(0)
+            self._deadline = perf_counter() + SLICE_SECONDS
+
+
+class Offload:
+    """A thread that makes calls in order. It starts with the first."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(1, "streamcombine")
+        self._used = False
+
+    def start(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        self._used = True
+        return self._pool.submit(function, *arguments)
+
+    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.wrap_future(self.start(function, *arguments))
+
+    async def close(self, last: Callable[[], object] | None = None) -> None:
+        """Call `last` after any call that a cancelled task left running."""
+        used, self._used = self._used, False
+        if not used:
+            if last:
+                last()
+            return
+        closing = asyncio.wrap_future(self._pool.submit(last or (lambda: None)))
+        self._pool.shutdown(wait=False)
+        if (await asyncio.wait([closing], timeout=_PATIENCE_SECONDS))[0]:
+            closing.result()

@@ -1,0 +1,233 @@
+"""A directory of checkpoints. docs/checkpoints.md describes the format.
+
+A checkpoint gets its name only once all of it is on disk, and the last good one is never touched.
+"""
+
+import os
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from streamcombine.core.spec import BEGIN, END
+from streamcombine.errors import CheckpointError, SerializationError
+from streamcombine.state import frames
+from streamcombine.state.serializers import Msgpack
+
+FORMAT = 1
+KEPT = 2
+_MAGIC = b"STCCKPT\n"
+_HEAD = struct.Struct("<8sI")
+_OFFSET = struct.Struct("<Q")
+_TRAILER_SIZE = frames.HEADER_SIZE + _OFFSET.size
+_NAME = re.compile(r"checkpoint-([0-9]{12})\.stc")
+_UNFINISHED = "unfinished.tmp"
+
+
+class SourceMark(NamedTuple):
+    """How far one source or split was read. To go on, open it at `position` and skip `skip` records."""
+
+    records: int
+    late: int
+    rejected: int
+    filtered: int
+    watermark: int
+    position: Any
+    skip: int
+
+
+class Manifest(NamedTuple):
+    job: dict[str, str]
+    serializer: str
+    saved_at: int
+    watermark: int
+    results_out: int
+    sources: dict[str, SourceMark]
+    sink: Any
+    pieces: list[int]  # the offset of each frame of state, in the order to restore them
+
+
+def _parse_manifest(payload: bytes) -> Manifest:
+    try:
+        manifest = Manifest(**Msgpack().loads(payload))
+        sources = {name: SourceMark(**mark) for name, mark in manifest.sources.items()}
+        texts = [manifest.serializer, *sources, *manifest.job.keys(), *manifest.job.values()]
+        counts = [
+            manifest.results_out,
+            *manifest.pieces,
+            *(n for m in sources.values() for n in (*m[:4], m.skip)),
+        ]
+        times = [manifest.saved_at, manifest.watermark, *(mark.watermark for mark in sources.values())]
+    except (SerializationError, TypeError, AttributeError) as error:
+        raise frames.DamagedError(f"its manifest does not decode: {error}") from error
+    if not (
+        all(type(text) is str for text in texts)
+        and all(type(count) is int and 0 <= count < END for count in counts)
+        and all(type(time) is int and BEGIN <= time <= END for time in times)
+        and len(set(manifest.pieces)) == len(manifest.pieces)
+    ):
+        raise frames.DamagedError("its manifest holds values that cannot be")
+    return manifest._replace(sources=sources)
+
+
+class Saved:
+    """One checkpoint on disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self.reading() as file:
+            self.size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            if self.size < _HEAD.size + _TRAILER_SIZE:
+                raise frames.DamagedError("it is cut short")
+            magic, self.format = _HEAD.unpack(file.read(_HEAD.size))
+            if magic != _MAGIC or self.format < 1:
+                raise frames.DamagedError("it does not start as a checkpoint does")
+            if self.format > FORMAT:
+                raise CheckpointError(
+                    f"{path} has format {self.format}, which is newer than this version of streamcombine "
+                    f"reads ({FORMAT}); upgrade streamcombine"
+                )
+            trailer = self._frame(file, self.size - _TRAILER_SIZE)
+            self.manifest = _parse_manifest(self._frame(file, int.from_bytes(trailer, "little")))
+
+    def _frame(self, file: BinaryIO, offset: int) -> bytes:
+        file.seek(min(offset, self.size))
+        return frames.read_frame(file, self.size)
+
+    @contextmanager
+    def reading(self) -> Iterator[BinaryIO]:
+        try:
+            with self.path.open("rb") as file:
+                yield file
+        except OSError as error:
+            raise CheckpointError(f"cannot read the checkpoint {self.path}: {error.strerror}") from error
+        except frames.DamagedError as error:
+            older = [path for path in _checkpoints_in(self.path.parent) if path < self.path]
+            way_on = f"resume from {older[-1].name}" if older else "start from nothing"
+            raise CheckpointError(
+                f"the checkpoint {self.path} is damaged: {error}. Restore it from a copy, or delete it to {way_on}"
+            ) from error
+
+    def piece(self, file: BinaryIO, number: int) -> bytes:
+        return self._frame(file, self.manifest.pieces[number])
+
+
+def _checkpoints_in(directory: Path) -> list[Path]:
+    return sorted(path for path in directory.iterdir() if _NAME.fullmatch(path.name))
+
+
+def latest(directory: str | os.PathLike[str]) -> Saved | None:
+    try:
+        paths = _checkpoints_in(Path(directory))
+    except OSError as error:
+        raise CheckpointError(
+            f"cannot read the checkpoint directory {directory}: {error.strerror}"
+        ) from error
+    return Saved(paths[-1]) if paths else None
+
+
+def _lock(file: BinaryIO) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _sync_directory(directory: Path) -> None:
+    if sys.platform != "win32":
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+class CheckpointStore:
+    """The one writer of a directory, between `open` and `close`. Every method blocks."""
+
+    def __init__(self, directory: str) -> None:
+        self.directory = Path(directory)
+        self._lock_file: BinaryIO | None = None
+        self._draft: BinaryIO | None = None
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise CheckpointError(
+                f"cannot save a checkpoint in {self.directory}: {error.strerror}; any earlier one is unharmed"
+            ) from error
+
+    def open(self) -> Saved | None:
+        with self._writing():
+            self.directory.mkdir(parents=True, exist_ok=True)
+            _sync_directory(self.directory.parent)
+            file = (self.directory / "lock").open("ab")
+        try:
+            _lock(file)
+        except OSError as error:
+            file.close()
+            raise CheckpointError(
+                f"the checkpoint directory {self.directory} is in use by another run ({error.strerror}); "
+                "stop that one, or pass another directory"
+            ) from error
+        self._lock_file = file
+        return latest(self.directory)
+
+    def _file(self) -> BinaryIO:
+        if self._draft is None:
+            self._draft = open(self.directory / _UNFINISHED, "wb", opener=_open_private)  # noqa: SIM115
+            self._draft.write(_HEAD.pack(_MAGIC, FORMAT))
+        return self._draft
+
+    def add(self, payload: bytes) -> int:
+        """Write one frame of the next checkpoint, and give its offset."""
+        with self._writing():
+            offset = self._file().tell()
+            frames.write_frame(self._file(), payload)
+        return offset
+
+    def commit(self, manifest: Manifest) -> None:
+        fields = manifest._asdict() | {
+            "sources": {name: mark._asdict() for name, mark in manifest.sources.items()}
+        }
+        try:
+            payload = Msgpack().dumps(fields)
+        except SerializationError as error:
+            raise CheckpointError(
+                f"the position of a source or sink must be made of plain values: {error}"
+            ) from error
+        self.add(_OFFSET.pack(self.add(payload)))
+        with self._writing():
+            with self._file() as file:
+                file.flush()
+                os.fsync(file.fileno())
+            self._draft = None
+            earlier = _checkpoints_in(self.directory)
+            number = int(earlier[-1].stem.partition("-")[2]) + 1 if earlier else 1
+            os.replace(self.directory / _UNFINISHED, self.directory / f"checkpoint-{number:012}.stc")
+            _sync_directory(self.directory)
+            for path in earlier[: max(0, len(earlier) + 1 - KEPT)]:
+                path.unlink()
+
+    def close(self) -> None:
+        if self._draft is not None:
+            with suppress(OSError):  # on a full disk, closing tries the failed write again
+                self._draft.close()
+        if self._lock_file is not None:
+            with self._lock_file, suppress(OSError):
+                (self.directory / _UNFINISHED).unlink()
+        self._draft = self._lock_file = None

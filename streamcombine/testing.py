@@ -1,0 +1,95 @@
+"""Help for users' own tests: a clock to move by hand, and a check of a combiner's laws."""
+
+import math
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from functools import reduce
+from typing import Any
+
+from streamcombine.combiners.base import Combiner
+from streamcombine.core.instants import SECOND, to_micros
+from streamcombine.core.records import brief
+from streamcombine.errors import OptionError
+from streamcombine.runtime.engine import Engine
+from streamcombine.runtime.supervisor import Supervisor
+from streamcombine.windows.durations import Duration, micros
+
+__all__ = ["ManualClock", "check_combiner"]
+
+_SAMPLES_PER_SIZE = 40
+
+
+class ManualClock:
+    """A clock, for `clock=`, that stands still until it is told to move."""
+
+    def __init__(self, start: float = 0) -> None:
+        self._micros = to_micros(start)
+        self._followers: list[Supervisor] = []
+
+    def now(self) -> float:
+        return self._micros / SECOND
+
+    async def advance(self, seconds: Duration) -> None:
+        """Move on, and return once the runs on this clock have delivered the results then due."""
+        step = micros("seconds", seconds, least=0)
+        await self._settle()
+        self._micros += step
+        await self._settle()
+
+    async def _settle(self) -> None:
+        for run in self._followers[::-1]:  # a run upstream starts after the one that reads it
+            run.callbacks.refuse_reentry("advance")
+            await run.command(Engine.settle, quietly=True)
+
+
+def _agree(left: Any, right: Any) -> bool:
+    if isinstance(left, float) and isinstance(right, float):
+        return math.isclose(left, right, rel_tol=1e-9, abs_tol=1e-12) or (left != left and right != right)
+    if isinstance(left, Mapping) and isinstance(right, Mapping):
+        return left.keys() == right.keys() and all(_agree(left[name], right[name]) for name in left)
+    if isinstance(left, list | tuple) and type(left) is type(right):
+        return len(left) == len(right) and all(map(_agree, left, right))
+    return bool(left == right)
+
+
+def _fold(combiner: Combiner[Any, Any, Any], values: Sequence[Any]) -> Any:
+    first, *rest = deepcopy(values)
+    return reduce(combiner.merge_value, rest, combiner.create_combiner(first))
+
+
+def _other_ways(combiner: Combiner[Any, Any, Any], values: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """States that must finish as folding the values in one go does, each with how it was made."""
+    merge, third = combiner.merge_combiners, max(len(values) // 3, 1)
+    for cut in sorted({1, len(values) // 2, len(values) - 1}):
+        left, right = values[:cut], values[cut:]
+        yield (
+            f"merging {brief(left)} with {brief(right)}",
+            merge(_fold(combiner, left), _fold(combiner, right)),
+        )
+    if len(values) >= 3:
+        parts = values[:third], values[third : 2 * third], values[2 * third :]
+        a, b, c = map(brief, parts)
+        first, second, last = (_fold(combiner, part) for part in parts)
+        yield f"merging {a} with the merge of {b} and {c}", merge(first, merge(second, last))
+        merged = merge(_fold(combiner, parts[0]), _fold(combiner, parts[1]))
+        yield (
+            f"adding {c} to the merge of {a} and {b}",
+            reduce(combiner.merge_value, deepcopy(parts[2]), merged),
+        )
+
+
+def check_combiner(combiner: Combiner[Any, Any, Any], values: Iterable[Any]) -> None:
+    """Raise AssertionError, with a small example, if the result depends on how the values are split up."""
+    pool = list(values)
+    if not isinstance(combiner, Combiner) or not pool:
+        raise OptionError("check_combiner takes a Combiner and at least one value to try it on")
+    chance = random.Random(0)
+    samples = [chance.choices(pool, k=size) for size in (2, 3, 4, 6, 12) for _ in range(_SAMPLES_PER_SIZE)]
+    for sample in [*samples, pool * 2]:
+        expected = combiner.finish(_fold(combiner, sample))
+        for how, state in _other_ways(combiner, sample):
+            if not _agree(found := combiner.finish(state), expected):
+                raise AssertionError(
+                    f"adding {brief(sample)} one by one gives {brief(expected)}, but {how} gives {brief(found)}"
+                )

@@ -70,7 +70,7 @@ def _as_decimal(number: Any) -> Decimal:
 def _merge_moments(left: tuple[int, Any, Any], right: tuple[int, Any, Any]) -> tuple[int, Any, Any]:
     if not left[0] or not right[0]:
         return left if left[0] else right
-    parts = (*left[1:], *right[1:])
+    parts: tuple[Any, ...] = (*left[1:], *right[1:])
     if isinstance(left[1], Decimal) != isinstance(right[1], Decimal):
         parts = tuple(map(_as_decimal, parts))
     mean, squares, other_mean, other_squares = parts

@@ -74,7 +74,7 @@ class Step:
         ]
         if not codes or not all(codes):
             raise OptionError(
-                f"the state of jit is a number or a flat tuple of numbers, but {self.title} returns {returned}"
+                f"jit keeps a number or a flat tuple of numbers, but {self.title} returns {returned}"
             )
         return StateType("".join(codes), getattr(returned, "instance_class", tuple) if is_tuple else None)
 

@@ -100,7 +100,8 @@ def _number(role: Role, value: Any) -> Any:
 
 def too_far_ahead(micros: int, max_future: int) -> ValueError:
     return ValueError(
-        f"{to_datetime(micros).isoformat()} is more than max_future ({max_future / SECOND:g} s) ahead of the clock"
+        f"{to_datetime(micros).isoformat()} is more than "
+        f"max_future ({max_future / SECOND:g} s) ahead of the clock"
     )
 
 

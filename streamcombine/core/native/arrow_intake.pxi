@@ -30,6 +30,41 @@ cdef int fill_text_keys(Keys keys, const Array* array, Py_ssize_t start, Py_ssiz
     return True
 
 
+cdef int fill_view_keys(Keys keys, const Array* array, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+    """For text views without nulls. A view holds up to 12 bytes itself, after its size."""
+    cdef const char* view = array.data + 16 * (array.offset + start)
+    cdef Cell* cells = keys.cells()
+    cdef uint64_t size
+    cdef Py_ssize_t at
+    for at in range(count):
+        size = sc_load32(view)
+        if size <= 12:
+            cells[at].low = sc_load64(view + 4) & SHORT_MASKS[size].low
+            cells[at].high = sc_load32(view + 12) & SHORT_MASKS[size].high | size << 56
+        elif size < MAX_KEY_BYTES:
+            set_text(cells + at, &keys.arena, array.text[sc_load32(view + 8)] + sc_load32(view + 12), size)
+        else:
+            return False
+        view += 16
+    return True
+
+
+cdef int fill_coded_keys(
+    Keys keys, const Array* codes, Keys entries, Py_ssize_t start, Py_ssize_t count
+) except -1 nogil:
+    """For dictionary codes without nulls, given the key of each entry."""
+    cdef Array local = codes[0]
+    cdef uint64_t code, mask = ~<uint64_t>0 >> (64 - 8 * local.width if local.form == UNSIGNED else 0)
+    cdef Py_ssize_t at
+    keys.kinds = entries.kinds
+    for at in range(count):
+        code = signed_at(&local, local.offset + start + at) & mask
+        if code >= <uint64_t>entries.length:
+            return False
+        keys.append_cell(entries.cells() + code, entries.arena.data)
+    return True
+
+
 cdef int fill_keys(
     Keys keys, const Array** arrays, Py_ssize_t width, bint composite, Py_ssize_t start, Py_ssize_t count
 ) except -1 nogil:
@@ -70,10 +105,17 @@ cdef Keys arrow_keys(list columns, bint composite, Py_ssize_t start, Py_ssize_t 
         arrays[part] = &(<ArrowColumn>columns[part]).array
     if not composite and is_plain(arrays[0], INT):
         return keys_of_words(arrays[0].data + 8 * (arrays[0].offset + start), count)
-    cdef Keys keys = new_keys(count)
+    cdef Keys keys = new_keys(count), entries = None
+    cdef bint simple = not composite and not arrays[0].validity
+    if simple and arrays[0].dictionary and 0 < arrays[0].dictionary.length <= count:
+        entries = arrow_keys([(<ArrowColumn>columns[0]).dictionary], False, 0, arrays[0].dictionary.length)
     with nogil:
-        if not composite and arrays[0].form == OFFSETS and not arrays[0].validity:
+        if entries is not None:
+            filled = fill_coded_keys(keys, arrays[0], entries, start, count)
+        elif simple and arrays[0].form == OFFSETS:
             filled = fill_text_keys(keys, arrays[0], start, count)
+        elif simple and arrays[0].form == VIEWS:
+            filled = fill_view_keys(keys, arrays[0], start, count)
         else:
             filled = fill_keys(keys, arrays, width, composite, start, count)
     keys.length = count
@@ -117,7 +159,9 @@ cdef Values arrow_values(ArrowColumn column, int role, Py_ssize_t start, Py_ssiz
     return None if tag == UNFIT else values
 
 
-cdef Ints arrow_times(ArrowColumn column, Timestamps timestamps, int64_t horizon, Py_ssize_t start, Py_ssize_t count):
+cdef Ints arrow_times(
+    ArrowColumn column, Timestamps timestamps, int64_t horizon, Py_ssize_t start, Py_ssize_t count
+):
     cdef Ints times = new_ints(count)
     cdef const char* text = NULL
     cdef Py_ssize_t at

@@ -104,6 +104,11 @@ cdef inline bint fits_float(int64_t number) noexcept nogil:
     return -EXACT_IN_FLOAT <= number <= EXACT_IN_FLOAT
 
 
+cdef inline bint is_real(int tag, int64_t word) noexcept nogil:
+    """Whether a float holds the value exactly."""
+    return tag == FLOAT or tag == INT and fits_float(word)
+
+
 cdef inline double as_real(int tag, int64_t word) noexcept nogil:
     return sc_real(word) if tag == FLOAT else <double>word
 

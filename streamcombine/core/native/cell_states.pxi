@@ -42,7 +42,9 @@ cdef class CellStates(States):
         word[0] = cell[1]
         return tag_of(cell)
 
-    cdef int fold_boxed(self, const Feed* feed, Py_ssize_t at, Values values, Py_ssize_t start, key_at) except -1:
+    cdef int fold_boxed(
+        self, const Feed* feed, Py_ssize_t at, Values values, Py_ssize_t start, key_at
+    ) except -1:
         cdef int64_t row = feed.rows[at]
         value = 1 if values is None else values.get(start + at)
         return self.set_boxed(row, self.with_value(self.state(row), value, row, key_at))
@@ -85,7 +87,9 @@ cdef class CellStates(States):
             at += 1
 
     @cython.final
-    cdef Py_ssize_t merge_unboxed(self, Ints rows, CellStates other, Ints picks, Py_ssize_t start) noexcept nogil:
+    cdef Py_ssize_t merge_unboxed(
+        self, Ints rows, CellStates other, Ints picks, Py_ssize_t start
+    ) noexcept nogil:
         cdef Py_ssize_t at, word
         cdef int64_t* cell
         cdef const int64_t* incoming
@@ -124,9 +128,11 @@ cdef class CellStates(States):
     def finish(self, key_at):
         cdef Values results = new_values(self.length)
         cdef Py_ssize_t row
+        cdef const int64_t* cell
         cdef int tag
         for row in range(self.length):
-            tag = UNFIT if self.cell(row)[0] == BOXED else self.finish_cell(self.cell(row), results.words() + row)
+            cell = self.cell(row)
+            tag = UNFIT if cell[0] == BOXED else self.finish_cell(cell, results.words() + row)
             if tag == UNFIT or tag == OBJECT:
                 results.put(row, self.finished(self.state(row), row, key_at))
             else:

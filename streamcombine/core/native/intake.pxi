@@ -26,7 +26,7 @@ cdef class Reader:
 
     def __cinit__(self, field):
         self.field = field
-        self.is_name, self.is_function = type(field) is str, callable(field)
+        self.is_name, self.is_function = isinstance(field, str), callable(field)
         self.index = field if type(field) is int and 0 <= field < 1 << 30 else -1
 
     cdef inline object read(self, object record):
@@ -272,7 +272,9 @@ cdef class Intake:
         if self.where is not None and not self.where(record):
             return False
         self.step = AT_SHAPE
-        if self.shape != FREE and (type(record) is not self.checked_type or self.shape == PAIR and len(record) != 2):
+        if self.shape != FREE and (
+            type(record) is not self.checked_type or self.shape == PAIR and len(record) != 2
+        ):
             records.check_shape(record, self.shape)
             self.checked_type = type(record)
         return True
@@ -310,6 +312,8 @@ cdef class Intake:
         cdef Ints stamps = None
         for source in [*keys, *inputs, *([] if times is None else [times])]:
             check_range(start, stop, source.length)
+        if count == 0:
+            return None
         parts = [arrow_keys([ArrowColumn(key) for key in keys], self.composite, start, count)]
         for column, source in zip(self.inputs, inputs, strict=True):
             parts.append(arrow_values(ArrowColumn(source), column.role, start, count))

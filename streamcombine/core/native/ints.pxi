@@ -89,7 +89,8 @@ cdef class Ints:
         if at == self.length:
             return [(labels[0], None)]
         cdef KeyIndex index = KeyIndex()
-        cdef Ints numbers = index.lookup(keys_of_words(self.buffer.data, self.length), 0, self.length, self.length)
+        cdef Keys keys = keys_of_words(self.buffer.data, self.length)
+        cdef Ints numbers = index.lookup(keys, 0, self.length, self.length)
         cdef list places = scatter(numbers, index.keys.length)
         return list(zip(index.keys.tolist(), places))
 

@@ -106,7 +106,9 @@ cdef inline int pack_head(Buffer* arena, int tag, size_t size) except -1 nogil:
     return extend(arena, &head, 2 if size < 255 else 6)
 
 
-cdef inline int pack_item(Buffer* arena, Kinds* kinds, int tag, int64_t word, const char* text) except -1 nogil:
+cdef inline int pack_item(
+    Buffer* arena, Kinds* kinds, int tag, int64_t word, const char* text
+) except -1 nogil:
     cdef uint8_t head = tag
     note_kind(kinds, tag)
     if tag == TEXT or tag == BYTES:
@@ -184,7 +186,9 @@ cdef object unpack_object(const char** cursor):
 cdef bint is_well_packed(const char** cursor, const char* end, Kinds* kinds, int depth) noexcept nogil:
     cdef const uint8_t* raw = <const uint8_t*>cursor[0]
     cdef int64_t word, left = end - cursor[0]
-    if left < 2 or raw[0] == OBJECT or raw[0] > TUPLE or left < (9 if raw[0] < TEXT else 2 + 4 * (raw[1] == 255)):
+    if left < 2 or raw[0] == OBJECT or raw[0] > TUPLE:
+        return False
+    if left < (9 if raw[0] < TEXT else 2 + 4 * (raw[1] == 255)):
         return False
     cdef int tag = read_item(cursor, &word)
     if tag == TUPLE:

@@ -24,7 +24,9 @@ cdef inline uint32_t table_hash(const Cell* cell, const char* arena) noexcept no
     return sc_fold(low ^ SEED_LOW, high ^ SEED_HIGH) * 0x9E3779B97F4A7C15ULL >> 32
 
 
-cdef inline bint same_key(const Cell* a, const char* a_arena, const Cell* b, const char* b_arena) noexcept nogil:
+cdef inline bint same_key(
+    const Cell* a, const char* a_arena, const Cell* b, const char* b_arena
+) noexcept nogil:
     if a.high != b.high:
         return False
     if form_of(a) < LONG_TEXT:
@@ -156,17 +158,21 @@ cdef class KeyIndex:
 
     def lookup(self, Keys keys not None, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t limit):
         check_range(start, stop, keys.length)
+        if keys is self.keys:  # making room would move the cells that are being read
+            keys = keys.take(counting(0, stop))
         cdef Ints rows = new_ints(stop - start)
         cdef Py_ssize_t count = stop - start
+        cdef const Cell* cells
         if not self.can_use_cells(keys):
             count = self.lookup_objects(keys, start, stop, limit, rows)
         elif count:
             self.keys.kinds |= keys.kinds
+            cells = keys.cells() + start
             if count < LONG_LOOP:
-                count = self.lookup_cells(keys.cells() + start, keys.arena.data, count, limit, rows.items())
+                count = self.lookup_cells(cells, keys.arena.data, count, limit, rows.items())
             else:
                 with nogil:
-                    count = self.lookup_cells(keys.cells() + start, keys.arena.data, count, limit, rows.items())
+                    count = self.lookup_cells(cells, keys.arena.data, count, limit, rows.items())
         rows.length, rows.bound = count, self.keys.length
         return rows
 

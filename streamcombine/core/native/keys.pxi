@@ -143,7 +143,8 @@ cdef class Keys:
     def store(self):
         if self.objects is not None:
             return [], self.tolist()
-        return [to_bytes(self.cells(), sizeof(Cell) * self.length), to_bytes(self.arena.data, self.arena.size)], []
+        cells = to_bytes(self.cells(), sizeof(Cell) * self.length)
+        return [cells, to_bytes(self.arena.data, self.arena.size)], []
 
     def __len__(self):
         return self.length
@@ -195,7 +196,8 @@ cdef class Keys:
         for at in range(self.length):
             if not holds_scalar(self.cells() + at):
                 return None
-            scalars.tags()[at], scalars.words()[at] = form_of(self.cells() + at) - SCALAR, self.cells()[at].low
+            scalars.tags()[at] = form_of(self.cells() + at) - SCALAR
+            scalars.words()[at] = self.cells()[at].low
         return scalars.arrow()
 
     cdef object arrow_text(self):

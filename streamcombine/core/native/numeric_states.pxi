@@ -4,12 +4,14 @@
 cdef class CountStates(CellStates):
     cdef Py_ssize_t fold_unboxed(self, const Feed* feed, Py_ssize_t start) noexcept nogil:
         cdef int64_t* cells = self.cell(0)
+        cdef int64_t* cell
         cdef Feed local = feed[0]
         cdef Py_ssize_t at
         for at in range(start, local.count):
-            if cells[local.rows[at]] == BOXED:
+            cell = cells + local.rows[at]
+            if cell[0] == BOXED:
                 return at
-            cells[local.rows[at]] = counted(cells[local.rows[at]], 8 * (not local.tags or local.tags[at] != NONE))
+            cell[0] = counted(cell[0], 8 * (not local.tags or local.tags[at] != NONE))
         return local.count
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
@@ -83,7 +85,7 @@ cdef inline bint keep_extreme(int64_t* cell, int tag, int64_t word, bint lowest)
         wins = True
     elif tag == held and tag != FLOAT:
         wins = word < cell[1] if lowest else word > cell[1]
-    elif (tag == FLOAT or tag == INT and fits_float(word)) and (held == FLOAT or held == INT and fits_float(cell[1])):
+    elif is_real(tag, word) and is_real(held, cell[1]):
         best, real = as_real(held, cell[1]), as_real(tag, word)
         wins = best == best and not (real >= best if lowest else real <= best)  # a NaN wins, and stays
     else:
@@ -123,7 +125,9 @@ cdef class ExtremeStates(CellStates):
                     return at
         return local.count
 
-    cdef int fold_boxed(self, const Feed* feed, Py_ssize_t at, Values values, Py_ssize_t start, key_at) except -1:
+    cdef int fold_boxed(
+        self, const Feed* feed, Py_ssize_t at, Values values, Py_ssize_t start, key_at
+    ) except -1:
         """Text and dates are compared here; the kernel's function takes whatever might raise."""
         cdef int64_t row = feed.rows[at]
         cdef int order = UNFIT
@@ -174,7 +178,7 @@ cdef class MomentStates(CellStates):
             cell, tag = self.cell(feed.rows[at]), feed.tags[at]
             if tag == NONE:
                 continue
-            if cell[0] == BOXED or not (tag == FLOAT or tag == INT and fits_float(feed.words[at])):
+            if cell[0] == BOXED or not is_real(tag, feed.words[at]):
                 return at
             real = as_real(tag, feed.words[at])
             add_moments(cell, 8, real, real - real)
@@ -213,7 +217,8 @@ cdef class EdgeStates(CellStates):
             for at in range(feed.count):
                 cell = self.cell(feed.rows[at])
                 if replaces(cell, feed.times[at] if feed.times else 0, feed.places[at], self.kind == FIRST):
-                    cell[0], cell[1] = 8 | feed.tags[at], start + at if feed.tags[at] == OBJECT else feed.words[at]
+                    cell[0] = 8 | feed.tags[at]
+                    cell[1] = start + at if feed.tags[at] == OBJECT else feed.words[at]
                     cell[2], cell[3] = feed.times[at] if feed.times else 0, feed.places[at]
         for at in range(feed.count):
             cell = self.cell(feed.rows[at])

@@ -1,7 +1,7 @@
 # Building results in bulk, and handing them to Arrow consumers.
 
-cdef extern from "Python.h":
-    object PyType_GenericAlloc(type kind, Py_ssize_t size)
+cdef extern from "portable.h":
+    object sc_new_tuple(object kind, Py_ssize_t size)
     void PyTuple_SET_ITEM(object row, Py_ssize_t at, object item)
     void Py_INCREF(object item)
 
@@ -41,12 +41,12 @@ def datetimes(Ints times not None, zone):
 
 
 def tuples(type kind not None, *columns):
-    cdef Py_ssize_t count = len(columns[0]), width = len(columns), at, field
+    cdef Py_ssize_t count = max(map(len, columns)), width = len(columns), at, field
     cdef list rows = []
     if not issubclass(kind, tuple) or any([type(column) is not list for column in columns]):
         raise TypeError("expected a named tuple class and lists")
     for at in range(count):
-        row = PyType_GenericAlloc(kind, width)
+        row = sc_new_tuple(kind, width)
         for field in range(width):
             with cython.boundscheck(True):
                 item = (<list>columns[field])[at]
@@ -87,7 +87,9 @@ cdef void release_array(ArrowArray* array) noexcept nogil:
     array.release = NULL
 
 
-cdef bint start_schema(ArrowSchema* schema, const char* format, const char* name, int64_t width) noexcept nogil:
+cdef bint start_schema(
+    ArrowSchema* schema, const char* format, const char* name, int64_t width
+) noexcept nogil:
     """Leaves a schema that can be released even if memory ran out."""
     memset(schema, 0, sizeof(ArrowSchema))
     schema.release, schema.flags = release_schema, NULLABLE

@@ -74,6 +74,15 @@ static inline const char *sc_utf8(PyObject *text, Py_ssize_t *size) {
     return data;
 }
 
+/* An instance of a subclass of tuple, with its items still to be set. */
+static inline PyObject *sc_new_tuple(PyObject *kind, Py_ssize_t size) {
+    PyObject *made = PyType_GenericAlloc((PyTypeObject *)kind, size);
+#if PY_VERSION_HEX >= 0x030E0000
+    if (made != NULL) ((PyTupleObject *)made)->ob_hash = -1; /* 0 would pass for its cached hash */
+#endif
+    return made;
+}
+
 struct ArrowSchema {
     const char *format, *name, *metadata;
     int64_t flags, n_children;

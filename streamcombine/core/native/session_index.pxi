@@ -92,7 +92,9 @@ cdef class SessionIndex:
         self.at(right).earlier = self.join(left, self.at(right).earlier)
         return right
 
-    cdef void split(self, int32_t root, int64_t time, bint by_end, int32_t* left, int32_t* right) noexcept nogil:
+    cdef void split(
+        self, int32_t root, int64_t time, bint by_end, int32_t* left, int32_t* right
+    ) noexcept nogil:
         """To the left go the sessions that end by `time`; or, if not `by_end`, that start before it."""
         while root != NO_ROW:
             if self.at(root).end <= time if by_end else self.at(root).start < time:
@@ -113,7 +115,9 @@ cdef class SessionIndex:
             root = self.at(root).later if self.at(root).end < end else NO_ROW
         return 0
 
-    cdef int32_t place(self, int64_t owner, int64_t start, int64_t end, Ints targets, Ints sources) except -1 nogil:
+    cdef int32_t place(
+        self, int64_t owner, int64_t start, int64_t end, Ints targets, Ints sources
+    ) except -1 nogil:
         cdef Py_ssize_t first = sources.length, at
         cdef int32_t row, tail, left, middle, right
         self.collect(self.roots.items()[owner], start, end, sources)
@@ -155,7 +159,9 @@ cdef class SessionIndex:
         return row
 
     def assign(self, Ints owners not None, Ints starts not None, Ints ends, Py_ssize_t first):
-        check_range(first, first + owners.length, starts.length if ends is None else min(starts.length, ends.length))
+        check_range(first, first + owners.length, starts.length)
+        if ends is not None:
+            check_range(first, first + owners.length, ends.length)
         owners.check_rows(0x7FFFFFFF)
         cdef Ints rows = new_ints(owners.length), targets = new_ints(0), sources = new_ints(0)
         cdef bint whole = ends is not None
@@ -216,7 +222,7 @@ cdef class SessionIndex:
         cdef int64_t owner
         if self.quota:
             wanted = set(owners.tolist())
-            return Ints.of([at for at in range(self.size) if self.at(at).live and self.at(at).owner in wanted])
+            return Ints.of([row for row in self.rows().tolist() if self.at(row).owner in wanted])
         if spans:
             check_range(0, owners.length, min(starts.length, ends.length))
         for at in range(owners.length):
@@ -237,5 +243,6 @@ cdef class SessionIndex:
         cdef Py_ssize_t at
         for at in range(rows.length):
             session = self.at(rows.items()[at])
-            owners.items()[at], starts.items()[at], ends.items()[at] = session.owner, session.start, session.end
+            owners.items()[at] = session.owner
+            starts.items()[at], ends.items()[at] = session.start, session.end
         return owners, starts, ends

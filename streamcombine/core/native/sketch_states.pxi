@@ -153,7 +153,9 @@ cdef class SketchStates(States):
         }
 
     def finish(self, key_at):
-        return Values.of([self.finished(self.state(self.sketches()[row]), row, key_at) for row in range(self.length)])
+        return Values.of(
+            [self.finished(self.state(self.sketches()[row]), row, key_at) for row in range(self.length)]
+        )
 
     def store(self):
         cdef Ints words = new_ints(0)

@@ -37,7 +37,7 @@ cdef class States:
         cdef Feed feed = Feed(rows.items(), NULL, NULL, NULL, NULL, rows.length)
         cdef Ints times = block.times, places = block.places
         rows.check_rows(self.length)
-        if values is None and self.kind != COUNT or places is None and (self.kind == FIRST or self.kind == LAST):
+        if values is None and self.kind != COUNT or places is None and self.kind in (FIRST, LAST):
             raise ValueError(f"the block lacks a column that {self.kernel.name} needs")
         if not rows.length:
             return
@@ -70,8 +70,10 @@ cdef class States:
         try:
             return self.create(value) if state is EMPTY else self.merge_value(state, value)
         except Exception as error:
-            step = "create" if state is EMPTY else "merge_value"
-            raise records.kernel_failure(error, self.kernel, step, key_at(row))
+            raise self.fold_failure(error, state, key_at(row))
+
+    cdef object fold_failure(self, object error, object state, object key):
+        return records.kernel_failure(error, self.kernel, "create" if state is EMPTY else "merge_value", key)
 
     cdef inline object merged(self, object state, object incoming, int64_t row, object key_at):
         if state is EMPTY or incoming is EMPTY:
@@ -111,14 +113,20 @@ cdef class ObjectStates(States):
         for at in range(feed.count):
             row = feed.rows[at]
             state, value = self.states[row], values.get(start + at)
-            if self.kind == CUSTOM or not self.fold_builtin(state, value, row):
-                self.states[row] = self.with_value(state, value, row, key_at)
+            try:
+                if self.kind != CUSTOM and self.fold_builtin(state, value, row):
+                    continue
+            except Exception as error:  # from a value's own __hash__ or __eq__
+                raise self.fold_failure(error, state, key_at(row))
+            self.states[row] = self.with_value(state, value, row, key_at)
         return 0
 
     cdef bint fold_builtin(self, object state, object value, int64_t row) except -1:
         """False leaves the value to the kernel's Python function."""
-        if state is EMPTY and self.kind != LARGEST:
-            self.states[row] = [value] if self.kind == COLLECT else {value} if self.kind == DISTINCT else {value: 1}
+        if state is EMPTY and self.kind == TALLY:
+            self.states[row] = {value: 1}
+        elif state is EMPTY and self.kind != LARGEST:
+            self.states[row] = [value] if self.kind == COLLECT else {value}
         elif self.kind == COLLECT and type(state) is list:
             (<list>state).append(value)
         elif self.kind == DISTINCT and type(state) is set:

@@ -24,6 +24,7 @@ class SessionIndex:
         self._quota = quota
         self._all: list[_Session] = []
         self._by_owner: dict[int, list[int]] = {}  # in time order
+        self._newest: dict[int, _Session] = {}  # with a quota, the only group of each owner that may grow
         self._due: list[tuple[int, int, int]] = []  # a heap of (end, order, row); an end may be stale
         self._scheduled = 0
         self.live = 0
@@ -85,12 +86,12 @@ class SessionIndex:
 
     def _count(self, owner: int, start: int, end: int, whole: bool) -> int:
         held = self._by_owner.setdefault(owner, [])
-        last = self._all[held[-1]] if held else None
+        last = self._newest.get(owner)
+        if whole or last is None or not last.live or last.start >= self._quota or last.end <= start:
+            held.append(self._open(owner, start if whole else 0, end))
+            self._newest[owner] = self._all[-1]
         if whole:
-            held.append(self._open(owner, start, end))
             return held[-1]
-        if last is None or last.start >= self._quota or last.end <= start:
-            held.append(self._open(owner, 0, end))
         group = self._all[held[-1]]
         group.start += 1
         if group.start == self._quota:

@@ -22,6 +22,11 @@ def _characters(texts: Any) -> bytes:
     return b"" if data is None else bytes(data.to_pybytes())
 
 
+def _has_points(column: Column) -> bool:
+    """Whether a point in this column is a decimal point."""
+    return column.decimal == "." or (column.decimal is None and column.trusts_point)
+
+
 class ArrowReader:
     def __init__(self, syntax: Syntax, columns: Sequence[Column], width: int, named_width: int) -> None:
         self._pa = require("pyarrow", "files", "read_csv")
@@ -31,18 +36,27 @@ class ArrowReader:
         self._unnamed = range(named_width, width)
         # A run that only counts still needs a column, for its length.
         self._indexes = sorted({column.index for column in columns} or {0})
+        floats = {c.index for c in columns if c.kind is Kind.NUMBER and c.has_fractions and _has_points(c)}
+        self._floats = floats - {column.index for column in columns if column.kind is not Kind.NUMBER}
 
     def read(self, block: Block) -> Any:
+        if self._floats:
+            # Converting while splitting is quicker, but allows only plain numbers.
+            with suppress(ValueError):
+                return self._read(block, self._floats)
+        return self._read(block, set())
+
+    def _read(self, block: Block, floats: set[int]) -> Any:
         data, syntax = block.data, self._syntax
         if syntax.has_padded_quote(data):
             raise ValueError("pyarrow would keep the quotes")
-        texts = self._split(data, [*self._indexes, *self._unnamed], list(MISSING))
+        texts = self._split(data, [*self._indexes, *self._unnamed], floats, MISSING)
         count = len(texts[self._indexes[0]])
         if count != block.line_ends and not syntax.has_tidy_quotes(data):
             raise ValueError("stray quotes may have swallowed rows")
         if any(texts[index].null_count < count for index in self._unnamed):
             raise ValueError("a cell is past the last column")
-        trimmed = {index: self._trimmed(texts[index]) for index in self._indexes}
+        trimmed = {at: texts[at] if at in floats else self._trimmed(texts[at]) for at in self._indexes}
         may_be_blank = all(each.null_count or each is not texts[index] for index, each in trimmed.items())
         if may_be_blank and syntax.has_row_of_empty_cells(data):
             raise ValueError("pyarrow would count a blank row")
@@ -50,7 +64,9 @@ class ArrowReader:
         # pyarrow has one list of null values for all columns, but "NA" is a key like any other.
         keys = sorted({c.index for c in self._columns if c.kind is Kind.KEY and texts[c.index].null_count})
         if keys:
-            trimmed |= {index: self._trimmed(each) for index, each in self._split(data, keys, []).items()}
+            trimmed |= {
+                index: self._trimmed(each) for index, each in self._split(data, keys, set(), ()).items()
+            }
         arrays = {
             column.name: self._convert(column, trimmed[column.index], texts[column.index])
             for column in self._columns
@@ -59,7 +75,9 @@ class ArrowReader:
         batch = self._pa.RecordBatch.from_arrays(list(arrays.values()), names=list(arrays))
         return self._pa.Table.from_batches([batch])
 
-    def _split(self, data: bytes, indexes: list[int], nulls: list[str]) -> dict[int, Any]:
+    def _split(
+        self, data: bytes, indexes: list[int], floats: set[int], nulls: Sequence[str]
+    ) -> dict[int, Any]:
         csv, names = self._csv, list(map(str, indexes))
         table = csv.read_csv(
             self._pa.py_buffer(data),
@@ -73,8 +91,8 @@ class ArrowReader:
             ),
             csv.ConvertOptions(
                 include_columns=names,
-                column_types=dict.fromkeys(names, self._pa.string()),
-                null_values=nulls,
+                column_types={str(at): "float64" if at in floats else "string" for at in indexes},
+                null_values=list(nulls),
                 strings_can_be_null=True,
             ),
         )
@@ -94,6 +112,8 @@ class ArrowReader:
         return texts if trimmed.equals(texts) else trimmed
 
     def _convert(self, column: Column, texts: Any, untrimmed: Any) -> Any:
+        if texts.type == self._pa.float64():
+            return self._if_exact(texts)
         if column.kind is Kind.KEY or (column.kind is Kind.TEXT and texts is untrimmed):
             return texts
         with suppress(ValueError):
@@ -106,13 +126,15 @@ class ArrowReader:
     def _numbers(self, column: Column, texts: Any) -> Any:
         characters = _characters(texts)
         if b"." in characters:
-            if column.decimal == "," or not (column.decimal or column.trusts_point):
+            if not _has_points(column):
                 raise ValueError("the point may separate thousands")
         elif not characters.translate(None, b"-0123456789"):
             return texts.cast(self._pa.int64())
         if column.decimal == ",":
             texts = self._compute.replace_substring(texts, ",", ".")
-        floats = texts.cast(self._pa.float64())
+        return self._if_exact(texts.cast(self._pa.float64()))
+
+    def _if_exact(self, floats: Any) -> Any:
         if any(abs(end.as_py() or 0) >= _EXACT_IN_FLOAT for end in self._compute.min_max(floats).values()):
             raise ValueError("an integer may have been rounded")
         return floats

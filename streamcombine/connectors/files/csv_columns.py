@@ -35,6 +35,7 @@ class Column:
     decimal: str | None
     trusts_point: bool
     time_format: str | None
+    has_fractions: bool  # in its first rows
 
     def value_of(self, cell: str) -> Any:
         """The meaning of a trimmed cell. The fast path must agree with this."""
@@ -111,6 +112,8 @@ def choose_columns(
     decimal = decimal or cells.decimal_mark(numbers)
     # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
     trusts_point = table.syntax.delimiter != ";"
+    fractional = {name for name in places if any("." in cell for cell in samples[name])}
     return [
-        Column(name, index, kinds[name], decimal, trusts_point, time_format) for name, index in places.items()
+        Column(name, index, kinds[name], decimal, trusts_point, time_format, name in fractional)
+        for name, index in places.items()
     ]

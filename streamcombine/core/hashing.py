@@ -118,7 +118,8 @@ def _compares_by_fields(key: Any) -> bool:
     if not dataclasses.is_dataclass(key) or isinstance(key, type):
         return False
     code = getattr(type(key).__eq__, "__code__", None)
-    return code is not None and code.co_filename.startswith("<string>")  # written by @dataclass
+    # Written by @dataclass. The file name would not tell: cloudpickle changes it, and `python -c` shares it.
+    return code is not None and code.co_qualname == "__create_fn__.<locals>.__eq__"
 
 
 def within_process(key: Any) -> int:

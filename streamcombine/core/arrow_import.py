@@ -16,7 +16,7 @@ from streamcombine.core.arrow_abi import (
     address_at,
 )
 from streamcombine.core.arrow_column import Column
-from streamcombine.core.arrow_types import ArrowType, parse_format
+from streamcombine.core.arrow_types import ArrowType, Form, parse_format
 from streamcombine.errors import ConnectorError, OptionError
 
 _capsule_pointer = PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pythonapi))
@@ -58,15 +58,33 @@ class ArrowBatch:
                 "cast it, or leave it out of the table"
             )
         array = ArrowArray.from_address(address_at(parent.children, index))
+        if not _has_layout(array, kind):
+            raise ConnectorError(
+                f"column {self.names[index]!r} of an Arrow batch has another type than its stream's schema"
+            )
         if array.length < parent.offset + self._length:
             raise ConnectorError(f"column {self.names[index]!r} is shorter than its Arrow batch")
         return Column(kind, array, parent.offset, self._length, parent)
 
 
+def _has_layout(array: ArrowArray, kind: ArrowType) -> bool:
+    """Arrays carry no type, and pyarrow's readers pass on whatever batches they are given."""
+    if array.n_children or bool(array.dictionary) != bool(kind.dictionary):
+        return False
+    if kind.dictionary and not _has_layout(ArrowArray.from_address(array.dictionary), kind.dictionary):
+        return False
+    buffers: int = array.n_buffers
+    if kind.form == Form.NULLS:
+        return buffers <= 1
+    return buffers >= 3 if kind.form == Form.VIEWS else buffers == (3 if kind.form == Form.OFFSETS else 2)
+
+
 def batches(source: Any) -> Generator[ArrowBatch, None, None]:
     """The batches, other than empty ones, of an object with `__arrow_c_stream__`. Each step may block."""
     capsule = source.__arrow_c_stream__()
-    stream = ArrowArrayStream.from_address(_capsule_pointer(capsule, CAPSULE_NAME))
+    offered = ArrowArrayStream.from_address(_capsule_pointer(capsule, CAPSULE_NAME))
+    # Moved out, so that a second reader of the same capsule cannot release it under this one.
+    stream, offered.release = ArrowArrayStream.from_buffer_copy(offered), None
     if not stream.release:
         raise ConnectorError("this Arrow stream has already been read")
     try:

@@ -33,7 +33,7 @@ _NULLABLE = 2
 
 _held: dict[int, Any] = {}
 _tickets = count(1)
-_capsules: deque[tuple[object, ArrowArrayStream, int]] = deque()
+_capsules: deque[tuple[object, ArrowArrayStream]] = deque()
 
 _new_capsule = PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(("PyCapsule_New", pythonapi))
 _keep_for_ever = PYFUNCTYPE(None, py_object)(("Py_IncRef", pythonapi))
@@ -120,13 +120,21 @@ def _get_next(stream: int, target: int) -> int:
 _METHODS = _callback(Fetch, _get_schema), _callback(Fetch, _get_next), _callback(LastError, lambda _: None)
 
 
+def _references(entry: tuple[object, ...]) -> int:
+    return sys.getrefcount(entry[0])
+
+
+_ALONE = _references((object(),))  # measured, since interpreters count their own references differently
+
+
 def _sweep() -> None:
     """Forget the capsules that nobody else holds, releasing a stream that was never taken out."""
     for _ in range(len(_capsules)):
         with suppress(IndexError):  # another thread is sweeping too
-            capsule, stream, alone = _capsules.popleft()
-            if sys.getrefcount(capsule) > alone:
-                _capsules.append((capsule, stream, alone))
+            entry = _capsules.popleft()
+            stream = entry[1]
+            if _references(entry) > _ALONE:
+                _capsules.append(entry)
             elif stream.release:
                 Release(stream.release)(addressof(stream))
 
@@ -136,7 +144,7 @@ def _capsule_of(root: Node) -> object:
     stream = ArrowArrayStream(*_METHODS)
     _hand_out(stream, [], root, [root])
     capsule = _new_capsule(addressof(stream), CAPSULE_NAME, None)
-    _capsules.append((capsule, stream, sys.getrefcount(capsule)))
+    _capsules.append((capsule, stream))
     return capsule
 
 

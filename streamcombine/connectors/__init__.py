@@ -6,6 +6,7 @@ from streamcombine.connectors.files.jsonl import read_jsonl
 from streamcombine.connectors.files.parquet import read_parquet
 from streamcombine.connectors.kafka import kafka_sink, kafka_source
 from streamcombine.connectors.parquet_output import parquet_sink
+from streamcombine.connectors.prometheus import prometheus_collector
 from streamcombine.connectors.redis import redis_source
 from streamcombine.connectors.spark import spark_combine
 from streamcombine.connectors.sqlite import sqlite_sink
@@ -16,6 +17,7 @@ __all__ = [
     "kafka_sink",
     "kafka_source",
     "parquet_sink",
+    "prometheus_collector",
     "read_csv",
     "read_jsonl",
     "read_parquet",

@@ -1,0 +1,3 @@
+from streamcombine.cli import main
+
+main()

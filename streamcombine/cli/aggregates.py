@@ -1,0 +1,47 @@
+"""From `--agg mean:dep_delay` to a combiner."""
+
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from streamcombine.combiners import builtin
+from streamcombine.combiners.base import Combiner
+from streamcombine.combiners.composed import Multi
+from streamcombine.errors import OptionError
+
+_BY_NAME: dict[str, Callable[[str | None], Combiner[Any, Any, Any]]] = {
+    "count": builtin.Count,
+    "sum": builtin.Sum,
+    "mean": builtin.Mean,
+    "min": builtin.Min,
+    "max": builtin.Max,
+    "variance": builtin.Variance,
+    "stddev": builtin.StdDev,
+    "first": builtin.First,
+    "last": builtin.Last,
+    "distinct": builtin.Distinct,
+    "approx_distinct": builtin.ApproxDistinct,
+    "median": partial(builtin.Quantile, 0.5),
+}
+_PERCENTILE = re.compile(r"p(100|[0-9]{1,2}(?:\.[0-9]{1,9})?)")
+NAMES = f"{', '.join(_BY_NAME)}, or a percentile such as p99"
+
+
+def _named_combiner(text: str) -> tuple[str, Combiner[Any, Any, Any]]:
+    name, _, column = text.partition(":")
+    name = name.strip().lower()
+    percentile = _PERCENTILE.fullmatch(name)
+    make = (
+        partial(builtin.Quantile, float(Decimal(percentile[1]) / 100)) if percentile else _BY_NAME.get(name)
+    )
+    if make is None:
+        raise OptionError(f"--agg {text!r} is not known; write NAME:COLUMN, where NAME is one of {NAMES}")
+    if not column and name != "count":
+        raise OptionError(f"--agg {name} needs a column, as in --agg {name}:COLUMN")
+    return f"{name}_{column}" if column else name, make(column or None)
+
+
+def combiner_of(aggregates: Sequence[str]) -> Combiner[Any, Any, dict[str, Any]]:
+    return Multi(**dict(map(_named_combiner, aggregates)))

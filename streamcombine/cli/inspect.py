@@ -1,0 +1,63 @@
+"""`streamcombine inspect`: describe a checkpoint without loading its state."""
+
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamcombine.cli.messages import printable, reporting
+from streamcombine.cli.table import Table
+from streamcombine.core.instants import SECOND, to_datetime
+from streamcombine.core.spec import BEGIN, END
+from streamcombine.errors import CheckpointError
+from streamcombine.state.checkpoints import Saved, latest
+
+
+def inspect(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="The directory given as the checkpoint.")],
+) -> None:
+    """Show the job, age, positions, watermark and size of the latest checkpoint, and check it for damage."""
+    with reporting():
+        saved = latest(directory)
+        if saved is None:
+            raise CheckpointError(f"there is no checkpoint in {directory}")
+        with saved.reading() as file:
+            for number in range(len(saved.manifest.pieces)):
+                saved.piece(file, number)
+        print("\n".join(description(saved, time.time())))
+
+
+def _instant(micros: int) -> str:
+    return (
+        "none" if micros == BEGIN else "end of input" if micros == END else to_datetime(micros).isoformat(" ")
+    )
+
+
+def description(saved: Saved, now: float) -> list[str]:
+    manifest = saved.manifest
+    age = timedelta(seconds=max(0, round(now - manifest.saved_at / SECOND)))
+    facts = {
+        "checkpoint": f"{saved.path} (format {saved.format}, {manifest.serializer})",
+        "size": f"{saved.size:,} bytes",
+        "saved": _instant(manifest.saved_at),
+        "age": str(age),
+        "state": "finished" if manifest.watermark == END and not manifest.pieces else "unfinished",
+        **{f"job {name}": value for name, value in manifest.job.items()},
+        "watermark": _instant(manifest.watermark),
+        "results out": f"{manifest.results_out:,}",
+        "sink position": repr(manifest.sink),
+    }
+    sources = Table(["source", "records", "late", "rejected", "filtered", "watermark", "position"]).lines(
+        [
+            (
+                name,
+                *mark[:4],
+                _instant(mark.watermark),
+                f"{mark.position!r}" + f" + {mark.skip}" * bool(mark.skip),
+            )
+            for name, mark in manifest.sources.items()
+        ]
+    )
+    return [*(printable(f"{name:<15}{value}") for name, value in facts.items()), "", *sources]

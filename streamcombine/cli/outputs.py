@@ -1,0 +1,123 @@
+"""Where the command's results go: standard output, or a file."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from streamcombine import connectors
+from streamcombine.cli.messages import printable
+from streamcombine.cli.screen import Screen
+from streamcombine.cli.table import Row, Table
+from streamcombine.connectors.blocking_sink import BlockingSink
+from streamcombine.connectors.row_formats import csv_header, csv_lines, json_lines, utf8
+from streamcombine.errors import OptionError
+from streamcombine.model.protocols import Results, Sink
+from streamcombine.model.results import Result
+
+_FILE_SINKS: dict[str, Callable[[Path], Sink]] = {
+    **dict.fromkeys([".csv", ".csv.gz"], connectors.csv_sink),
+    **dict.fromkeys([".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz"], connectors.jsonl_sink),
+    ".parquet": connectors.parquet_sink,
+    **dict.fromkeys([".db", ".sqlite", ".sqlite3"], connectors.sqlite_sink),
+}
+
+
+class _Printer(BlockingSink):
+    """What was printed cannot be taken back, so its position means nothing."""
+
+    def __init__(self, screen: Screen) -> None:
+        super().__init__("standard output")
+        self._screen = screen
+
+    def _print(self, data: bytes) -> None:
+        with self._screen.printing():
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+
+    def _commit(self) -> Any:
+        return "printed"
+
+    def _close(self) -> None:
+        pass
+
+
+class _LinePrinter(_Printer):
+    def __init__(self, screen: Screen, is_csv: bool) -> None:
+        super().__init__(screen)
+        self._is_csv = is_csv
+        self._header = b""  # held back, so that a run that fails at its start prints nothing
+
+    def _open(self, columns: list[str], position: Any) -> None:
+        self._header = csv_header(columns) if self._is_csv else b""
+
+    def _write(self, results: Results) -> None:
+        self._print_lines((csv_lines if self._is_csv else json_lines)(results.columns()))
+
+    def _print_lines(self, data: bytes) -> None:
+        data, self._header = self._header + data, b""
+        if self._is_csv and sys.stdout.isatty():
+            data = utf8("\n".join(map(printable, data.decode().split("\n"))))
+        self._print(data)
+
+    def _commit(self) -> Any:
+        self._print_lines(b"")
+        return super()._commit()
+
+
+class TablePrinter(_Printer):
+    """Gathers rows until `flush` or a commit, and prints them by window and key."""
+
+    def __init__(self, screen: Screen, keys: int, is_windowed: bool) -> None:
+        super().__init__(screen)
+        self._order = [*([keys] if is_windowed else []), *range(keys)]
+        self._rows: list[Row] = []
+        self._header: str | None = None
+
+    def _open(self, columns: list[str], position: Any) -> None:
+        self._table = Table(columns, self._order)
+
+    def _write(self, results: Results) -> None:
+        self._rows += zip(*results.columns().values(), strict=True)
+
+    async def flush(self) -> None:
+        await self._call(self._commit)
+
+    def _commit(self) -> Any:
+        rows, self._rows = self._rows, []
+        if rows:
+            header, *lines = self._table.lines(self._table.sorted(rows))
+            if header != self._header:
+                lines.insert(0, header)
+            self._header = header
+            self._print(utf8("\n".join(lines) + "\n"))
+        return super()._commit()
+
+    def preview(self, results: Sequence[Result[Any, Any]], height: int) -> list[str]:
+        """Lines that show open state, of which the latest windows matter most."""
+        rows = [
+            (*(key if isinstance(key, tuple) else (key,)), *(window or ()), *value.values())
+            for key, value, window, _, _ in results
+        ]
+        lines = self._table.lines(self._table.sorted(rows)[-height:]) if rows else []
+        return lines + ([f"and {len(rows) - height:,} more"] if len(rows) > height else [])
+
+
+def printer(format: str | None, screen: Screen, keys: int, is_windowed: bool) -> Sink:
+    if format == "table" or (format is None and sys.stdout.isatty()):
+        return TablePrinter(screen, keys, is_windowed)
+    return _LinePrinter(screen, is_csv=format == "csv")
+
+
+def file_sink(path: Path, format: str | None) -> Sink:
+    by_name = next((sink for end, sink in _FILE_SINKS.items() if path.name.lower().endswith(end)), None)
+    if format == "table":
+        raise OptionError("--format table is for standard output; leave it out, or redirect with >")
+    sink = _FILE_SINKS[f".{format}"] if format else by_name
+    if sink is None:
+        raise OptionError(
+            f"cannot tell a format from the name {path}; add --format, or end it in {', '.join(_FILE_SINKS)}"
+        )
+    if by_name not in (None, sink):
+        raise OptionError(f"--format {format} does not go with the name {path}; leave --format out")
+    return sink(path)

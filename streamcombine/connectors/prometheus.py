@@ -1,0 +1,70 @@
+"""The stats of runs as Prometheus metrics."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from streamcombine.errors import OptionError
+from streamcombine.extras import require
+from streamcombine.runtime.run import Run
+
+_COUNTERS = {
+    "records_in": "Records read from the sources.",
+    "combined": "Records that are part of a result or of open state.",
+    "late": "Records that came after their window had closed.",
+    "rejected": "Malformed records.",
+    "filtered": "Records that the filter left out.",
+    "results_out": "Results handed out.",
+    "shuffled_records": "Rows sent from partition workers to merge stages.",
+    "shuffled_bytes": "Bytes sent from partition workers to merge stages.",
+    "spilled_bytes": "Bytes of state written to spill files.",
+    "backpressure_seconds": "Time for which reading waited for the consumer of the results.",
+}
+_GAUGES = {
+    "open_keys": "Rows of state, one for each key in each open window or slice.",
+    "watermark_lag_seconds": "How far event time is behind the clock.",
+    "checkpoint_age_seconds": "Time since the last checkpoint.",
+}
+
+
+def prometheus_collector(runs: Run[Any, Any] | Mapping[str, Run[Any, Any]], /) -> Any:
+    """A collector to register with prometheus_client. Runs given by name get the label `run`."""
+    named = isinstance(runs, Mapping)
+    by_labels = {(str(name),): run for name, run in runs.items()} if isinstance(runs, Mapping) else {(): runs}
+    if not all(isinstance(run, Run) for run in by_labels.values()):
+        raise OptionError(f"prometheus_collector takes a Run, or a dict of them by name; not {runs!r:.80}")
+    return _Collector(by_labels, ["run"] if named else [])
+
+
+def _figures(run: Run[Any, Any]) -> dict[str, float | None]:
+    stats, now = run.stats, run._program.settings.clock.now()
+
+    def age(moment: datetime | None) -> float | None:
+        return None if moment is None else now - moment.timestamp()
+
+    ages = {
+        "watermark_lag_seconds": age(stats.watermark),
+        "checkpoint_age_seconds": age(stats.last_checkpoint),
+    }
+    return vars(stats) | ages
+
+
+class _Collector:
+    def __init__(self, runs: Mapping[Any, Run[Any, Any]], label_names: list[str]) -> None:
+        self._client = require("prometheus_client.core", "prometheus", "prometheus_collector")
+        self._runs, self._label_names = runs, label_names
+        # A scrape from another thread can catch a record half counted, and a dip would read as a reset.
+        self._highest: dict[tuple[str, Any], float] = {}
+
+    def collect(self) -> Iterator[Any]:
+        figures = {labels: _figures(run) for labels, run in self._runs.items()}
+        for name, about in (_COUNTERS | _GAUGES).items():
+            kind = self._client.CounterMetricFamily if name in _COUNTERS else self._client.GaugeMetricFamily
+            family = kind(f"streamcombine_{name}", about, labels=self._label_names)
+            for labels, of_run in figures.items():
+                if (value := of_run[name]) is None:
+                    continue
+                if name in _COUNTERS:
+                    value = self._highest[name, labels] = max(value, self._highest.get((name, labels), 0))
+                family.add_metric(labels, value)
+            yield family

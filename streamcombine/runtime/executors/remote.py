@@ -39,7 +39,7 @@ def connect(job: Job, hosts: Sequence[Pipe], replies: Channel, tasks: Tasks) -> 
 async def serve(order: bytes, number: int, caller: Pipe, peers: Mapping[int, Pipe]) -> None:
     """A host's side, until it is killed. `order` is the pickled job.
 
-    A pipe whose other end has died must only wait, since the caller notices that itself, and knows why.
+    A pipe whose other end has died must only wait: noticing that is up to the executor, which knows why.
     """
     tasks = Tasks()
     try:

@@ -89,7 +89,6 @@ def failure(error: BaseException, worker: int) -> bytes:
 
 
 def error_of(failed: Failed) -> BaseException:
-    error: BaseException
-    error, cause = pickle.loads(failed.error)
-    error.__cause__ = cause
+    errors: tuple[BaseException, BaseException | None] = pickle.loads(failed.error)
+    error, error.__cause__ = errors
     return error

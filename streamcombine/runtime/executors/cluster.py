@@ -1,0 +1,114 @@
+"""Each worker in a Ray actor. Actors call each other directly; the caller is no actor, so it fetches."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from functools import cache, partial
+from typing import Any
+
+from streamcombine import core
+from streamcombine.errors import OptionError, WorkerError
+from streamcombine.extras import require
+from streamcombine.runtime.channel import Channel
+from streamcombine.runtime.executors import WorkerLost
+from streamcombine.runtime.executors.calls import CALLS_IN_FLIGHT, CallPipe
+from streamcombine.runtime.executors.remote import connect, serve
+from streamcombine.runtime.shuffle import Links
+from streamcombine.runtime.tasks import Offload, Tasks
+from streamcombine.stages.job import Job
+from streamcombine.state.serializers import Pickle
+
+_CALLER = -1
+_START_SECONDS = 300
+
+
+@cache
+def _ray() -> Any:
+    return require("ray", "ray", 'executor="ray"')
+
+
+async def _call(thread: Offload, worker: int, method: Any, *arguments: Any) -> Any:
+    """Submitting a call can block, so that is done on a thread."""
+    try:
+        return await asyncio.wrap_future(await thread.call(lambda: method.remote(*arguments).future()))
+    except _ray().exceptions.RayError as error:
+        reason = " ".join(str(error).split())
+        raise WorkerLost(f"Ray lost worker {worker} or its node: {reason:.1000}") from error
+
+
+def _start_pushing(
+    pipe: CallPipe, sender: int, receiver: int, actor: Any, thread: Offload, tasks: Tasks
+) -> None:
+    for _ in range(CALLS_IN_FLIGHT):
+        tasks.spawn(pipe.push(partial(_call, thread, receiver, actor.deliver, sender)))
+
+
+class Host:
+    """The actor. It holds one partition worker and one merge stage."""
+
+    def __init__(self, number: int, workers: int) -> None:
+        self._number = number
+        self._pipes = {other: CallPipe() for other in range(_CALLER, workers) if other != number}
+
+    async def ready(self) -> None:
+        pass
+
+    async def serve(self, order: bytes, actors: list[Any]) -> None:
+        """Ends only by raising, when a peer cannot be reached."""
+        tasks, thread = Tasks(), Offload()
+        peers = {other: pipe for other, pipe in self._pipes.items() if other != _CALLER}
+        for other, pipe in peers.items():
+            _start_pushing(pipe, self._number, other, actors[other], thread, tasks)
+        tasks.spawn(serve(order, self._number, self._pipes[_CALLER], peers))
+        await tasks.join()
+
+    async def deliver(self, sender: int, number: int, payloads: list[bytes]) -> None:
+        await self._pipes[sender].incoming.put_in_turn(number, payloads)
+
+    async def fetch(self) -> list[bytes]:
+        return await self._pipes[_CALLER].outgoing.get_all()
+
+
+@cache
+def _host_class() -> Any:
+    return _ray().remote(Host)
+
+
+def _create(actors: list[Any], workers: int) -> None:
+    if not _ray().is_initialized():
+        raise OptionError(
+            'executor="ray" runs on the cluster that you are connected to; call ray.init() first'
+        )
+    # Actors reserve no CPU, so that the nodes left after a failure always have room for all of them.
+    placement: dict[str, Any] = {"scheduling_strategy": "SPREAD"}
+    if core.backend.NAME == "python":
+        placement["runtime_env"] = {"env_vars": {"STREAMCOMBINE_NO_EXTENSIONS": "1"}}
+    host = _host_class().options(max_concurrency=CALLS_IN_FLIGHT * workers + 3, **placement)
+    actors.extend(host.remote(number, workers) for number in range(workers))
+
+
+def _release(actors: list[Any]) -> None:
+    for actor in actors:
+        if _ray().is_initialized():  # disconnecting has released them
+            _ray().kill(actor)
+
+
+async def start(job: Job, replies: Channel, tasks: Tasks, cleanup: AsyncExitStack) -> Links:
+    order = Pickle().dumps(job)
+    actors: list[Any] = []
+    thread = Offload()
+    cleanup.push_async_callback(thread.close, partial(_release, actors))
+    await thread.call(_create, actors, job.workers)
+    try:
+        async with asyncio.timeout(_START_SECONDS):
+            for number, actor in enumerate(actors):
+                await _call(thread, number, actor.ready)
+    except TimeoutError:
+        raise WorkerError(
+            f"Ray did not start {job.workers} workers in {_START_SECONDS} s; they need a node with a free CPU"
+        ) from None
+    pipes = [CallPipe() for _ in actors]
+    for number, (actor, pipe) in enumerate(zip(actors, pipes, strict=True)):
+        tasks.spawn(_call(thread, number, actor.serve, order, actors))
+        tasks.spawn(pipe.pull(partial(_call, thread, number, actor.fetch)))
+        _start_pushing(pipe, _CALLER, number, actor, thread, tasks)
+    return connect(job, pipes, replies, tasks)

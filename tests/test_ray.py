@@ -1,0 +1,68 @@
+"""The Ray executor. What needs a cluster is in on_ray.py, and runs in a network namespace of its own."""
+
+import asyncio
+import os
+import random
+import subprocess
+import sys
+
+import pytest
+
+import streamcombine as stc
+from benchmarks.ray_nodes import ON_LOOPBACK, why_no_namespace
+from streamcombine.runtime.executors.calls import CALLS_IN_FLIGHT, CallPipe
+from tests.support import ROOT, need, python_environment, spin
+
+pytestmark = pytest.mark.once
+
+
+@pytest.mark.timeout(660)
+def test_on_two_nodes():
+    need("ray")
+    if reason := why_no_namespace():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    command = [
+        *ON_LOOPBACK,
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "tests/on_ray.py",
+    ]
+    finished = subprocess.run(command, cwd=ROOT, env=python_environment(), capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout[-20_000:] + finished.stderr[-5000:]
+
+
+async def test_no_cluster_is_started_unasked():
+    ray = need("ray")
+    with pytest.raises(stc.OptionError, match=r"ray\.init\(\)"):
+        await stc.combine_by_key([("a", 1)], stc.Sum(), executor="ray")
+    assert not ray.is_initialized()
+
+
+async def test_calls_that_overtake_each_other_keep_order_and_are_bounded():
+    sender, receiver, dice = CallPipe(), CallPipe(), random.Random(0)
+    payloads = [str(n).encode() for n in range(3000)]
+    sent, arrivals = [], []
+
+    async def deliver(number, some):
+        await spin(dice.randrange(20))
+        arrivals.append(number)
+        await receiver.incoming.put_in_turn(number, some)
+
+    async def send():
+        for payload in payloads:
+            await sender.send(payload)
+            sent.append(payload)
+
+    tasks = [asyncio.create_task(sender.push(deliver)) for _ in range(CALLS_IN_FLIGHT)]
+    tasks.append(asyncio.create_task(send()))
+    await spin(1000)
+    assert 0 < len(sent) < 500
+    assert [await receiver.receive() for _ in payloads] == payloads
+    assert arrivals != sorted(arrivals)
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)

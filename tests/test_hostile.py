@@ -2,10 +2,13 @@
 
 import io
 import random
+import re
+import threading
 import time
 import tracemalloc
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
@@ -15,11 +18,12 @@ from streamcombine.combiners.layout import Layout
 from streamcombine.core import hashing
 from streamcombine.core.pieces import Block, Partial
 from streamcombine.core.sessions import SessionTable
+from streamcombine.core.spec import Input, RecordPlan, Role, Shape
 from streamcombine.core.table import Table
-from streamcombine.errors import RecordError, RunStateError
+from streamcombine.errors import CheckpointError, OptionError, RecordError, RunStateError
 from streamcombine.state import frames
 from streamcombine.state.codec import Codec
-from tests.support import by_key, described, need, run_python, run_to_end
+from tests.support import by_key, described, need, rows, run_python, run_to_end
 
 pytestmark = pytest.mark.one_loop
 
@@ -136,6 +140,72 @@ async def test_a_combiner_function_may_send_to_its_own_inlet():
         assert by_key(await run.snapshot()) == {"a": 301, **dict.fromkeys(range(300), 0)}
 
 
+@contextmanager
+def meanwhile(meddle):
+    """Calls `meddle` again and again on another thread. It can do most harm where there is no GIL."""
+    stop = threading.Event()
+
+    def repeat():
+        while not stop.is_set():
+            meddle()
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def new_intake(key, value):
+    inputs = (Input(None, Role.NUMBER),)
+    plan = RecordPlan(shape=Shape.FREE, key=(key,), composite=False, value=value, inputs=inputs)
+    return need("streamcombine.core._native").Intake(plan, 0, time.time)
+
+
+def total_of(block):
+    assert set(block.keys.tolist()) <= {"a long key, for the arena"}
+    return sum(block.columns[0].tolist())
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("changed", ["list", "dict"])
+def test_another_thread_may_change_what_is_being_read(changed):
+    def fresh():
+        return {"k": " ".join(["a long key,", "for the arena"]), "v": float("1")}
+
+    record, intake = fresh(), new_intake("k", "v")
+    batch = [record] * 200
+
+    def refill():
+        records = [fresh() for _ in range(200)]
+        batch.clear()
+        batch.extend(records)
+
+    with meanwhile(refill if changed == "list" else lambda: record.update(fresh())):
+        while intake.position < 300_000:
+            before = intake.position
+            intake.read_list(batch, 0, 200)
+            assert total_of(intake.cut()) == intake.position - before
+
+
+@pytest.mark.once
+def test_two_threads_in_one_intake_are_refused_or_both_counted():
+    intake, totals = new_intake(0, 1), []
+
+    def add_and_cut():
+        with suppress(RunStateError):
+            for _ in range(300):
+                intake.add(("a long key, for the arena", 1))
+            totals.append(total_of(intake.cut()))
+
+    with meanwhile(add_and_cut):
+        while intake.position < 100_000:
+            add_and_cut()
+    assert sum(totals) + total_of(intake.cut()) == intake.position
+
+
 def test_a_result_hashes_as_the_tuple_it_equals():
     (result,) = core.backend.tuples(stc.Window, [1], [2])
     assert hash(result) == hash((1, 2))
@@ -212,6 +282,52 @@ def test_every_damaged_frame_is_refused():
     for data in set(mutations(file.getvalue(), 2000)) - {file.getvalue()}:
         with pytest.raises(frames.DamagedError):
             frames.read_frame(io.BytesIO(data), len(data))
+
+
+async def suspended_checkpoint(directory):
+    """The file of a suspended job, and a function that resumes the job from other bytes in its place."""
+    options = {"timestamp": 2, "window": stc.Sliding(10, 5), "max_delay": 100, "checkpoint": directory}
+
+    async def resume(data=None):
+        inlet = stc.Inlet()
+        if data is not None:
+            for stale in directory.glob("*.stc"):
+                stale.unlink()
+            path.write_bytes(data)
+        async with stc.stream(inlet, FUZZED["numbers"], **options) as run:
+            await inlet.send(("a key that goes to the arena", 1, 7))
+            return rows(await run.snapshot())
+
+    await resume()
+    path = max(directory.glob("*.stc"))
+    return path.read_bytes(), resume
+
+
+@pytest.mark.once
+async def test_a_damaged_checkpoint_is_refused_or_gives_the_right_answer(tmp_path, count=150):
+    intact, resume = await suspended_checkpoint(tmp_path)
+    expected, refused = await resume(intact), 0
+    assert [row[3]["n"] for row in expected] == [2, 2]
+    for data in mutations(intact, count):
+        try:
+            assert await resume(data) == expected
+        except CheckpointError:
+            refused += 1
+    assert refused > count * 0.8
+
+
+@pytest.mark.once
+def test_any_text_is_a_duration_or_is_refused():
+    rng, accepted = random.Random(3), 0
+    parts = [*"0159 .-+e_dhmsw\n\0٣²", "ms", "us", "mo", "inf", "nan", "9" * 18, "9" * 5000, "1s" * 40]
+    for _ in range(5000):
+        text = "".join(rng.choices(parts, k=rng.randrange(5)))
+        for window in (stc.Session, partial(stc.Tumbling, tz="UTC")):
+            with suppress(OptionError):
+                window(text)
+                accepted += 1
+                assert re.fullmatch(r"\s*([0-9]+(\.[0-9]+)? ?(us|ms|mo|[smhdw]) ?)+\s*", text)
+    assert accepted
 
 
 def test_no_reference_or_memory_is_leaked(backend):

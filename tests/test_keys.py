@@ -136,6 +136,34 @@ def test_partition_hash_spreads_keys(make_key):
     assert all(400 < partitions.count(partition) < 600 for partition in range(8))
 
 
+@pytest.mark.once
+def test_a_dataclass_keeps_its_hash_through_cloudpickle_unless_it_has_its_own_equality():
+    printed = run_code(
+        """
+        import cloudpickle, dataclasses, subprocess, sys
+        from streamcombine.core.hashing import stable_hash
+
+        @dataclasses.dataclass(frozen=True)
+        class Plain:
+            x: int
+
+        class Loose(Plain):
+            def __eq__(self, other):
+                return True
+
+        def show(keys=(Plain(1), Loose(1))):
+            print(*[stable_hash(key, lambda _: -1) for key in keys], flush=True)
+
+        show()
+        child = [sys.executable, "-c", "import pickle, sys; pickle.load(sys.stdin.buffer)()"]
+        subprocess.run(child, input=cloudpickle.dumps(show), check=True)
+        """
+    )
+    plain, loose, *elsewhere = printed.split()
+    assert plain != loose == "-1"
+    assert elsewhere == [plain, loose]
+
+
 def test_partition_hash_is_the_same_in_another_process_and_backend():
     printed = run_code(
         """

@@ -33,7 +33,7 @@ cdef class Reader:
         if type(record) is tuple and 0 <= self.index < len(<tuple>record):
             return (<tuple>record)[self.index]
         if self.is_name and type(record) is dict:
-            found = (<dict>record).get(self.field, EMPTY)
+            found = sc_dict_item(record, self.field, EMPTY)
             if found is not EMPTY:
                 return found
         return self.read_other(record)
@@ -155,15 +155,22 @@ cdef class Intake:
         return 0
 
     cdef inline int enter(self) except -1:
-        if self.busy:
+        """Also keeps out a second thread, should one wrongly call `send_nowait` where there is no GIL."""
+        cdef bint was_busy
+        with cython.critical_section(self):
+            was_busy, self.busy = self.busy, True
+        if was_busy:
             raise records.reentered()
-        self.busy = True
         return 0
+
+    cdef inline void leave(self) noexcept:
+        with cython.critical_section(self):
+            self.busy = False
 
     def cut(self):
         cdef InputColumn column
-        cdef Py_ssize_t length = self.keys.length
         self.enter()
+        cdef Py_ssize_t length = self.keys.length
         try:
             self.times.length, self.places.length = length * self.timed, length * self.numbered
             columns = []
@@ -175,7 +182,7 @@ cdef class Intake:
             )
             self.start_block()
         finally:
-            self.busy = False
+            self.leave()
         return block
 
     @cython.always_allow_keywords(False)
@@ -191,7 +198,7 @@ cdef class Intake:
         except Exception as cause:
             self.reject(record, cause)
         finally:
-            self.busy = False
+            self.leave()
         return 0
 
     cdef int reject(self, object record, object cause) except -1:
@@ -213,15 +220,17 @@ cdef class Intake:
         record = None
         self.enter()
         try:
-            while start < stop and start < len(batch) and self.incident is None:  # a callback may shrink it
+            while start < stop and self.incident is None:
                 sc_prefetch_records(batch, start)
-                record = batch[start]
+                record = sc_list_item(batch, start, EMPTY)
+                if record is EMPTY:  # a callback may shrink the batch
+                    break
                 self.read(record)
                 start += 1
         except Exception as cause:
             self.reject(record, cause)
         finally:
-            self.busy = False
+            self.leave()
 
     cdef inline int read(self, object record) except -1:
         cdef Py_ssize_t at = self.keys.length, number

@@ -143,9 +143,11 @@ cdef bint pack_object(Buffer* arena, Kinds* kinds, object key, int depth, size_t
     cdef int64_t word = 0
     cdef const char* text = NULL
     cdef int tag
+    if arena.size - start >= MAX_KEY_BYTES:
+        return False
     if type(key) is not tuple:
         tag = unbox_key(key, &word, &text)
-        if tag == OBJECT or arena.size - start >= MAX_KEY_BYTES:
+        if tag == OBJECT:
             return False
         pack_item(arena, kinds, tag, word, text)
         return True

@@ -64,6 +64,30 @@ static inline void sc_prefetch_records(PyObject *list, Py_ssize_t at) {
 #endif
 }
 
+/* New references, or `missing`. Without a GIL, another thread may change a user's list or dict at any
+   moment, and what Cython writes for an index or for `get` borrows the item first. */
+static inline PyObject *sc_list_item(PyObject *list, Py_ssize_t at, PyObject *missing) {
+#if defined(Py_GIL_DISABLED)
+    PyObject *item = PyList_GetItemRef(list, at);
+    if (item != NULL) return item;
+    PyErr_Clear();
+    return Py_NewRef(missing);
+#else
+    return Py_NewRef(at < PyList_GET_SIZE(list) ? PyList_GET_ITEM(list, at) : missing);
+#endif
+}
+
+static inline PyObject *sc_dict_item(PyObject *dict, PyObject *key, PyObject *missing) {
+    PyObject *item;
+#if defined(Py_GIL_DISABLED)
+    if (PyDict_GetItemRef(dict, key, &item) != 0) return item;
+#else
+    item = PyDict_GetItemWithError(dict, key);
+    if (item != NULL || PyErr_Occurred()) return Py_XNewRef(item);
+#endif
+    return Py_NewRef(missing);
+}
+
 static inline const char *sc_utf8(PyObject *text, Py_ssize_t *size) {
     if (PyUnicode_IS_COMPACT_ASCII(text)) {
         *size = PyUnicode_GET_LENGTH(text);

@@ -44,7 +44,8 @@ class Engine:
         self._callbacks, self._changed = callbacks, changed
         self._delivery = Delivery(self._settings.sink, callbacks)
         self._saver = Saver(program, self._settings.checkpoint) if self._settings.checkpoint else None
-        self._may_save = True
+        self.has_saved_all = False
+        self._saves_begun = self._latest_asked_save = 0
         self._chores: list[Chore] = []
         self._pacer = Pacer()
         self._stuck_at: int | None = None
@@ -54,7 +55,7 @@ class Engine:
         return self.has_started and not self.tasks.is_finished
 
     def stats(self) -> Stats:
-        return self.pipeline.stats(self._saver and self._saver.saved_at)
+        return self.pipeline.stats(self._saver.saved_at if self._saver else None)
 
     async def run(self) -> None:
         await self._start()
@@ -95,7 +96,7 @@ class Engine:
         await pipeline.shuffle.broadcast(Watermark(job.resumed_at))
         if job.resumed_at == END:
             await self._verify_finished()
-        self.cleanup.push_async_callback(self._delivery.close)
+        self.cleanup.push_async_callback(self._callbacks.part_with, "the sink", self._delivery.close)
         await self._delivery.open(program.form, manifest.sink if manifest else None)
         if saver and manifest is None:
             await self.save()  # claims the directory for this job, and pins where the sink began
@@ -184,14 +185,20 @@ class Engine:
         await self.save(last=True, holding=True)
         self.tasks.finish()
 
+    async def checkpoint(self) -> bool:
+        await self.save()
+        return True
+
     async def save(self, unasked: bool = False, last: bool = False, holding: bool = False) -> None:
         """A save that the consumer did not ask for cannot know that it has dealt with its latest result."""
         saver, pipeline, outbox = self._saver, self.pipeline, self.pipeline.outbox
         assert saver is not None
+        begun_before = self._saves_begun
         async with self._delivery.lock:
-            if not self._may_save:
+            # Callers that queued up behind one save share the next.
+            if self.has_saved_all or (not last and self._latest_asked_save > begun_before):
                 return
-            self._may_save = not last
+            self._saves_begun += 1
             async with pipeline.paused(Action.SAVE, on_copy=saver.add):
                 undelivered: list[Piece] = [piece.copy() for piece in outbox.undelivered(unasked)]
                 results_out, watermark = outbox.confirmed(unasked), pipeline.time.watermark
@@ -199,7 +206,12 @@ class Engine:
                 sources = {route.label: SourceMark(*track.progress[1:-1]) for route, track in tracks}
                 if holding:
                     outbox.hold()
+            for feed in pipeline.pump.feeds:
+                await feed.pass_incident()  # a resumed run will not read that record again
             await saver.commit(undelivered, watermark, results_out, sources, await self._delivery.commit())
+            self.has_saved_all = last
+            if not unasked:
+                self._latest_asked_save = self._saves_begun
 
     async def settle(self) -> None:
         """Do all that is due at the clock's present time, and let the results be delivered."""

@@ -188,11 +188,11 @@ class InletFeed(Feed):
         return taken
 
     async def collect(self) -> None:
-        await self._pass_incident()
+        await self._pass_pending()
         goal = self.intake.position + len(self._inlet._staged)
         while self.intake.position < goal:
             self._take_staged(min(goal - self.intake.position, _STAGED_PER_TURN))
-            await self._pass_incident()
+            await self._pass_pending()
             await self._pacer.breathe()
 
     async def _read(self) -> None:

@@ -66,7 +66,8 @@ async def plan_routes(program: Program, marks: dict[str, SourceMark]) -> list[Ro
         raise OptionError(f"CountWindow takes one source, but this one has {len(routes)} files or partitions")
     if missing := sorted(marks.keys() - {route.label for route in routes}):
         raise CheckpointError(
-            f"the checkpoint in {settings.checkpoint} has read from source {missing[0]}, which this run does not "
-            "have: an input was removed, renamed or replaced. Pass the same inputs, or another checkpoint directory"
+            f"the checkpoint in {settings.checkpoint} has read from source {missing[0]}, "
+            "which this run does not have: an input was removed, renamed or replaced. "
+            "Pass the same inputs, or another checkpoint directory"
         )
     return routes

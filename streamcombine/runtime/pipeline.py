@@ -84,7 +84,7 @@ class Pipeline:
                     if split
                     else await route.input.open_feed(self.pump, lane)
                 )
-                cleanup.push_async_callback(feed.close)
+                cleanup.push_async_callback(self._callbacks.part_with, lane.name, feed.close)
                 self.pump.feeds.append(feed)
                 is_busy = feed.is_busy
             self.time.watermarks.tracks.append(Track(lane.name, lane.progress, now, is_busy))
@@ -111,7 +111,8 @@ class Pipeline:
         if self._late_logged_at is None or monotonic() - self._late_logged_at > _LATE_LOG_SECONDS:
             self._late_logged_at = monotonic()
             log.warning(
-                "%s has had %d late records, which are in no result; raise max_delay=, or pass on_late= to get them",
+                "%s has had %d late records, which are in no result; "
+                "raise max_delay=, or pass on_late= to get them",
                 name,
                 count,
             )

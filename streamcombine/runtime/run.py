@@ -134,7 +134,7 @@ class Run(LiveSource, Generic[K, R]):
             await supervisor.ended()
 
     async def wait(self) -> None:
-        """Wait until every result has been delivered; or, if nothing takes them, until the input has ended."""
+        """Wait until every result is delivered; or, if nothing takes them, until the input has ended."""
         supervisor = self._entered("wait")
         await asyncio.sleep(0)  # lets a task that was just made to iterate begin
 
@@ -148,13 +148,16 @@ class Run(LiveSource, Generic[K, R]):
 
     async def checkpoint(self) -> None:
         """Save a checkpoint now. It is on disk when this returns."""
-        await self._with_checkpoint("checkpoint").command(Engine.save)
+        supervisor = self._with_checkpoint("checkpoint")
+        if not await supervisor.command(Engine.checkpoint):
+            supervisor.check_saved()
 
     async def suspend(self) -> None:
         """Stop reading, save a checkpoint and end, leaving windows open for the next run."""
         supervisor = self._with_checkpoint("suspend")
         await supervisor.command(Engine.suspend)
         await supervisor.ended()
+        supervisor.check_saved()
 
     def _with_checkpoint(self, method: str) -> Supervisor:
         supervisor = self._entered(method)

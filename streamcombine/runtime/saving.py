@@ -36,7 +36,7 @@ class Saver:
         if saved is not None:
             self._check(saved)
             self.saved_at = saved.manifest.saved_at
-        return saved and saved.manifest
+        return saved.manifest if saved else None
 
     def _check(self, saved: Saved) -> None:
         manifest, identity = saved.manifest, self._program.identity

@@ -3,14 +3,17 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any, TypeVar
 
+from streamcombine.errors import RunStateError
 from streamcombine.model.results import Stats
 from streamcombine.runtime.callbacks import Callbacks
 from streamcombine.runtime.engine import Engine
 from streamcombine.runtime.executors import WorkerLost
 from streamcombine.runtime.feeds.splits import is_local
 from streamcombine.runtime.program import Program
+from streamcombine.runtime.sources import LiveSource
 from streamcombine.runtime.tasks import Pacer, Signal, outlast
 from streamcombine.runtime.timing import log
 from streamcombine.stages.results import ResultBatch
@@ -45,12 +48,13 @@ class Supervisor:
         try:
             await self._attempt_until_done()
             if (on_stats := self.program.settings.on_stats) and not self._abandoned:
-                await self.callbacks.call("on_stats", on_stats, self._stats)
+                last_call = partial(self.callbacks.call, "on_stats", on_stats, self._stats)
+                await self.callbacks.part_with("on_stats", last_call)
         except BaseException as error:
             self.error = error
         followers.remove(self)
         try:
-            await self._close_inputs()
+            await self._close_inputs(self.error)
         except Exception as error:
             self.error = self.error or error
         finally:
@@ -76,6 +80,8 @@ class Supervisor:
                 engine.pipeline.outbox.hold()
                 engine.pipeline.ledger.note_backpressure(False)
                 self._stats = engine.stats()
+            # First of all, or an Inlet would take records for as long as the rest takes to close.
+            engine.cleanup.push_async_callback(self._close_inputs, engine.tasks.error, only_live=True)
             try:
                 await engine.cleanup.aclose()
             except Exception:
@@ -91,16 +97,23 @@ class Supervisor:
             and not any(route.split and is_local(route.split) for route in self.engine.routes)
         )
 
-    async def _close_inputs(self) -> None:
+    async def _close_inputs(self, cause: BaseException | None, only_live: bool = False) -> None:
         pump = self.engine.pipeline.pump if hasattr(self.engine, "pipeline") else None
         async with AsyncExitStack() as closing:
-            for part in self.program.inputs:
-                closing.push_async_callback(part.close, pump, self.error)
+            for number, part in enumerate(self.program.inputs):
+                if isinstance(part.source, LiveSource) or not only_live:
+                    close = partial(part.close, pump, cause)
+                    closing.push_async_callback(self.callbacks.part_with, f"source {number}", close)
 
     def raise_error(self, once: bool = False) -> None:
         if self.error is not None and not (once and self._error_seen):
             self._error_seen = True
             raise self.error
+
+    def check_saved(self) -> None:
+        """For a run that has ended without an error of its own."""
+        if not self.engine.has_saved_all:
+            raise RunStateError("nothing was saved, since an error or a cancellation has stopped the run")
 
     async def started(self) -> None:
         await self.changed.until(lambda: self.engine.has_started or self.is_done)
@@ -115,7 +128,9 @@ class Supervisor:
         """End at once, and wait for the cleaning up whatever happens."""
         self._stop_asked, self._abandoned = True, abandoned
         self.engine.tasks.finish(cause)
-        await outlast(self._task)
+        if (caller := asyncio.current_task()) and caller.cancelling():
+            self.callbacks.lose_patience()
+        await outlast(self._task, self.callbacks.lose_patience)
 
     async def command(
         self, work: Callable[[Engine], Coroutine[Any, Any, T]], quietly: bool = False
@@ -127,7 +142,9 @@ class Supervisor:
         while True:
             await self.changed.until(lambda: self.engine.is_live or self.is_done)
             if self.is_done:
-                return None if quietly else self.raise_error()
+                if not quietly:
+                    self.raise_error()
+                return None
             task = self.engine.tasks.spawn(work(self.engine))
             await asyncio.wait([task])
             if not task.cancelled() and task.exception() is None:

@@ -64,7 +64,7 @@ class Tasks:
             raise self.error
 
 
-async def outlast(task: asyncio.Task[Any]) -> None:
+async def outlast(task: asyncio.Future[Any], on_cancel: Callable[[], None] = lambda: None) -> None:
     """Wait for `task` however often the caller is cancelled, and only then pass that on."""
     cancellation = None
     while not task.done():
@@ -72,6 +72,7 @@ async def outlast(task: asyncio.Task[Any]) -> None:
             await asyncio.wait([task])
         except asyncio.CancelledError as error:
             cancellation = error
+            on_cancel()
     if cancellation:
         raise cancellation
 

@@ -52,8 +52,9 @@ class Manifest(NamedTuple):
 
 def _parse_manifest(payload: bytes) -> Manifest:
     try:
-        manifest = Manifest(**Msgpack().loads(payload))
-        sources = {name: SourceMark(**mark) for name, mark in manifest.sources.items()}
+        fields = Msgpack().loads(payload)
+        manifest = Manifest(**fields)
+        sources = {name: SourceMark(**mark) for name, mark in fields["sources"].items()}
         texts = [manifest.serializer, *sources, *manifest.job.keys(), *manifest.job.values()]
         counts = [
             manifest.results_out,
@@ -67,6 +68,8 @@ def _parse_manifest(payload: bytes) -> Manifest:
         all(type(text) is str for text in texts)
         and all(type(count) is int and 0 <= count < END for count in counts)
         and all(type(time) is int and BEGIN <= time <= END for time in times)
+        and all(m.records >= max(m.skip, m.late + m.rejected + m.filtered) for m in sources.values())
+        and type(manifest.pieces) is list
         and len(set(manifest.pieces)) == len(manifest.pieces)
     ):
         raise frames.DamagedError("its manifest holds values that cannot be")
@@ -109,7 +112,8 @@ class Saved:
             older = [path for path in _checkpoints_in(self.path.parent) if path < self.path]
             way_on = f"resume from {older[-1].name}" if older else "start from nothing"
             raise CheckpointError(
-                f"the checkpoint {self.path} is damaged: {error}. Restore it from a copy, or delete it to {way_on}"
+                f"the checkpoint {self.path} is damaged: {error}. "
+                f"Restore it from a copy, or delete it to {way_on}"
             ) from error
 
     def piece(self, file: BinaryIO, number: int) -> bytes:
@@ -139,6 +143,14 @@ def _lock(file: BinaryIO) -> None:
         import fcntl
 
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _unlock(file: BinaryIO) -> None:
+    """Closing is not enough while a child that the host forked has the file open too."""
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def _sync_directory(directory: Path) -> None:
@@ -228,6 +240,8 @@ class CheckpointStore:
             with suppress(OSError):  # on a full disk, closing tries the failed write again
                 self._draft.close()
         if self._lock_file is not None:
-            with self._lock_file, suppress(OSError):
+            with suppress(OSError):
                 (self.directory / _UNFINISHED).unlink()
+            with self._lock_file, suppress(OSError):
+                _unlock(self._lock_file)
         self._draft = self._lock_file = None

@@ -1,4 +1,4 @@
-"""Blocks and partials as msgpack. Unboxed columns travel as whole buffers; only objects see the serializer."""
+"""Blocks and partials as msgpack. Unboxed columns travel as buffers; only objects see the serializer."""
 
 from __future__ import annotations
 

@@ -15,6 +15,7 @@ from streamcombine import core
 from streamcombine.core.pieces import Block
 from streamcombine.core.records import blamed
 from streamcombine.core.spec import BEGIN, END, RecordPlan
+from streamcombine.errors import RecordError
 from streamcombine.runtime.tasks import SLICE_SECONDS, Pacer
 from streamcombine.stages.messages import Progress
 
@@ -56,6 +57,7 @@ class Feed(ABC):
         self._ended = self._interrupted = False
         self._locate: Callable[[int], str] | None = None
         self._task: asyncio.Task[Any] | None = None
+        self._passing = asyncio.Lock()  # held while callbacks are given late or rejected records
         self._pacer = Pacer()
         self._step, self._step_began = 16, perf_counter()
 
@@ -68,7 +70,7 @@ class Feed(ABC):
 
     async def collect(self) -> None:
         """Take in what the source has already been promised that the run holds."""
-        await self._pass_incident()
+        await self._pass_pending()
 
     async def close(self) -> None:  # noqa: B027
         """Release what reading opened."""
@@ -127,7 +129,7 @@ class Feed(ABC):
 
     @property
     def _held(self) -> int:
-        """Records that count against the limit. A barrier under backpressure takes them, but frees nothing."""
+        """Records that count against the limit. A barrier under backpressure frees none of them."""
         return self.intake.position - self._released_at
 
     @property
@@ -148,7 +150,7 @@ class Feed(ABC):
         elif took < SLICE_SECONDS / 4:
             self._step = min(2 * self._step, self.longest_step)
         if self.intake.incident is not None:
-            await self._pass_incident()
+            await self.pass_incident()
         is_full = self._held >= self._limit
         if is_full:
             await self._pump.dispatch(self)
@@ -161,14 +163,22 @@ class Feed(ABC):
         self.intake.wake_at = position + (1 if position == self._cut_at else self._allowance)
         self._step_began = perf_counter()
 
-    async def _pass_incident(self) -> None:
-        if self.intake.incident is None:
-            return
-        (record, error), self.intake.incident = self.intake.incident, None
+    async def _pass_pending(self) -> None:
+        if self.intake.incident is not None:
+            await self.pass_incident()
+
+    async def pass_incident(self) -> None:
+        """Returns once the callbacks have dealt with every late or rejected record read so far."""
+        incident, self.intake.incident = self.intake.incident, None
+        async with self._passing:
+            if incident is not None:
+                await self._pump.incident(incident[0], self._located(incident[1]))
+
+    def _located(self, error: RecordError | None) -> RecordError | None:
         if error is not None and error.position is not None:
             rest = str(error).removeprefix(f"record {error.position}")
             if self._locate is not None:
                 error.args = (self._locate(error.position) + rest,)
             elif self._pump.reading.names_sources:
                 error.args = (f"{self.lane.name}, {error}",)
-        await self._pump.incident(record, error)
+        return error

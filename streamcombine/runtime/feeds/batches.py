@@ -96,8 +96,10 @@ class BatchFeed(Feed):
                 continue
             self._cut_at = intake.position
             self._blocks += [made[0]] if made[0] else []
-            for record in made[1]:
-                await self._pump.incident(record, None)
+            if made[1]:
+                async with self._passing:
+                    for record in made[1]:
+                        await self._pump.incident(record, None)
             await self._attend()
         self._offset = first + len(records)
 

@@ -50,7 +50,8 @@ class SplitFeed(BatchFeed):
             raise ConnectorError(f"{self.lane.name} must yield Batch(records, position), not {batch!r:.80}")
         first, locate = self._offset, batch.locate
         self._locate = None if locate is None else lambda number: locate(number - first)
-        if batch.position is None and (type(batch.records) is not list or batch.records):
+        has_no_positions = batch.position is None and self._position is None
+        if has_no_positions and (type(batch.records) is not list or batch.records):
             self._replays = False
         await self._read_batch(batch.records, in_memory=True)
         if batch.position is not None:

@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from streamcombine.connectors.files import cells
 from streamcombine.connectors.files.blocks import MAX_RECORD_BYTES, Block, after_last_line, too_long
 from streamcombine.connectors.files.csv_arrow import ArrowReader
-from streamcombine.connectors.files.csv_columns import ENCODING_ADVICE, Column, choose_columns
+from streamcombine.connectors.files.csv_columns import ENCODING_ADVICE, Column, Kind, choose_columns
 from streamcombine.connectors.files.csv_header import HEADER_ROWS, SAMPLE_ROWS, Table, find_table, used_width
 from streamcombine.connectors.files.csv_syntax import Row, Syntax
 from streamcombine.connectors.files.inputs import FileSource, Paths, label, named_fields
@@ -21,6 +22,7 @@ from streamcombine.model.protocols import Malformed, Needs, Source, Split
 
 CHUNK_BYTES = 2 << 20
 _SAMPLE_BYTES = 256 << 10
+_DICT_ROWS = 1024
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
@@ -107,8 +109,6 @@ def _as_text(data: bytes) -> str:
 def _check_is_text(path: str, head: bytes) -> None:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in head[:4]:
         raise ConnectorError(f"{label(path)} is not UTF-8 text; if it is text, {ENCODING_ADVICE}")
-    if head.startswith(b"PK\x03\x04"):
-        raise ConnectorError(f"{label(path)} is a zip archive or a workbook; unpack it, or save it as CSV")
 
 
 def _sample_end(head: bytes) -> int:
@@ -141,6 +141,11 @@ class _NoRows:
         return Decoded([], list)
 
 
+def _dicts(table: Any) -> list[dict[str, Any]]:
+    # In pieces, since the event loop cannot have the GIL during one.
+    return list(chain.from_iterable(piece.to_pylist() for piece in table.to_batches(_DICT_ROWS)))
+
+
 def _label(row: Row) -> str:
     return next(filter(None, row.cells), "")
 
@@ -153,6 +158,9 @@ class _Rows:
         self._syntax: Syntax = table.syntax
         self._columns, self._as_dicts = columns, as_dicts
         self._width = used_width(table.header.cells)
+        self._header = table.header.text
+        self._header_line = self._header.encode(errors="surrogateescape")
+        self._is_all_text = all(column.kind in (Kind.KEY, Kind.TEXT) for column in columns)
         # Rows may end in a delimiter that the header lacks, or the reverse.
         usual_width = max(self._width, min((len(row.cells) for row in table.sample), default=0))
         self._arrow = ArrowReader(table.syntax, columns, usual_width, self._width)
@@ -166,17 +174,18 @@ class _Rows:
             stop -= 1
         start = after_last_line(data, stop)
         last = next(self._syntax.rows(_as_text(data[start:stop]), 1), None)
-        is_held = last and self._is_totals(last) and self._syntax.open_quote(data, start) is None
+        is_held = last and self._is_totals(last) and self._syntax.after_last_row(data, start) == start
         return start if is_held else end
 
     def decode(self, block: Block) -> Decoded:
         def lines() -> list[int]:
             return [row.line for row in self._rows(block)]
 
-        if not block.is_tail:
+        # A repeated header shows itself in a column of numbers or times. Among text it must be looked for.
+        if not block.is_tail and not (self._is_all_text and self._header_line in block.data):
             with suppress(ValueError, OverflowError):
                 table = self._arrow.read(block)
-                return Decoded(table.to_pylist() if self._as_dicts else table, lines)
+                return Decoded(_dicts(table) if self._as_dicts else table, lines)
         rows = list(self._rows(block))
         records = list(map(self._record, rows))
         if block.is_tail and rows and self._is_totals(rows[-1]):
@@ -198,6 +207,8 @@ class _Rows:
     def _record(self, row: Row) -> Any:
         if not row.is_sound:
             return Malformed(row.text, ValueError("a quote opens a cell here and is not properly closed"))
+        if self._width > 1 and row.text.removeprefix("\ufeff") == self._header:
+            return Malformed(row.text, ValueError("this repeats the header; pass joined files one by one"))
         if len(row.cells) < self._width or any(
             cell not in cells.MISSING for cell in row.cells[self._width :]
         ):

@@ -3,6 +3,7 @@
 It gives up, with ValueError, on any block where it might differ from reading row by row.
 """
 
+import codecs
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -50,6 +51,8 @@ class ArrowReader:
         data, syntax = block.data, self._syntax
         if syntax.has_padded_quote(data):
             raise ValueError("pyarrow would keep the quotes")
+        if data.startswith(codecs.BOM_UTF8):
+            raise ValueError("pyarrow would drop the mark here, but nowhere else")
         texts = self._split(data, [*self._indexes, *self._unnamed], floats, MISSING)
         count = len(texts[self._indexes[0]])
         if count != block.line_ends and not syntax.has_tidy_quotes(data):

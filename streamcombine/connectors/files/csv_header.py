@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from streamcombine.connectors.files.csv_syntax import Row, Syntax
@@ -30,6 +30,12 @@ def _filled(row: Row) -> int:
     return len(row.cells) - row.cells.count("")
 
 
+def _single_spaced(rows: Iterable[Row]) -> Iterator[Row]:
+    """Any number of blank rows count as one, so that they cannot crowd out the sample."""
+    for is_filled, run in groupby(rows, lambda row: any(row.cells)):
+        yield from run if is_filled else islice(run, 1)
+
+
 def find_table(text: str, delimiter: str | None, names: Sequence[str]) -> Table | None:
     """None if `text` has nothing but blank rows."""
     hint = _EXCEL_HINT.match(text)
@@ -37,7 +43,7 @@ def find_table(text: str, delimiter: str | None, names: Sequence[str]) -> Table 
     tables = []
     for choice in delimiter or (hint[1] if hint and hint[1] in DELIMITERS else DELIMITERS):
         syntax = Syntax(choice)
-        rows = list(islice(syntax.rows(text, 1), 1 if hint else 0, SAMPLE_ROWS))
+        rows = list(islice(_single_spaced(syntax.rows(text, 1)), 1 if hint else 0, SAMPLE_ROWS))
         if not any(map(_filled, rows)):
             return None
         named = _row_with_names(rows, wanted)

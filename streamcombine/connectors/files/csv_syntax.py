@@ -11,7 +11,7 @@ from typing import NamedTuple
 from streamcombine.connectors.files.blocks import after_last_line
 from streamcombine.connectors.files.cells import PADDING
 
-_QUOTE, _SPACE = b'" '
+_LOOK_BACK_BYTES = 16 << 10
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n?|\n|\Z)")
 _QUOTED = r'"((?:[^"]++|"")*+)"'
 
@@ -27,14 +27,18 @@ class Row(NamedTuple):
 class Syntax:
     def __init__(self, delimiter: str) -> None:
         self.delimiter = delimiter
-        self._separators = delimiter.encode() + b"\r\n"
         ends = re.escape(delimiter) + r"\r\n"
         self._cell = re.compile(rf" *+{_QUOTED}([^{ends}]*+)|([^{ends}]*+)")
+        cell = rf'(?: *+"(?:[^"]++|"")*+"|(?! *+"))[^{ends}]*+'
+        rest_of_row = rf"(?:{re.escape(delimiter)}{cell})*+(?:\r\n?|\n)"
+        self._whole_rows = re.compile(rf"(?:{cell}{rest_of_row})++".encode())
+        self._rows_from_within = re.compile(rf"[^{ends}]*+{rest_of_row}(?:{cell}{rest_of_row})*+".encode())
+        self._quote_after_text = re.compile(rf'[^{ends}" ]"(?!")'.encode())
         self._tidy_quotes = re.compile(
             rf'(?:[^"]*+(?:(?<![^{ends}])"(?:[^"]++|"")*+"(?![^{ends}])|(?<=[^{ends}])"))*+[^"]*+'.encode()
         )
         self._padded_quote = re.compile(rf'(?<![^{ends}]) +"'.encode())
-        self._blank_row = re.compile(rf'(?<![^\r\n])[ \t"{re.escape(delimiter)}]++(?![^\r\n])'.encode())
+        self._blank_row = re.compile(rf'[\r\n][ \t"{re.escape(delimiter)}]++(?![^\r\n])'.encode())
 
     def rows(self, text: str, line: int) -> Iterator[Row]:
         """Every row, blank ones too, with its cells unquoted and trimmed."""
@@ -70,33 +74,20 @@ class Syntax:
                 return Row(line, text[start:at], cells, end, is_sound)
             at += 1
 
-    def after_last_row(self, data: bytes) -> int:
-        end = after_last_line(data)
-        while end and (opening := self.open_quote(data, end)) is not None:
-            end = after_last_line(data, opening)
-        return end
+    def after_last_row(self, data: bytes, stop: int | None = None) -> int:
+        """Where the last whole row before `stop` ends, or 0. `data` begins with a row.
 
-    def open_quote(self, data: bytes, stop: int) -> int | None:
-        """Where the quoted cell that is still open at `stop` begins, if there is one.
-
-        An even run of quotes changes nothing. After an odd run that is not at the start of a cell, no cell is
-        open, whether it closed one or was plain text. So the search can go backward, and end at such a run.
+        A lone quote that follows text leaves no cell open, whether it closed one or was text itself.
+        So there is seldom need to read from the start.
         """
-        last_opening, is_open = None, False
-        while (last := data.rfind(b'"', 0, stop)) >= 0:
-            stop = last
-            while stop and data[stop - 1] == _QUOTE:
-                stop -= 1
-            if (last - stop) % 2:
-                continue
-            before = stop
-            while before and data[before - 1] == _SPACE and self.delimiter != " ":
-                before -= 1
-            if before and data[before - 1] not in self._separators:
-                break
-            is_open = not is_open
-            last_opening = stop if last_opening is None else last_opening
-        return last_opening if is_open else None
+        end = after_last_line(data, stop)
+        last = data.rfind(b'"', 0, end)
+        if last < 0 or (last and self._quote_after_text.match(data, last - 1)):
+            return end
+        quote = self._quote_after_text.search(data, max(0, last - _LOOK_BACK_BYTES), end)
+        rows = quote and self._rows_from_within.match(data, quote.end(), end)
+        rows = rows or self._whole_rows.match(data, 0, end)
+        return rows.end() if rows else 0
 
     def has_padded_quote(self, data: bytes) -> bool:
         return b'"' in data and b' "' in data and self._padded_quote.search(data) is not None
@@ -106,4 +97,4 @@ class Syntax:
         return b'"' not in data or self._tidy_quotes.fullmatch(data) is not None
 
     def has_row_of_empty_cells(self, data: bytes) -> bool:
-        return self._blank_row.search(data) is not None
+        return self._blank_row.search(b"\n" + data) is not None

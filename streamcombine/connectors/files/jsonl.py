@@ -1,11 +1,13 @@
 """JSON Lines files as a source."""
 
 import codecs
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import attrgetter, itemgetter, setitem
+from types import GenericAlias
 from typing import Any
 
 from streamcombine.connectors.files import cells
@@ -20,7 +22,9 @@ from streamcombine.model.protocols import Malformed, Needs, Source, Split
 
 # Decoding holds the GIL, so a block is kept to what takes a millisecond or two.
 CHUNK_BYTES = 256 << 10
-_AFTER_YEAR = itemgetter(slice(4, 5))
+_NOT_FINITE = re.compile(rb"[:,\[]\s*+-?(NaN|Infinity)\b")
+_DIGITS_TO_ZERO = str.maketrans("123456789", "0" * 9)
+_ISO_SHAPE = re.compile(r"0000-00-00([T ]00:00(:00(\.0+)?)?(Z|[+-]00:?00)?)?")
 
 
 def read_jsonl(paths: Paths, *, follow: bool = False, time_format: str | None = None) -> Source:
@@ -78,10 +82,13 @@ def _record_type(msgspec: Any, names: list[str]) -> Any:
     def field(record: Any, name: str) -> Any:
         return getattr(record, name)
 
-    # It has no importable name, so it goes to another process as a dict, and can be indexed like one.
-    return msgspec.defstruct(
-        "Record", names, gc=False, namespace={"__reduce__": as_dict, "__getitem__": field}
-    )
+    def items(record: Any) -> Any:
+        return iter(msgspec.structs.asdict(record).items())
+
+    # It has no importable name, so it goes to another process as a dict. Callbacks can index it like one, or
+    # call dict() on it. With a `keys` method, the run would no longer read its attributes directly.
+    methods = {"__reduce__": as_dict, "__getitem__": field, "__iter__": items}
+    return msgspec.defstruct("Record", names, gc=False, namespace=methods)
 
 
 class _Lines:
@@ -92,7 +99,9 @@ class _Lines:
         self._names = names = named_fields(needs)
         can_be_attributes = all(name.isidentifier() and name[0] != "_" and name != "keys" for name in names)
         as_dicts = needs.fields is None or not can_be_attributes
-        self._decoder = self._msgspec.json.Decoder(dict if as_dicts else _record_type(self._msgspec, names))
+        kind = dict if as_dicts else _record_type(self._msgspec, names)
+        self._decoder = self._msgspec.json.Decoder(kind)
+        self._array_decoder = self._msgspec.json.Decoder(GenericAlias(list, kind))
         self._failures = (self._msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
 
         self._timestamp, self._time_format = needs.timestamp, time_format
@@ -106,11 +115,11 @@ class _Lines:
     def decode(self, block: Block) -> Decoded:
         data = block.data.removeprefix(codecs.BOM_UTF8)
         with suppress(*self._failures, KeyError):
-            records = self._decoder.decode_lines(data)
-            # msgspec does not mind where lines end, and a record must not depend on where its block does.
-            if len(records) == block.line_ends or len(records) == sum(1 for _ in _numbered(data, 0)):
+            # Unlike decode_lines, an array fails on a blank line, and on two objects in one line.
+            records = self._array_decoder.decode(b"[%b]" % memoryview(data.replace(b"\n", b","))[:-1])
+            if len(records) == block.line_ends and data.endswith(b"\n"):
                 self._convert_times(records)
-                return Decoded(records, lambda: [number for number, _ in _numbered(data, block.line)])
+                return Decoded(records, lambda: list(range(block.line, block.next_line)))
         lines = dict(_numbered(data, block.line))
         return Decoded(list(map(self._record, lines.values())), lambda: list(lines))
 
@@ -136,6 +145,10 @@ class _Lines:
             found = list(self._msgspec.json.decode(line, type=dict))
             if missing := [name for name in self._names if name not in found]:
                 return f"no field {missing[0]!r}; the fields are {listed(found)}"
+        if line.decode(errors="ignore").encode() != line:
+            return "JSON Lines must be UTF-8, and this is not; convert the file"
+        if _NOT_FINITE.search(line):
+            return f"not a JSON object: {error}; JSON has no NaN or Infinity, so write null"
         return f"not a JSON object: {error}"
 
     def _convert_times(self, records: list[Any]) -> None:
@@ -147,7 +160,7 @@ class _Lines:
         kinds = set(map(type, stamps))
         if time_format in (None, cells.EPOCH) and str not in kinds:
             return
-        if time_format is None and kinds == {str} and set(map(_AFTER_YEAR, stamps)) == {"-"}:
+        if time_format is None and kinds == {str} and _are_iso(stamps):
             return
         for record, stamp in zip(records, stamps, strict=True):
             self._set(record, name, self._time_of(stamp))
@@ -159,11 +172,16 @@ class _Lines:
         if time_format in (cells.EPOCH, cells.SPREADSHEET):
             number = cells.to_number(stamp, ".", True) if isinstance(stamp, str) else stamp
             return number if time_format == cells.EPOCH else cells.from_spreadsheet(number)
-        if time_format is None and (not isinstance(stamp, str) or _AFTER_YEAR(stamp) == "-"):
+        if time_format is None and not isinstance(stamp, str):
             return stamp
         if time_format is None and stamp.replace(".", "", 1).isdigit() and len(stamp) != len("20240301"):
             raise ValueError(f"{stamp!r:.80} is a number written as text; pass time_format={cells.EPOCH!r}")
         return self._parse_time(str(stamp))
+
+
+def _are_iso(stamps: list[str]) -> bool:
+    shapes = set("\n".join(stamps).translate(_DIGITS_TO_ZERO).split("\n"))
+    return all(map(_ISO_SHAPE.fullmatch, shapes))
 
 
 def _numbered(data: bytes, first: int) -> Iterator[tuple[int, bytes]]:

@@ -5,6 +5,7 @@ unpacking, and the fingerprint of the file as it is stored.
 """
 
 import os
+import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -19,6 +20,14 @@ from streamcombine.connectors.files.identity import Fingerprint, replaced
 from streamcombine.connectors.files.inputs import Meter, is_pipe, label, reading
 from streamcombine.errors import ConnectorError
 from streamcombine.model.protocols import Batch
+
+_OTHER_FORMATS = {
+    rb"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
+    rb"PAR1\x15": "a Parquet file, not text",
+    rb"BZh\d1AY&SY": "bzip2-compressed; unpack it, or use gzip",
+    rb"\xfd7zXZ": "xz-compressed; unpack it, or use gzip",
+    rb"\x28\xb5\x2f\xfd": "zstd-compressed; unpack it, or use gzip",
+}
 
 
 class Decoded(NamedTuple):
@@ -53,6 +62,12 @@ class Format(Protocol):
 
         `eager` asks it to make do with as little as it can, since more may be long in coming.
         """
+
+
+def _refuse_other_formats(path: str, head: bytes) -> None:
+    for signature, advice in _OTHER_FORMATS.items():
+        if re.match(signature, head):
+            raise ConnectorError(f"{label(path)} is {advice}")
 
 
 def batch_of(block: Block, decoder: Decoder, path: str, position: Any) -> Batch:
@@ -130,6 +145,7 @@ class TextSplit:
         head = b""
         for chunk in text:
             head += chunk
+            _refuse_other_formats(self.path, head)
             if chunk and (decoder := self.format.decoder(self.path, head, eager=self.local, ended=False)):
                 return decoder, head
             yield Batch([])

@@ -1,0 +1,242 @@
+"""The Kafka source and sink, against librdkafka's mock cluster."""
+
+import asyncio
+import json
+import pickle
+import time
+from contextlib import closing
+from itertools import islice
+
+import pytest
+
+import streamcombine as stc
+from streamcombine.connectors import kafka, kafka_sink, kafka_source
+from streamcombine.errors import ConnectorError, OptionError, RecordError
+from streamcombine.model.protocols import Needs
+from tests.connector_support import Rows, opened, read_all, take
+from tests.kafka_cluster import CONFIG, Cluster
+from tests.support import PATIENCE_SECONDS, doc_blocks, rows, run_example, windows_of
+
+pytestmark = pytest.mark.once
+
+TENS = {"key": "k", "value": "v", "timestamp": "t", "window": stc.Tumbling(10), "max_delay": 0}
+
+
+@pytest.fixture
+def cluster():
+    with closing(Cluster()) as cluster:
+        cluster.create("in")
+        cluster.create("out")
+        yield cluster
+
+
+def numbers(*span):
+    return [str(number) for number in range(*span)]
+
+
+def events(*triples):
+    return [json.dumps({"k": key, "v": value, "t": at}) for key, value, at in triples]
+
+
+def source_of(cluster, topics="in", config=None, **options):
+    config = CONFIG | {"fetch.wait.max.ms": 20} | (config or {})
+    return kafka_source(topics, servers=cluster.servers, config=config, **options)
+
+
+def sink_of(cluster, **config):
+    return kafka_sink("out", servers=cluster.servers, config=CONFIG | config)
+
+
+async def split_of(cluster, topic="in", **options):
+    (split,) = await source_of(cluster, topic, **options).splits(Needs())
+    return split
+
+
+async def test_each_partition_is_a_split_that_can_travel(cluster):
+    cluster.create("wide", partitions=2)
+    cluster.send("wide", numbers(3), partition=1)
+    splits = await source_of(cluster, ["wide", "in"], follow=False).splits(Needs())
+    assert [split.name for split in splits] == ["kafka:wide[0]", "kafka:wide[1]", "kafka:in[0]"]
+    assert [read_all(pickle.loads(pickle.dumps(split))) for split in splits] == [[], [0, 1, 2], []]
+
+
+async def test_every_position_replays_the_rest(cluster, monkeypatch):
+    monkeypatch.setattr(kafka, "_BATCH_MESSAGES", 4)
+    cluster.send("in", numbers(10))
+    split = await split_of(cluster, follow=False)
+    cluster.send("in", ["99"])
+    batches, seen = list(split.read(None)), 0
+    assert (batches[0].records, batches[0].position) == ([], 0)
+    for batch in batches:
+        seen += len(batch.records)
+        assert read_all(split, batch.position) == list(range(seen, 10))
+    assert seen == 10
+
+
+async def test_latest_skips_only_what_was_there_at_the_start(cluster):
+    cluster.send("in", numbers(3))
+    split = await split_of(cluster, start="latest")
+    cluster.send("in", numbers(3, 5))
+    with closing(split.read(None)) as batches:
+        assert take(batches, 2) == ([3, 4], 5)
+
+
+async def test_decode_sees_the_whole_message(cluster):
+    cluster.send("in", [b"\x07"], key="a", timestamp=1500)
+    split = await split_of(cluster, follow=False, decode=lambda m: (m.key(), m.value()[0], m.timestamp()[1]))
+    assert read_all(split) == [(b"a", 7, 1500)]
+
+
+async def test_messages_lost_to_retention_are_an_error(cluster):
+    for _ in range(12):  # the mock keeps 5 MB
+        cluster.send("in", [json.dumps("x" * 600_000)])
+    split = await split_of(cluster, follow=False)
+    assert 0 < len(read_all(split)) < 12
+    with pytest.raises(ConnectorError, match=r"kafka:in\[0\] no longer has the messages from offset 1"):
+        read_all(split, 1)
+
+
+@pytest.mark.parametrize("follow", [True, False])
+async def test_a_position_past_the_end_is_an_error(cluster, follow):
+    with pytest.raises(ConnectorError, match="made anew"):
+        take((await split_of(cluster, follow=follow)).read(50), 1)
+
+
+async def test_added_partitions_are_an_error_not_a_gap(cluster, monkeypatch):
+    monkeypatch.setattr(kafka, "_RECOUNT_SECONDS", 0)
+    cluster.create("wide", partitions=2)
+    split, _ = await source_of(cluster, "wide").splits(Needs())
+    assert len(list(islice(split.read(None), 3))) == 3
+    object.__setattr__(split, "partitions", 1)  # the mock cannot add a partition
+    with pytest.raises(ConnectorError, match="grown from 1 to 2"):
+        take(split.read(None), 1)
+
+
+async def test_the_source_survives_a_lost_connection(cluster):
+    cluster.send("in", numbers(3))
+    heard = []
+    with closing((await split_of(cluster, config={"error_cb": heard.append})).read(None)) as batches:
+        assert take(batches, 3) == ([0, 1, 2], 3)
+        cluster.go_down()
+        assert [batch.records for batch in islice(batches, 5)] == [[]] * 5
+        cluster.come_up()
+        cluster.send("in", numbers(3, 5))
+        assert take(batches, 2) == ([3, 4], 5)
+    assert heard
+
+
+async def test_the_source_stops_promptly_while_the_broker_is_down(cluster):
+    cluster.send("in", ["1"])
+    with closing((await split_of(cluster)).read(None)) as batches:
+        take(batches, 1)
+        cluster.go_down()
+        next(batches)
+        began = time.monotonic()
+    assert time.monotonic() - began < 5
+
+
+async def test_the_sink_survives_a_lost_connection(cluster):
+    async with opened(sink_of(cluster, **{"queue.buffering.max.messages": 2})) as sink:
+        await sink.write(Rows(key=["a"], value=[0]))
+        await sink.commit()
+        cluster.go_down()
+        write = asyncio.create_task(sink.write(Rows(key=[*"bcde"], value=[1, 2, 3, 4])))
+        assert not (await asyncio.wait([write], timeout=0.3))[0]
+        cluster.come_up()
+        await write
+        assert await sink.commit() is not None
+        split = await split_of(
+            cluster, "out", follow=False, decode=lambda m: (m.key(), json.loads(m.value()))
+        )
+        assert read_all(split) == [(k.encode(), {"key": k, "value": n}) for n, k in enumerate("abcde")]
+
+
+async def test_an_undelivered_result_fails_the_commit(cluster):
+    async with opened(sink_of(cluster, **{"message.timeout.ms": 100})) as sink:
+        cluster.go_down()
+        await sink.write(Rows(key=["a"], value=[1]))
+        with pytest.raises(ConnectorError, match=r"'out'.*timed out"):
+            await sink.commit()
+
+
+async def test_the_sink_closes_after_a_commit_that_was_stuck(cluster):
+    async with asyncio.timeout(PATIENCE_SECONDS), opened(sink_of(cluster)) as sink:
+        cluster.go_down()
+        await sink.write(Rows(key=["a"], value=[1]))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(sink.commit(), 0.2)
+
+
+async def test_what_is_wrong_at_the_start_is_named(cluster, monkeypatch):
+    with pytest.raises(ConnectorError, match=r"'absent'.*Unknown topic"):
+        await split_of(cluster, "absent")
+    with pytest.raises(OptionError, match=r"security\.protocol"):
+        await split_of(cluster, config={"security.protocol": "rot13"})
+    monkeypatch.setattr(kafka, "_CONNECT_SECONDS", 0.5)
+    with pytest.raises(ConnectorError, match=r"cannot reach Kafka.*(SSL|Disconnected|transport)"):
+        await split_of(cluster, config={"security.protocol": "ssl"})
+    cluster.go_down()
+    with pytest.raises(ConnectorError, match=f"cannot reach Kafka at {cluster.servers}.*refused"):
+        async with opened(sink_of(cluster)):
+            pass
+
+
+def test_bad_arguments_are_refused_and_secrets_are_not_shown(cluster):
+    for options in [
+        {"servers": ""},
+        {"servers": ":9092"},
+        {"start": "beginning"},
+        {"decode": "json"},
+        {"config": {"auto.offset.reset": "latest"}},
+    ]:
+        with pytest.raises(OptionError, match=next(iter(options))):
+            kafka_source("in", **{"servers": cluster.servers} | options)
+    secret = {"sasl.password": "hunter2"}
+    assert "hunter2" not in repr([source_of(cluster, config=secret), sink_of(cluster, **secret)])
+
+
+async def test_a_bad_message_is_located_or_handed_to_on_error(cluster):
+    cluster.send("in", ['["a", 1]', "{", None, '["a", 2]'])
+    with pytest.raises(RecordError, match=r"kafka:in\[0\], offset 1"):
+        await stc.combine_by_key(source_of(cluster, follow=False), stc.Sum())
+    bad = []
+    totals = await stc.combine_by_key(
+        source_of(cluster, follow=False), stc.Sum(), on_error=lambda record, _: bad.append(record)
+    )
+    assert (totals, bad) == ({"a": 3}, [b"{", None])
+
+
+@pytest.mark.parametrize("placement", [{}, {"executor": "process", "workers": 2}], ids=["inline", "process"])
+async def test_a_partition_that_is_behind_loses_nothing(cluster, placement):
+    cluster.create("wide", partitions=2)
+    cluster.send("wide", events(("a", 1, 100), ("a", 1, 200)), partition=0)
+    cluster.send("wide", events(("a", 2, 1), ("a", 4, 101)), partition=1)
+    found = await windows_of(source_of(cluster, "wide", follow=False), stc.Sum(), **TENS, **placement)
+    assert found == [("a", 0, 10, 2), ("a", 100, 110, 5), ("a", 200, 210, 1)]
+
+
+async def test_a_run_resumes_in_the_middle_of_a_window(cluster, tmp_path):
+    found = []
+    for arrivals in [[("a", 1, 1), ("a", 2, 11)], [("a", 4, 12), ("a", 8, 21)]]:
+        cluster.send("in", events(*arrivals))
+        async with stc.stream(source_of(cluster), stc.Sum(), checkpoint=tmp_path, **TENS) as run:
+            found.append(await anext(run))
+    assert rows(found) == [("a", 0, 10, 1), ("a", 10, 20, 6)]
+
+
+async def test_the_documented_example(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cluster.create("requests")
+    cluster.create("latency")
+    cluster.send("requests", [json.dumps({"route": "/", "ms": ms, "at": 1}) for ms in (10, 30)])
+    cluster.send("requests", [json.dumps({"route": "/", "ms": 0, "at": 100})])
+    (code,) = doc_blocks("docs/connectors.md", run_by="tests/test_kafka.py")
+    example = asyncio.create_task(run_example(code, {"SERVERS": cluster.servers, "SECURITY": CONFIG}))
+    try:
+        with closing((await split_of(cluster, "latency")).read(None)) as batches:
+            (row,), _ = await asyncio.to_thread(take, batches, 1)
+    finally:
+        example.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await example
+    assert (row["route"], row["n"], row["mean_ms"]) == ("/", 2, 20)

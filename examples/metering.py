@@ -17,7 +17,6 @@ from fastapi import FastAPI, HTTPException
 from pydantic import BaseModel, PositiveInt
 
 import streamcombine as stc
-from streamcombine.model import Clock
 
 
 class Usage(BaseModel):
@@ -34,7 +33,7 @@ def as_minute(result: stc.Result) -> Minute:
     return Minute(start=result.window.start, **result.value)
 
 
-def create_app(clock: Clock | None = None, **stream_options: Any) -> FastAPI:
+def create_app(clock: stc.Clock | None = None, **stream_options: Any) -> FastAPI:
     """Builds the service. Closed minutes go to `app.state.ledger`, which stands in for a database."""
     inlet = stc.Inlet()
     ledger: defaultdict[str, list[Minute]] = defaultdict(list)

@@ -38,7 +38,18 @@ from streamcombine.errors import (
     StreamCombineError,
     WorkerError,
 )
-from streamcombine.model.protocols import Batch, Malformed, Needs, Results, Sink, Source, Split
+from streamcombine.model.protocols import (
+    Batch,
+    Clock,
+    Malformed,
+    Needs,
+    Partitioner,
+    Results,
+    Serializer,
+    Sink,
+    Source,
+    Split,
+)
 from streamcombine.model.results import Result, Stats, Window
 from streamcombine.pairs import (
     aggregate_by_key,
@@ -65,6 +76,7 @@ __all__ = [
     "ApproxDistinct",
     "Batch",
     "CheckpointError",
+    "Clock",
     "Collect",
     "Combiner",
     "ConnectorError",
@@ -89,6 +101,7 @@ __all__ = [
     "Multi",
     "Needs",
     "OptionError",
+    "Partitioner",
     "Pickle",
     "Quantile",
     "RangePartitioner",
@@ -99,6 +112,7 @@ __all__ = [
     "Run",
     "RunStateError",
     "SerializationError",
+    "Serializer",
     "Session",
     "Sink",
     "Sliding",

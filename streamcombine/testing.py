@@ -91,5 +91,6 @@ def check_combiner(combiner: Combiner[Any, Any, Any], values: Iterable[Any]) -> 
         for how, state in _other_ways(combiner, sample):
             if not _agree(found := combiner.finish(state), expected):
                 raise AssertionError(
-                    f"adding {brief(sample)} one by one gives {brief(expected)}, but {how} gives {brief(found)}"
+                    f"adding {brief(sample)} one by one gives {brief(expected)}, "
+                    f"but {how} gives {brief(found)}"
                 )

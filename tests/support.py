@@ -166,7 +166,7 @@ def run_code(code, **environment):
 
 
 def doc_blocks(page, run_by=None):
-    """Gives a page's Python examples: those that name the test file `run_by`, or else those that name none."""
+    """Gives a page's Python examples: those that name the test file `run_by`, or else name none."""
     text = (ROOT / page).read_text(encoding="utf-8")
     blocks = re.findall(r"^(?:<!-- run by (\S+) -->\n)?```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     return [code for runner, code in blocks if (runner or None) == run_by]

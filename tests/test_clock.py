@@ -27,7 +27,7 @@ PLACEMENTS = {"fused": {}, "workers": {"workers": 3}, "threads": {"workers": 2, 
 
 @pytest.fixture(params=PLACEMENTS)
 def clocked(request):
-    """Opens a run on a manual clock. Gives `after(seconds)`, which returns the results since its last call."""
+    """Opens a run on a manual clock. Gives `after(seconds)`, which returns the new results."""
 
     @contextlib.asynccontextmanager
     async def clocked(source, combiner, **options):

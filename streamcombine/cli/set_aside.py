@@ -23,7 +23,7 @@ class RowFile:
 
     def add(self, record: Any, error: RecordError | None = None) -> None:
         self.begin()
-        row = {"record": [record]} if error is None else {"error": [str(error)], "record": [error.record]}
+        row = {"record": [record]} if error is None else {"error": [str(error)], "record": [record]}
         self._file.write(json_lines(row))
 
     def close(self) -> None:

@@ -138,4 +138,4 @@ class Pump:
     async def incident(self, record: Any, error: RecordError | None) -> None:
         if error is not None and not self.reading.tolerant:
             raise error
-        await self._outlet.incident(record, error)
+        await self._outlet.incident(record if error is None else error.record, error)

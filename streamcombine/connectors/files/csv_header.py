@@ -33,7 +33,7 @@ def _filled(row: Row) -> int:
 def _single_spaced(rows: Iterable[Row]) -> Iterator[Row]:
     """Any number of blank rows count as one, so that they cannot crowd out the sample."""
     for is_filled, run in groupby(rows, lambda row: any(row.cells)):
-        yield from run if is_filled else islice(run, 1)
+        yield from islice(run, None if is_filled else 1)
 
 
 def find_table(text: str, delimiter: str | None, names: Sequence[str]) -> Table | None:

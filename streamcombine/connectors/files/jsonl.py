@@ -116,7 +116,7 @@ class _Lines:
         data = block.data.removeprefix(codecs.BOM_UTF8)
         with suppress(*self._failures, KeyError):
             # Unlike decode_lines, an array fails on a blank line, and on two objects in one line.
-            records = self._array_decoder.decode(b"[%b]" % memoryview(data.replace(b"\n", b","))[:-1])
+            records = self._array_decoder.decode(_as_array(data))
             if len(records) == block.line_ends and data.endswith(b"\n"):
                 self._convert_times(records)
                 return Decoded(records, lambda: list(range(block.line, block.next_line)))
@@ -177,6 +177,10 @@ class _Lines:
         if time_format is None and stamp.replace(".", "", 1).isdigit() and len(stamp) != len("20240301"):
             raise ValueError(f"{stamp!r:.80} is a number written as text; pass time_format={cells.EPOCH!r}")
         return self._parse_time(str(stamp))
+
+
+def _as_array(lines: bytes) -> bytes:
+    return b"".join([b"[", memoryview(lines.replace(b"\n", b","))[:-1], b"]"])
 
 
 def _are_iso(stamps: list[str]) -> bool:

@@ -90,5 +90,6 @@ def failure(error: BaseException, worker: int) -> bytes:
 
 def error_of(failed: Failed) -> BaseException:
     errors: tuple[BaseException, BaseException | None] = pickle.loads(failed.error)
-    error, error.__cause__ = errors
+    error, cause = errors
+    error.__cause__ = cause
     return error

@@ -1,15 +1,18 @@
 """A service that meters usage per tenant per minute, on the web server's own event loop.
 
+It can be stopped or killed in the middle of a minute: no usage that it acknowledged is lost.
+
 pip install fastapi uvicorn
 python examples/metering.py
 curl -X POST localhost:8000/usage/acme --json '{"units": 3}'
 curl localhost:8000/usage/acme/live
 """
 
-from collections import defaultdict
+import sqlite3
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -17,6 +20,7 @@ from fastapi import FastAPI, HTTPException
 from pydantic import BaseModel, PositiveInt
 
 import streamcombine as stc
+from streamcombine.connectors import sqlite_sink
 
 
 class Usage(BaseModel):
@@ -29,32 +33,27 @@ class Minute(BaseModel):
     units: int
 
 
-def as_minute(result: stc.Result) -> Minute:
-    return Minute(start=result.window.start, **result.value)
-
-
-def create_app(clock: stc.Clock | None = None, **stream_options: Any) -> FastAPI:
-    """Builds the service. Closed minutes go to `app.state.ledger`, which stands in for a database."""
+def create_app(directory: Path = Path("metering-data"), **stream_options: Any) -> FastAPI:
+    """Closed minutes go to a database in `directory`, and open ones to a checkpoint there."""
+    directory.mkdir(exist_ok=True)
+    database = directory / "usage.sqlite"
     inlet = stc.Inlet()
-    ledger: defaultdict[str, list[Minute]] = defaultdict(list)
-    if clock is not None:
-        stream_options["clock"] = clock
-
-    async def store(results: list[stc.Result]) -> None:
-        for result in results:
-            if result.final:
-                ledger[result.key].append(as_minute(result))
+    run = stc.stream(
+        inlet,
+        stc.Multi(requests=stc.Count(), units=stc.Sum()),
+        window=stc.Tumbling("1m"),
+        sink=sqlite_sink(database, table="usage"),
+        checkpoint=directory / "checkpoint",
+        **stream_options,
+    )
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        totals = stc.Multi(requests=stc.Count(), units=stc.Sum())
-        # Leaving the block drains the run, so a shutdown stores the minute still open.
-        async with stc.stream(inlet, totals, window=stc.Tumbling("1m"), sink=store, **stream_options) as run:
-            app.state.run = run
+        async with run:  # leaving it suspends, and the next start goes on with the open minute
             yield
 
     app = FastAPI(lifespan=lifespan)
-    app.state.ledger = ledger
+    app.state.run = run
 
     @app.post("/usage/{tenant}", status_code=202)
     async def record_usage(tenant: str, usage: Usage) -> None:
@@ -62,14 +61,21 @@ def create_app(clock: stc.Clock | None = None, **stream_options: Any) -> FastAPI
             await inlet.send((tenant, usage.units))
         except stc.InletClosed as error:
             raise HTTPException(503, "metering has stopped") from error
+        # Requests that wait here share one save. Leave this out if a crash may cost the last few seconds.
+        await run.checkpoint()
 
     @app.get("/usage/{tenant}/live")
     async def open_minutes(tenant: str) -> list[Minute]:
-        return [as_minute(result) for result in await app.state.run.snapshot(keys=[tenant])]
+        return [Minute(start=r.window.start, **r.value) for r in await run.snapshot(keys=[tenant])]
 
     @app.get("/usage/{tenant}")
-    async def closed_minutes(tenant: str) -> list[Minute]:
-        return ledger.get(tenant, [])
+    def closed_minutes(tenant: str) -> list[Minute]:
+        with closing(sqlite3.connect(database)) as connection:
+            rows = connection.execute(
+                "SELECT window_start, requests, units FROM usage WHERE key = ? ORDER BY window_start",
+                [tenant],
+            )
+            return [Minute(start=start, requests=requests, units=units) for start, requests, units in rows]
 
     return app
 

@@ -91,7 +91,6 @@ def test_instants_keep_their_zone(zone, name):
         ([{1: 2}], "field names"),
         (["\ud800"], "surrogates"),
     ],
-    ids=ascii,
 )
 def test_what_arrow_cannot_hold_is_named(values, cause):
     with pytest.raises(SerializationError, match=f"column 'odd'.*{cause}"):

@@ -280,7 +280,7 @@ STABLE_HASHES = [
 ]
 
 
-@pytest.mark.parametrize(("key", "expected"), STABLE_HASHES, ids=repr)
+@pytest.mark.parametrize(("key", "expected"), STABLE_HASHES)
 def test_the_stable_hash_never_changes(key, expected):
     assert hashing.portable_hash(key) == expected
     placed = core.backend.Keys.of([key]).places(2**31, 0, hashing.across_processes)

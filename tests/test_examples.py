@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+from functools import partial
 
 import pytest
 
@@ -14,10 +15,10 @@ pytestmark = pytest.mark.one_loop
 
 
 @pytest.fixture
-def create_app():
+def create_app(tmp_path):
     need("fastapi")
     need("uvicorn")
-    return need("examples.metering").create_app
+    return partial(need("examples.metering").create_app, tmp_path)
 
 
 @contextlib.asynccontextmanager
@@ -41,10 +42,14 @@ async def report(client, tenant, units):
     return response.status_code
 
 
+async def stored_units(client, tenant):
+    return [minute["units"] for minute in (await client.get(f"/usage/{tenant}")).json()]
+
+
 @pytest.mark.parametrize("options", [{}, {"executor": "process"}], ids=["inline", "process"])
-async def test_metering_is_live_and_loses_nothing_at_shutdown(create_app, options):
+async def test_metering_is_live_and_survives_a_restart_within_a_minute(create_app, options):
     clock = ManualClock()
-    app = create_app(clock, **options)
+    app = create_app(clock=clock, **options)
     first_minute = [{"start": "1970-01-01T00:00:00Z", "requests": 10, "units": 30}]
 
     async with serving(app) as client:
@@ -58,19 +63,22 @@ async def test_metering_is_live_and_loses_nothing_at_shutdown(create_app, option
         assert (await client.get("/usage/acme/live")).json() == []
         assert await report(client, "acme", 7) == 202
 
-    stored = {tenant: [minute.units for minute in minutes] for tenant, minutes in app.state.ledger.items()}
-    assert stored == {"acme": [30, 7], "other": [5]}
+    async with serving(create_app(clock=clock, **options)) as client:
+        assert await report(client, "acme", 2) == 202
+        await clock.advance(60)
+        assert await stored_units(client, "acme") == [30, 9]
+        assert await stored_units(client, "other") == [5]
 
 
 @pytest.mark.once
 async def test_metering_refuses_bad_usage_and_usage_after_a_drain(create_app):
-    app = create_app(ManualClock())
+    app = create_app(clock=ManualClock())
     async with serving(app) as client:
         assert await report(client, "acme", "plenty") == 422
         assert await report(client, "acme", 1) == 202
         await app.state.run.drain()
         assert await report(client, "acme", 1) == 503
-    assert [minute.units for minute in app.state.ledger["acme"]] == [1]
+        assert await stored_units(client, "acme") == [1]
 
 
 async def test_visits_count_in_the_hour_in_which_they_end():

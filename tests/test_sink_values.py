@@ -59,7 +59,7 @@ FORMS = [
 ]
 
 
-@pytest.mark.parametrize(("value", "in_json", "in_csv", "in_sqlite"), FORMS, ids=repr)
+@pytest.mark.parametrize(("value", "in_json", "in_csv", "in_sqlite"), FORMS)
 async def test_the_written_form_of_a_value(value, in_json, in_csv, in_sqlite, tmp_path):
     columns = {"key": ["k"], "value": [value]}
     assert json_lines(columns).decode() == f'{{"key":"k","value":{in_json}}}\n'
@@ -147,7 +147,6 @@ async def test_names_and_keys_stay_text_in_sql(tmp_path):
         ([[1], ["a"]], "string", ["[1]", '["a"]']),
         ([("a", 1), {"n": 2}], "string", ['["a",1]', '{"n":2}']),
     ],
-    ids=str,
 )
 async def test_a_parquet_column_has_one_type_however_it_was_batched(
     values, kind, read_back, batching, tmp_path

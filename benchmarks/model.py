@@ -81,6 +81,8 @@ class Workload:
     # Modules that the dataset needs, and so every contender.
     needs: tuple[str, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
+    # A command that the measuring process is started under.
+    launcher: Sequence[str] = ()
     # Rounds to run unless `--repeats` says otherwise.
     repeats: int = 5
     # The state is large enough that peak memory is worth a further process per contender by default.

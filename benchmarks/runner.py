@@ -86,7 +86,7 @@ def _in_fresh_process(job: Job) -> dict[str, Outcome]:
         job_path, outcomes_path = Path(directory, "job"), Path(directory, "outcomes")
         job_path.write_bytes(cloudpickle.dumps(job))
         process = subprocess.run(
-            [sys.executable, "-m", "benchmarks.trials", job_path, outcomes_path],
+            [*job.workload.launcher, sys.executable, "-m", "benchmarks.trials", job_path, outcomes_path],
             cwd=directory,
             env=environment,
             stdout=subprocess.DEVNULL,

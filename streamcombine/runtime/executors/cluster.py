@@ -73,17 +73,26 @@ def _host_class() -> Any:
     return _ray().remote(Host)
 
 
+def _placements(workers: int) -> list[Any]:
+    """A node for each worker, in proportion to CPUs. Ray's own SPREAD sometimes puts all on one."""
+    cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in _ray().nodes() if node["Alive"]}
+    turns = sorted((turn / cpus[node], node) for node in cpus if cpus[node] for turn in range(workers))
+    prefer = _ray().util.scheduling_strategies.NodeAffinitySchedulingStrategy
+    # With no CPU yet, the request is what makes an autoscaler add nodes.
+    return [prefer(node, soft=True) for _, node in turns[:workers]] or ["SPREAD"] * workers
+
+
 def _create(actors: list[Any], workers: int) -> None:
     if not _ray().is_initialized():
         raise OptionError(
             'executor="ray" runs on the cluster that you are connected to; call ray.init() first'
         )
     # Actors reserve no CPU, so that the nodes left after a failure always have room for all of them.
-    placement: dict[str, Any] = {"scheduling_strategy": "SPREAD"}
+    options: dict[str, Any] = {"max_concurrency": CALLS_IN_FLIGHT * workers + 3}
     if core.backend.NAME == "python":
-        placement["runtime_env"] = {"env_vars": {"STREAMCOMBINE_NO_EXTENSIONS": "1"}}
-    host = _host_class().options(max_concurrency=CALLS_IN_FLIGHT * workers + 3, **placement)
-    actors.extend(host.remote(number, workers) for number in range(workers))
+        options["runtime_env"] = {"env_vars": {"STREAMCOMBINE_NO_EXTENSIONS": "1"}}
+    for number, placement in enumerate(_placements(workers)):
+        actors.append(_host_class().options(scheduling_strategy=placement, **options).remote(number, workers))
 
 
 def _release(actors: list[Any]) -> None:

@@ -3,7 +3,7 @@
 """The primitives of the core, compiled. `streamcombine.core.pure` documents what each one does.
 
 Invariants:
-- Python objects are held only by Python containers, never by C arrays.
+- Python objects are held only by Python containers, never by C arrays; plain_records.pxi only borrows.
 - No pointer into a buffer is kept across a call that can run a user's code, unless the buffer's
   owner cannot change meanwhile: an Intake refuses re-entry, and nothing else is within users' reach.
 - Each object is used by one thread at a time.
@@ -22,6 +22,7 @@ from cpython.datetime cimport (
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
+from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.math cimport ceil, fabs, floor, isinf, log, sqrt
@@ -58,6 +59,8 @@ include "grid.pxi"
 include "session_index.pxi"
 include "timestamps.pxi"
 include "arrow_intake.pxi"
+include "fields.pxi"
+include "plain_records.pxi"
 include "intake.pxi"
 include "output.pxi"
 

@@ -33,7 +33,7 @@ cdef enum:
     MIXED = -1  # in place of a tag: the values have several
     UNFIT = -2  # in place of a tag: the value needs Python's attention
     LONG_LOOP = 1024  # for less than this, getting the GIL back may cost more than the loop
-    LOOKAHEAD = 24  # rows between a prefetch and its use
+    LOOKAHEAD = 48  # rows between a prefetch and its use
 
 cdef int64_t BEGIN = spec.BEGIN
 cdef int64_t END = spec.END

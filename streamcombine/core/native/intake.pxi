@@ -1,101 +1,7 @@
 # Records to blocks. Each part of a record is written just past the end of its column, and the
 # columns grow by one only when all of it has passed, so a bad record leaves no trace.
 
-cdef enum:  # mirrors spec.Shape, and the steps in core/records.py
-    FREE = 0
-    PAIR = 2
-    AT_WHERE = -5
-    AT_SHAPE = -4
-    AT_KEY = -3
-    AT_VALUE = -2
-    AT_TIMESTAMP = -1
-
 cdef object MALFORMED = Malformed
-cdef object read_field = records.read_field
-cdef object admit = records.admit
-
-
-@cython.final
-cdef class Reader:
-    """Reads one field of a record."""
-
-    cdef object field
-    cdef Py_ssize_t index  # -1 unless the field is a position from the start
-    cdef bint is_name, is_function
-    cdef object attribute_type  # a type of record already found to have the name as an attribute
-
-    def __cinit__(self, field):
-        self.field = field
-        self.is_name, self.is_function = isinstance(field, str), callable(field)
-        self.index = field if type(field) is int and 0 <= field < 1 << 30 else -1
-
-    cdef inline object read(self, object record):
-        if type(record) is tuple and 0 <= self.index < len(<tuple>record):
-            return (<tuple>record)[self.index]
-        if self.is_name and type(record) is dict:
-            found = sc_dict_item(record, self.field, EMPTY)
-            if found is not EMPTY:
-                return found
-        return self.read_other(record)
-
-    cdef object read_other(self, object record):
-        if self.is_function:
-            return self.field(record)
-        if not self.is_name:
-            return record[self.field]
-        if type(record) is self.attribute_type:
-            return getattr(record, self.field)
-        found = read_field(record, self.field)
-        if not hasattr(record, "keys"):
-            self.attribute_type = type(record)
-        return found
-
-
-cdef Reader reader_of(field):
-    return None if field is None else Reader(field)
-
-
-@cython.final
-cdef class InputColumn:
-    cdef Reader reader  # None for the whole value
-    cdef int role
-    cdef object side
-    cdef Values values
-
-    cdef inline int put(self, Py_ssize_t at, object value) except -1:
-        cdef int tag
-        if self.reader is not None:
-            value = self.reader.read(value)
-        if self.role == AS_ANY:
-            return self.values.put_object(at, value)
-        if self.role <= AS_ORDERED:
-            tag = unbox_number(value, self.values.words() + at)
-            if tag <= INT or tag == FLOAT and self.role != AS_INTEGER:
-                self.values.tags()[at] = tag
-                return 0
-        return self.put_other(at, value)
-
-    cdef int put_other(self, Py_ssize_t at, object value) except -1:
-        cdef int64_t* word = self.values.words() + at
-        cdef const char* text = NULL
-        cdef int tag
-        if self.role == AS_SIDED:
-            return self.values.put_object(at, (self.side, value))
-        if self.role == AS_PRESENT:
-            return self.values.put(at, None if value is None else 1)
-        if self.role == AS_HASHABLE:
-            hash(value)
-            return self.values.put_object(at, canonical(value))
-        if self.role == AS_ORDERED and type(value) in (str, DATE_TYPE, DATETIME_TYPE):
-            return self.values.put_object(at, value)
-        if self.role == AS_HASHED:
-            tag = unbox_key(value, word, &text)
-            if tag != OBJECT:
-                self.values.tags()[at] = tag_in_role(AS_HASHED, tag, 0, word, text)
-                return 0
-        elif self.role != AS_ORDERED and (value is True or value is False):
-            return self.values.put(at, 1 if value else 0)
-        return self.values.put(at, admit(self.role, value))
 
 
 @cython.final
@@ -116,6 +22,9 @@ cdef class Intake:
     cdef Keys keys  # the block being filled; its length is that of every column
     cdef Ints times, places
     cdef Py_ssize_t room  # rows that all columns have memory for
+    cdef Py_ssize_t last_length  # of the block before, as a guess at this one's
+    cdef bint may_be_plain
+    cdef Py_ssize_t plain_run, plain_rest  # records to try as plain next, and to read one by one before that
 
     def __cinit__(self, plan, int64_t source, now):
         cdef InputColumn column
@@ -133,6 +42,9 @@ cdef class Intake:
         self.inputs = tuple([InputColumn() for _ in plan.inputs])
         for column, (field, role) in zip(self.inputs, plan.inputs):
             column.reader, column.role, column.side = reader_of(field), role, plan.side
+        self.may_be_plain = SC_CAN_BORROW and self.where is None and not self.composite
+        self.plain_run = 8
+        self.may_be_plain &= not self.timed or self.time_reader is not None
         self.start_block()
 
     cdef int start_block(self) except -1:
@@ -145,6 +57,7 @@ cdef class Intake:
 
     cdef int make_room(self, Py_ssize_t room) except -1:
         cdef InputColumn column
+        room = max(2 * room + 256, self.last_length) if room > self.last_length else self.last_length
         if self.keys.objects is None:
             reserve(&self.keys.cell_buffer, sizeof(Cell) * room)
         reserve(&self.times.buffer, 8 * room * self.timed)
@@ -180,6 +93,7 @@ cdef class Intake:
             block = Block(
                 self.keys, columns, self.times if self.timed else None, self.places if self.numbered else None
             )
+            self.last_length = length
             self.start_block()
         finally:
             self.leave()
@@ -221,6 +135,10 @@ cdef class Intake:
         self.enter()
         try:
             while start < stop and self.incident is None:
+                if self.may_be_plain and self.plain_rest == 0:
+                    start += self.read_plain(batch, start, stop)
+                    continue
+                self.plain_rest -= self.plain_rest > 0
                 sc_prefetch_records(batch, start)
                 record = sc_list_item(batch, start, EMPTY)
                 if record is EMPTY:  # a callback may shrink the batch
@@ -232,11 +150,71 @@ cdef class Intake:
         finally:
             self.leave()
 
+    cdef Py_ssize_t read_plain(self, list batch, Py_ssize_t start, Py_ssize_t stop) except -1:
+        """Runs are as long as they have lately been, so that little is converted in vain."""
+        cdef Py_ssize_t tried = min(stop - start, len(batch) - start, self.plain_run), count = 0, at
+        if tried > 0 and self.keys.objects is None:
+            if self.keys.length + tried > self.room:
+                self.make_room(self.keys.length + tried)
+            for at in range(start, start + tried):
+                sc_prefetch_records(batch, at)
+            count = self.take_plain(PySequence_Fast_ITEMS(batch) + start, tried)
+        if count and count == tried:
+            self.plain_run = min(2 * self.plain_run, PLAIN_RUN)
+        else:
+            self.plain_run, self.plain_rest = max(count, 8), 1 if count >= 8 else 32
+        return count
+
+    cdef Py_ssize_t take_plain(self, PyObject** batch, Py_ssize_t count) except -1:
+        cdef PyObject* fields[PLAIN_RUN]
+        cdef PyObject* picked[PLAIN_RUN]
+        cdef PyObject** values = batch
+        cdef Py_ssize_t first = self.keys.length, at
+        cdef int64_t* times = self.times.items() + first if self.timed else NULL
+        cdef int64_t highest = self.highest
+        cdef InputColumn column
+        cdef Reader last = None
+        count = plain_shapes(batch, count, self.shape)
+        if self.value_reader is not None:
+            values, count = picked, plain_fields(self.value_reader, batch, count, picked)
+        for column in self.inputs:
+            if column.reader is not None and (last is None or column.reader.field is not last.field):
+                last, count = column.reader, plain_fields(column.reader, values, count, fields)
+            count = plain_values(column, values if column.reader is None else fields, count, first)
+        if self.timed:
+            count = plain_fields(self.time_reader, batch, count, fields)
+            count = self.surely_on_time(times, plain_times(self.timestamps, fields, count, times))
+        count = plain_keys(self.keys, fields, plain_fields(self.key_reader, batch, count, fields))
+        for at in range(count if self.timed else 0):
+            highest = max(highest, times[at])
+        for at in range(count if self.numbered else 0):
+            self.places.items()[first + at] = self.first_place + self.position + at
+        self.highest = highest
+        self.keys.length += count
+        self.position += count
+        return count
+
+    cdef Py_ssize_t surely_on_time(self, const int64_t* times, Py_ssize_t count) except -1:
+        """How many in a row are neither late nor too far ahead, without asking a calendar or the clock."""
+        cdef int64_t highest = self.highest, watermark
+        cdef Py_ssize_t at
+        for at in range(count):
+            watermark = max(highest - self.max_delay, self.floor)
+            if times[at] > self.horizon:
+                return at
+            if times[at] < watermark and self.windowed:
+                if self.grid is None or self.grid.calendar is not None:
+                    return at
+                if self.grid.earliest_end(times[at]) <= watermark:
+                    return at
+            highest = max(highest, times[at])
+        return count
+
     cdef inline int read(self, object record) except -1:
         cdef Py_ssize_t at = self.keys.length, number
         cdef int64_t time = 0
         if at >= self.room:
-            self.make_room(2 * at + 256)
+            self.make_room(at + 1)
         if self.where is not None or type(record) is not tuple or len(<tuple>record) != 2:
             if not self.screen(record):
                 self.filtered += 1

@@ -2,7 +2,7 @@
 # A key's home slot is the top bits of its hash, so growing reads the old slots in order and no keys.
 
 cdef enum:
-    STAGE = 256  # keys hashed and prefetched together
+    STAGE = 2048  # keys hashed together
     CACHED_KEYS = 16384  # a table with fewer is in the processor's cache and gains nothing from prefetching
 
 # Seeded in each process, so that no input can be built to collide.
@@ -117,26 +117,34 @@ cdef class KeyIndex:
             rows[at] = row - 1
         return count
 
+    cdef inline void prefetch_key(self, uint32_t hashed) noexcept nogil:
+        """Nearly every key is in its home slot or the next. Choosing between them needs no branch."""
+        cdef uint64_t at = hashed >> 32 - self.bits
+        cdef uint64_t slot = self.slots[at + (self.slots[at] >> 32 != hashed) & (<uint64_t>1 << self.bits) - 1]
+        sc_prefetch(self.keys.cells() + ((<uint32_t>slot - 1) & -<uint32_t>(slot >> 32 == hashed and slot != 0)))
+
     cdef Py_ssize_t lookup_cells(
         self, const Cell* cells, const char* arena, Py_ssize_t count, Py_ssize_t limit, int64_t* rows
     ) except -1 nogil:
         cdef uint32_t hashes[STAGE]
         cdef Py_ssize_t done = 0, size, at
         cdef uint64_t* slot
-        cdef uint64_t first
+        cdef bint is_large
         while done < count:
-            if 0 < self.keys.length < CACHED_KEYS:
+            is_large = self.keys.length >= CACHED_KEYS
+            if self.keys.length and not is_large:
                 done += self.lookup_known(cells + done, count - done, rows + done)
-            size = min(count - done, <Py_ssize_t>STAGE, self.keys.length + 8)
+            size = min(count - done, <Py_ssize_t>(STAGE if is_large else STAGE // 8), self.keys.length + 8)
             self.make_room(self.keys.length + size)
             for at in range(size):
                 hashes[at] = table_hash(cells + done + at, arena) & self.hash_mask
+            for at in range(min(size, <Py_ssize_t>(2 * LOOKAHEAD))):
                 sc_prefetch(self.slots + (hashes[at] >> 32 - self.bits))
-            if self.keys.length >= CACHED_KEYS:
-                for at in range(size):
-                    first = <uint32_t>self.slots[hashes[at] >> 32 - self.bits]
-                    sc_prefetch(self.keys.cells() + first - (first != 0))
             for at in range(size):
+                if is_large and at + 2 * LOOKAHEAD < size:
+                    sc_prefetch(self.slots + (hashes[at + 2 * LOOKAHEAD] >> 32 - self.bits))
+                if is_large and at + LOOKAHEAD < size:
+                    self.prefetch_key(hashes[at + LOOKAHEAD])
                 slot = self.probe(cells + done, arena, hashes[at])
                 if slot[0] == 0:
                     if self.keys.length >= limit:

@@ -7,8 +7,10 @@
 #error "The compiled core needs a 64-bit little-endian machine; elsewhere the pure-Python core is used."
 #endif
 
+/* Into the second cache, which can wait for more lines at once than the first. Without the empty asm, GCC
+   finds that a function which only prefetches has no effect, and drops the calls to it. */
 #if defined(__GNUC__)
-#define sc_prefetch(address) __builtin_prefetch(address)
+#define sc_prefetch(address) do { __builtin_prefetch(address, 0, 2); __asm__ volatile(""); } while (0)
 #else
 #define sc_prefetch(address) ((void)(address))
 #endif
@@ -52,13 +54,15 @@ static inline void sc_prefer_huge_pages(void *data, size_t size) {
 /* Start loading the records ahead of list[at]. Without a GIL the list's storage may move under us. */
 static inline void sc_prefetch_records(PyObject *list, Py_ssize_t at) {
 #if !defined(Py_GIL_DISABLED)
-    if (at + 24 < PyList_GET_SIZE(list)) {
-        PyObject *near = PyList_GET_ITEM(list, at + 12);
-        sc_prefetch(PyList_GET_ITEM(list, at + 24));
+    if (at + 128 < PyList_GET_SIZE(list)) {
+        PyObject *near = PyList_GET_ITEM(list, at + 64);
+        sc_prefetch((char *)PyList_GET_ITEM(list, at + 128) + 8);
+        sc_prefetch((char *)PyList_GET_ITEM(list, at + 128) + 39);
         if (PyTuple_CheckExact(near) && PyTuple_GET_SIZE(near) >= 2) {
-            sc_prefetch(PyTuple_GET_ITEM(near, 0));
+            sc_prefetch((char *)PyTuple_GET_ITEM(near, 0) + 8);
             sc_prefetch((char *)PyTuple_GET_ITEM(near, 0) + 56);
-            sc_prefetch(PyTuple_GET_ITEM(near, 1));
+            sc_prefetch((char *)PyTuple_GET_ITEM(near, 1) + 8);
+            sc_prefetch((char *)PyTuple_GET_ITEM(near, PyTuple_GET_SIZE(near) - 1) + 8);
         }
     }
 #endif
@@ -86,6 +90,49 @@ static inline PyObject *sc_dict_item(PyObject *dict, PyObject *key, PyObject *mi
     if (item != NULL || PyErr_Occurred()) return Py_XNewRef(item);
 #endif
     return Py_NewRef(missing);
+}
+
+#if defined(Py_GIL_DISABLED)
+#define SC_CAN_BORROW 0
+#else
+#define SC_CAN_BORROW 1
+#endif
+
+static inline int sc_is_ascii(PyObject *item) {
+    return PyUnicode_CheckExact(item) && PyUnicode_IS_COMPACT_ASCII(item);
+}
+
+static inline const char *sc_ascii(PyObject *text, size_t *size) {
+    *size = (size_t)((PyASCIIObject *)text)->length;
+    return (const char *)((PyASCIIObject *)text + 1);
+}
+
+#define sc_float PyFloat_AS_DOUBLE
+
+static inline int sc_int64(PyObject *item, int64_t *word) {
+    int overflow;
+    *word = PyLong_AsLongLongAndOverflow(item, &overflow);
+    return !overflow;
+}
+
+static inline int sc_is_name(PyObject *key, PyObject *name) {
+    size_t key_size, size;
+    if (key == name) return 1;
+    if (!sc_is_ascii(key)) return 0;
+    const char *key_text = sc_ascii(key, &key_size), *text = sc_ascii(name, &size);
+    return key_size == size && memcmp(key_text, text, size) == 0;
+}
+
+/* A dict's item under an ASCII name, borrowed, or NULL. Records tend to share a layout, so the `place` where
+   it last stood is tried first; CPython checks that against the dict's size. Unlike a lookup by hash, this
+   never calls a key's __eq__. */
+static inline PyObject *sc_named_item(PyObject *dict, PyObject *name, Py_ssize_t *place) {
+    PyObject *key, *item;
+    Py_ssize_t next = *place;
+    if (PyDict_Next(dict, &next, &key, &item) && sc_is_name(key, name)) return item;
+    for (*place = next = 0; PyDict_Next(dict, &next, &key, &item); *place = next)
+        if (sc_is_name(key, name)) return item;
+    return NULL;
 }
 
 static inline const char *sc_utf8(PyObject *text, Py_ssize_t *size) {

@@ -18,24 +18,31 @@ cdef class Timestamps:
         if zone is not None:
             self.offsets = Intervals(instants.zone_offsets(zone))
 
-    cdef inline int64_t of_word(self, int tag, int64_t word) except? -1 nogil:
+    cdef inline int64_t of_number(self, int tag, int64_t word) noexcept nogil:
         """Microseconds, or BEGIN for what is not a valid timestamp."""
         cdef double scaled
         if tag == FLOAT:
             scaled = sc_real(word) * self.scale + 0.5
-            return <int64_t>floor(scaled) if <double>EARLIEST <= scaled <= <double>LATEST else BEGIN
+            if not <double>EARLIEST <= scaled <= <double>LATEST:
+                return BEGIN
+            return <int64_t>scaled - (scaled < <double><int64_t>scaled)  # floor(), without a call
         if tag == INT and self.divide > 1:
             word = floor_div(word, self.divide)
         elif tag == INT and -self.most <= word <= self.most:
             word *= self.multiply
-        elif tag == DATE or tag == NAIVE:
+        else:
+            return BEGIN
+        return word if EARLIEST <= word <= LATEST else BEGIN
+
+    cdef inline int64_t of_word(self, int tag, int64_t word) except? -1 nogil:
+        if tag == DATE or tag == NAIVE:
             if tag == DATE:
                 word *= DAY
             if self.offsets is not None and EARLIEST <= word <= LATEST:
                 self.offsets.move_to(word)
                 word -= self.offsets.recent.detail
         elif tag != UTC:
-            return BEGIN
+            return self.of_number(tag, word)
         return word if EARLIEST <= word <= LATEST else BEGIN
 
     cdef inline int64_t of_object(self, object stamp) except? -1:

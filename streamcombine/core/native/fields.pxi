@@ -1,0 +1,97 @@
+# Reading one field of a record, and putting it in its column.
+
+cdef enum:  # mirrors spec.Shape, and the steps in core/records.py
+    FREE = 0
+    PAIR = 2
+    AT_WHERE = -5
+    AT_SHAPE = -4
+    AT_KEY = -3
+    AT_VALUE = -2
+    AT_TIMESTAMP = -1
+
+cdef object read_field = records.read_field
+cdef object admit = records.admit
+
+
+@cython.final
+cdef class Reader:
+    """Reads one field of a record."""
+
+    cdef object field
+    cdef Py_ssize_t index  # -1 unless the field is a position from the start
+    cdef Py_ssize_t place  # where the name stood in the last dict
+    cdef bint is_name, is_function
+    cdef object attribute_type  # a type of record already found to have the name as an attribute
+
+    def __cinit__(self, field):
+        self.field = field
+        self.is_name, self.is_function = isinstance(field, str), callable(field)
+        self.index = field if type(field) is int and 0 <= field < 1 << 30 else -1
+
+    cdef inline object read(self, object record):
+        if type(record) is tuple and 0 <= self.index < len(<tuple>record):
+            return (<tuple>record)[self.index]
+        if self.is_name and type(record) is dict:
+            found = sc_dict_item(record, self.field, EMPTY)
+            if found is not EMPTY:
+                return found
+        return self.read_other(record)
+
+    cdef object read_other(self, object record):
+        if self.is_function:
+            return self.field(record)
+        if not self.is_name:
+            return record[self.field]
+        if type(record) is self.attribute_type:
+            return getattr(record, self.field)
+        found = read_field(record, self.field)
+        if not hasattr(record, "keys"):
+            self.attribute_type = type(record)
+        return found
+
+
+cdef Reader reader_of(field):
+    return None if field is None else Reader(field)
+
+
+@cython.final
+cdef class InputColumn:
+    cdef Reader reader  # None for the whole value
+    cdef int role
+    cdef object side
+    cdef Values values
+
+    cdef inline int put(self, Py_ssize_t at, object value) except -1:
+        cdef int tag
+        if self.reader is not None:
+            value = self.reader.read(value)
+        if self.role == AS_ANY:
+            return self.values.put_object(at, value)
+        if self.role <= AS_ORDERED:
+            tag = unbox_number(value, self.values.words() + at)
+            if tag <= INT or tag == FLOAT and self.role != AS_INTEGER:
+                self.values.tags()[at] = tag
+                return 0
+        return self.put_other(at, value)
+
+    cdef int put_other(self, Py_ssize_t at, object value) except -1:
+        cdef int64_t* word = self.values.words() + at
+        cdef const char* text = NULL
+        cdef int tag
+        if self.role == AS_SIDED:
+            return self.values.put_object(at, (self.side, value))
+        if self.role == AS_PRESENT:
+            return self.values.put(at, None if value is None else 1)
+        if self.role == AS_HASHABLE:
+            hash(value)
+            return self.values.put_object(at, canonical(value))
+        if self.role == AS_ORDERED and type(value) in (str, DATE_TYPE, DATETIME_TYPE):
+            return self.values.put_object(at, value)
+        if self.role == AS_HASHED:
+            tag = unbox_key(value, word, &text)
+            if tag != OBJECT:
+                self.values.tags()[at] = tag_in_role(AS_HASHED, tag, 0, word, text)
+                return 0
+        elif self.role != AS_ORDERED and (value is True or value is False):
+            return self.values.put(at, 1 if value else 0)
+        return self.values.put(at, admit(self.role, value))

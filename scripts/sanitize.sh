@@ -19,7 +19,7 @@ sanitizers="-fsanitize=address,undefined -fno-sanitize-recover=all"
 CC=gcc CFLAGS="$sanitizers -O1 -fno-omit-frame-pointer -fno-wrapv" LDFLAGS="$sanitizers" \
     "$python" setup.py -q build_ext -i
 
-[ $# -gt 0 ] || set -- tests/test_{core_twins,arrow,arrow_output,sketches,hostile,keys,combiners,windows,spill}.py
+[ $# -gt 0 ] || set -- tests/test_{core_twins,fast_paths,arrow,arrow_output,sketches,hostile,keys,combiners,windows,spill}.py
 
 # libstdc++ is loaded first so that C++ exceptions in pyarrow and DuckDB can be intercepted. The interpreter
 # keeps memory at exit, so leaks are left to tests/test_hostile.py. A report goes straight to the terminal.

@@ -204,3 +204,30 @@ def test_environment_selects_the_fallback():
         STREAMCOMBINE_REQUIRE_EXTENSIONS="",
     )
     assert printed == "python"
+
+
+@pytest.mark.parametrize("batched", [False, True], ids=["records", "batches"])
+async def test_an_iterator_that_starts_over_when_asked_to_iterate_is_asked_once(batched):
+    class Countdown:
+        def __iter__(self):
+            self.left = 100
+            return self
+
+        def __next__(self):
+            if not self.left:
+                raise StopIteration
+            self.left -= 1
+            return [("a", 1)] if batched else ("a", 1)
+
+    class AsyncCountdown:
+        def __aiter__(self):
+            self.items = iter(Countdown())
+            return self
+
+        async def __anext__(self):
+            if (item := next(self.items, None)) is None:
+                raise StopAsyncIteration
+            return item
+
+    for source in (Countdown(), AsyncCountdown()):
+        assert await stc.count_by_key(stc.from_batches(source) if batched else source) == {"a": 100}

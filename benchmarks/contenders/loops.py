@@ -74,7 +74,16 @@ def count_mean_max(key_field: str, value_field: str, batches: Batches) -> dict[A
 
 
 def tumbling_sum(size: float, batches: Batches) -> list[tuple[Any, float, float]]:
-    """Gives (key, window start, sum). The records are in time order, so one window is open at a time."""
+    """Gives (key, window start, sum). Like streamcombine, it is right for records in any order."""
+    sums: defaultdict[tuple[Any, float], float] = defaultdict(float)
+    for batch in batches:
+        for key, value, seconds in batch:
+            sums[key, seconds // size] += value
+    return [(key, number * size, total) for (key, number), total in sums.items()]
+
+
+def tumbling_sum_in_order(size: float, batches: Batches) -> list[tuple[Any, float, float]]:
+    """The same for records that are known to be in time order, so that one window is open at a time."""
     results: list[tuple[Any, float, float]] = []
     sums: defaultdict[Any, float] = defaultdict(float)
     start = end = float("-inf")

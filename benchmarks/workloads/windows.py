@@ -26,17 +26,21 @@ def bytewax_totals(rows: Iterable[tuple[str, datetime, float]]) -> WindowTotals:
 
 
 def window_race(
-    name: str, about: str, recipe: Standard, shape: WindowShape, rival: Contender, at_least: float
+    name: str, about: str, recipe: Standard, shape: WindowShape, *rivals: Contender, at_least: float
 ) -> Workload:
-    contenders = [Contender(OURS, partial(ours.windowed_sum, shape), ours.window_totals), rival]
+    contenders = [Contender(OURS, partial(ours.windowed_sum, shape), ours.window_totals), *rivals]
     return Workload(
-        name, about, partial(recipe.timed, shape), contenders, [speedup(rival, at_least=at_least)]
+        name,
+        about,
+        partial(recipe.timed, shape),
+        contenders,
+        [speedup(rival, at_least=at_least) for rival in rivals],
     )
 
 
 def bytewax_race(name: str, about: str, shape: WindowShape, at_least: float) -> Workload:
     rival = dataflows.contender(partial(dataflows.windowed_sum, shape), bytewax_totals)
-    return window_race(name, about, SHORT, shape, rival, at_least)
+    return window_race(name, about, SHORT, shape, rival, at_least=at_least)
 
 
 WORKLOADS = [
@@ -46,6 +50,9 @@ WORKLOADS = [
         FEW_KEYS,
         TUMBLING,
         Contender(loops.DICT_LOOP, partial(loops.tumbling_sum, TUMBLING.size), loop_totals),
+        Contender(
+            "dict loop for sorted input", partial(loops.tumbling_sum_in_order, TUMBLING.size), loop_totals
+        ),
         at_least=4,
     ),
     bytewax_race("bytewax-tumbling", "Sum per minute, 1k keys", TUMBLING, at_least=100),

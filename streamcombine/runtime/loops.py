@@ -23,5 +23,12 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
             "an event loop is already running here, as in a notebook; use await, not run_sync"
         )
     new_loop = import_module("uvloop").new_event_loop if find_spec("uvloop") else None
+    results: list[T] = []
+
+    async def main() -> None:
+        # Runner takes the repr of its task, result and all, which for a large dict costs seconds.
+        results.append(await coroutine)
+
     with asyncio.Runner(loop_factory=new_loop) as runner:
-        return runner.run(coroutine)
+        runner.run(main())
+    return results[0]

@@ -85,7 +85,7 @@ class ResultBatch(Generic[K, R]):
         if not window._spans_time:
             return [None] * len(self)
         if span is not None:
-            return [Window(*(to_datetime(time, window._zone) for time in span))] * len(self)
+            return core.backend.tuples(Window, *([to_datetime(at, window._zone)] for at in span)) * len(self)
         return core.backend.tuples(
             Window, *(core.backend.datetimes(ends, window._zone) for ends in self._ends())
         )

@@ -25,7 +25,7 @@ from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.math cimport ceil, fabs, floor, isinf, log, sqrt
+from libc.math cimport ceil, fabs, isinf, log, sqrt
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memmove, memset, strlen
@@ -50,6 +50,7 @@ include "values.pxi"
 include "key_cells.pxi"
 include "stable_hash.pxi"
 include "keys.pxi"
+include "dense_rows.pxi"
 include "key_index.pxi"
 include "states.pxi"
 include "cell_states.pxi"

@@ -13,11 +13,12 @@ cdef int fill_text_keys(Keys keys, const Array* array, Py_ssize_t start, Py_ssiz
     cdef const char* text = local.text[0]
     cdef Cell* cells = keys.cells()
     cdef int64_t first = local.offset + start, begin = signed_at(&local, first), end
+    cdef const char* ends = local.data + local.width * (first + 1)
     cdef int64_t safe_until = signed_at(&local, first + count) - 16
     cdef uint64_t size
     cdef Py_ssize_t at
     for at in range(count):
-        end = signed_at(&local, first + at + 1)
+        end = <int32_t>sc_load32(ends + 4 * at) if local.width == 4 else <int64_t>sc_load64(ends + 8 * at)
         size = end - begin
         if size < 16 and begin <= safe_until:
             cells[at].low = sc_load64(text + begin) & SHORT_MASKS[size].low

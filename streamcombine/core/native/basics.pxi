@@ -33,6 +33,7 @@ cdef enum:
     MIXED = -1  # in place of a tag: the values have several
     UNFIT = -2  # in place of a tag: the value needs Python's attention
     LONG_LOOP = 1024  # for less than this, getting the GIL back may cost more than the loop
+    CACHED_KEYS = 16384  # a table with fewer is in the processor's cache and gains nothing from prefetching
     LOOKAHEAD = 48  # rows between a prefetch and its use
 
 cdef int64_t BEGIN = spec.BEGIN
@@ -65,6 +66,15 @@ cdef int grow(Buffer* buffer, size_t needed) except -1 nogil:
     buffer.data = data
     buffer.capacity = capacity
     return 0
+
+
+cdef void* zeroed(size_t size) except NULL nogil:
+    cdef void* data = PyMem_RawMalloc(size)
+    if data == NULL:
+        with gil:
+            raise MemoryError()
+    sc_prefer_huge_pages(data, size)
+    return memset(data, 0, size)
 
 
 cdef inline int reserve(Buffer* buffer, size_t needed) except -1 nogil:

@@ -24,6 +24,7 @@ cdef class Intake:
     cdef Py_ssize_t room  # rows that all columns have memory for
     cdef Py_ssize_t last_length  # of the block before, as a guess at this one's
     cdef bint may_be_plain
+    cdef InputColumn pair_column  # set if records are bare pairs, whose value goes to this column alone
     cdef Py_ssize_t plain_run, plain_rest  # records to try as plain next, and to read one by one before that
 
     def __cinit__(self, plan, int64_t source, now):
@@ -45,6 +46,9 @@ cdef class Intake:
         self.may_be_plain = SC_CAN_BORROW and self.where is None and not self.composite
         self.plain_run = 8
         self.may_be_plain &= not self.timed or self.time_reader is not None
+        if self.may_be_plain and self.shape == PAIR and not (self.timed or self.numbered):
+            if len(self.inputs) == 1 and plan.inputs[0].field is None:
+                self.pair_column = self.inputs[0]
         self.start_block()
 
     cdef int start_block(self) except -1:
@@ -105,7 +109,23 @@ cdef class Intake:
         self.take(record)
         return self.incident is not None or self.position >= self.wake_at
 
+    cdef inline bint take_pair(self, PyObject* record) except -1:
+        """The passes of `take_plain`, for one (key, value) pair that needs nothing else."""
+        cdef Py_ssize_t at = self.keys.length
+        if self.busy or at >= self.room or self.keys.objects is not None:
+            return False
+        if not plain_shapes(&record, 1, PAIR):
+            return False
+        cdef PyObject** items = PySequence_Fast_ITEMS(<object>record)
+        if not (plain_values(self.pair_column, items + 1, 1, at) and plain_keys(self.keys, items, 1)):
+            return False
+        self.keys.length = at + 1
+        self.position += 1
+        return True
+
     cdef inline int take(self, object record) except -1:
+        if self.pair_column is not None and self.take_pair(<PyObject*>record):
+            return 0
         self.enter()
         try:
             self.read(record)
@@ -120,6 +140,13 @@ cdef class Intake:
         self.rejected += 1
         self.position += 1
         return 0
+
+    async def read_async(self, items):
+        async for record in items:
+            self.take(record)
+            if self.incident is not None or self.position >= self.wake_at:
+                return True
+        return False
 
     def read_iterator(self, iterator, Py_ssize_t limit):
         for record in iterator:

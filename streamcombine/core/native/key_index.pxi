@@ -3,7 +3,7 @@
 
 cdef enum:
     STAGE = 2048  # keys hashed together
-    CACHED_KEYS = 16384  # a table with fewer is in the processor's cache and gains nothing from prefetching
+    SMALL_STAGE = 256
 
 # Seeded in each process, so that no input can be built to collide.
 cdef uint64_t SEED_LOW = int.from_bytes(os.urandom(8), "little")
@@ -34,17 +34,31 @@ cdef inline bint same_key(
     return memcmp(a_arena + a.low, b_arena + b.low, <uint32_t>a.high) == 0
 
 
+cdef inline uint64_t slots_for(uint64_t count) noexcept nogil:
+    """Small tables are kept sparser, since there a mispredicted probe is the main cost."""
+    return max(2 * count, min(8 * count, <uint64_t>4 * CACHED_KEYS), <uint64_t>16)
+
+
+cdef inline void place_slot(uint64_t* slots, int bits, uint64_t slot) noexcept nogil:
+    cdef uint64_t home = slot >> 64 - bits
+    while slots[home]:
+        home = home + 1 & (<uint64_t>1 << bits) - 1
+    slots[home] = slot
+
+
 @cython.final
 cdef class KeyIndex:
     cdef readonly Keys keys
     cdef uint64_t* slots
     cdef int bits  # there are 2**bits slots
     cdef uint32_t hash_mask
+    cdef DenseRows dense  # stands in for the slots while it has places
     cdef dict rows  # takes over from the slots once keys are objects
 
     def __cinit__(self, uint32_t hash_mask=0xFFFFFFFF):
         """Tests pass a mask of 0 to make every key collide."""
         self.keys = new_keys(0)
+        self.dense = DenseRows()
         self.hash_mask = hash_mask
 
     def __dealloc__(self):
@@ -53,32 +67,36 @@ cdef class KeyIndex:
     def nbytes(self):
         if self.rows is not None:
             return self.keys.nbytes() + self.rows.__sizeof__() + 32 * len(self.rows)
-        return self.keys.nbytes() + (<size_t>8 << self.bits)
+        return self.keys.nbytes() + (<size_t>8 << self.bits) + 4 * self.dense.span
+
+    cdef inline bint has_room(self, uint64_t count) noexcept nogil:
+        return slots_for(count) <= <uint64_t>1 << self.bits
+
+    cdef void drop_slots(self) noexcept nogil:
+        PyMem_RawFree(self.slots)
+        self.slots, self.bits = NULL, 0
 
     cdef int make_room(self, uint64_t count) except -1 nogil:
-        """Small tables are kept sparser, since there a mispredicted probe is the main cost."""
-        cdef uint64_t needed = max(2 * count, min(8 * count, <uint64_t>4 * CACHED_KEYS), <uint64_t>16)
-        cdef uint64_t at, home, mask
         cdef int bits = self.bits
+        cdef uint64_t at, hashed
         reserve(&self.keys.cell_buffer, sizeof(Cell) * count)
-        if needed <= <uint64_t>1 << bits:
+        if self.has_room(count):
             return 0
-        while needed > <uint64_t>1 << bits:
+        while slots_for(count) > <uint64_t>1 << bits:
             bits += 1
-        cdef uint64_t* slots = <uint64_t*>PyMem_RawMalloc(<size_t>8 << bits) if bits <= 32 else NULL
-        if slots == NULL:
+        if bits > 32:
             with gil:
                 raise MemoryError("no room for more keys in one table; pass memory_limit= to spill")
-        sc_prefer_huge_pages(slots, <size_t>8 << bits)
-        memset(slots, 0, <size_t>8 << bits)
-        mask = (<uint64_t>1 << bits) - 1
-        for at in range(<uint64_t>1 << self.bits if self.slots else 0):
-            if self.slots[at]:
-                home = self.slots[at] >> 64 - bits
-                while slots[home]:
-                    home = home + 1 & mask
-                slots[home] = self.slots[at]
-        PyMem_RawFree(self.slots)
+        cdef uint64_t* slots = <uint64_t*>zeroed(<size_t>8 << bits)
+        if self.slots:
+            for at in range(<uint64_t>1 << self.bits):
+                if self.slots[at]:
+                    place_slot(slots, bits, self.slots[at])
+        else:
+            for at in range(<uint64_t>self.keys.length):
+                hashed = table_hash(self.keys.cells() + at, self.keys.arena.data) & self.hash_mask
+                place_slot(slots, bits, hashed << 32 | at + 1)
+        self.drop_slots()
         self.slots, self.bits = slots, bits
         return 0
 
@@ -118,41 +136,66 @@ cdef class KeyIndex:
         return count
 
     cdef inline void prefetch_key(self, uint32_t hashed) noexcept nogil:
-        """Nearly every key is in its home slot or the next. Choosing between them needs no branch."""
-        cdef uint64_t at = hashed >> 32 - self.bits
-        cdef uint64_t slot = self.slots[at + (self.slots[at] >> 32 != hashed) & (<uint64_t>1 << self.bits) - 1]
-        sc_prefetch(self.keys.cells() + ((<uint32_t>slot - 1) & -<uint32_t>(slot >> 32 == hashed and slot != 0)))
+        """Nearly every key is in its home slot or one of the next two. Choosing needs no branch."""
+        cdef uint64_t at = hashed >> 32 - self.bits, mask = (<uint64_t>1 << self.bits) - 1, slot
+        cdef uint32_t row = 0
+        cdef int step
+        for step in range(3):
+            slot = self.slots[at + step & mask]
+            row = max(row, <uint32_t>slot & -<uint32_t>(slot >> 32 == hashed))
+        sc_prefetch(self.keys.cells() + row - (row != 0))
+
+    cdef Py_ssize_t lookup_stage(
+        self, const Cell* cells, const char* arena, Py_ssize_t count, Py_ssize_t limit, int64_t* rows
+    ) except -1 nogil:
+        """There is room for all of these keys, and they are at most STAGE."""
+        cdef uint32_t hashes[STAGE]
+        cdef Py_ssize_t at, ahead = count if self.keys.length >= CACHED_KEYS else 0
+        cdef uint64_t* slot
+        for at in range(count):
+            hashes[at] = table_hash(cells + at, arena) & self.hash_mask
+        for at in range(-2 * LOOKAHEAD if ahead else 0, count):
+            if at + 2 * LOOKAHEAD < ahead:
+                slot = self.slots + (hashes[at + 2 * LOOKAHEAD] >> 32 - self.bits)
+                sc_prefetch(slot)
+                sc_prefetch(slot + 1)
+            if 0 <= at + LOOKAHEAD < ahead:
+                self.prefetch_key(hashes[at + LOOKAHEAD])
+            if at < 0:
+                continue
+            slot = self.probe(cells + at, arena, hashes[at])
+            if slot[0] == 0:
+                if self.keys.length >= limit:
+                    return at
+                self.keys.append_cell(cells + at, arena)
+                slot[0] = <uint64_t>hashes[at] << 32 | <uint64_t>self.keys.length
+            rows[at] = <uint32_t>slot[0] - 1
+        return count
 
     cdef Py_ssize_t lookup_cells(
         self, const Cell* cells, const char* arena, Py_ssize_t count, Py_ssize_t limit, int64_t* rows
     ) except -1 nogil:
-        cdef uint32_t hashes[STAGE]
-        cdef Py_ssize_t done = 0, size, at
-        cdef uint64_t* slot
-        cdef bint is_large
+        """Density is looked at only when the index has to grow, which spreads its cost."""
+        cdef Py_ssize_t done = 0, size, taken
         while done < count:
-            is_large = self.keys.length >= CACHED_KEYS
-            if self.keys.length and not is_large:
+            if self.dense.span:
+                done += self.dense.lookup(self.keys, cells + done, count - done, limit, rows + done)
+                if done == count or self.keys.length >= limit:
+                    return done
+            elif self.slots and self.keys.length < CACHED_KEYS:
                 done += self.lookup_known(cells + done, count - done, rows + done)
-            size = min(count - done, <Py_ssize_t>(STAGE if is_large else STAGE // 8), self.keys.length + 8)
+                if done == count:
+                    return done
+            size = STAGE if self.keys.length >= CACHED_KEYS else min(self.keys.length + 8, SMALL_STAGE)
+            size = min(size, count - done)
+            if not self.has_room(self.keys.length + size) and self.dense.cover(self.keys, cells + done):
+                self.drop_slots()
+                continue
             self.make_room(self.keys.length + size)
-            for at in range(size):
-                hashes[at] = table_hash(cells + done + at, arena) & self.hash_mask
-            for at in range(min(size, <Py_ssize_t>(2 * LOOKAHEAD))):
-                sc_prefetch(self.slots + (hashes[at] >> 32 - self.bits))
-            for at in range(size):
-                if is_large and at + 2 * LOOKAHEAD < size:
-                    sc_prefetch(self.slots + (hashes[at + 2 * LOOKAHEAD] >> 32 - self.bits))
-                if is_large and at + LOOKAHEAD < size:
-                    self.prefetch_key(hashes[at + LOOKAHEAD])
-                slot = self.probe(cells + done, arena, hashes[at])
-                if slot[0] == 0:
-                    if self.keys.length >= limit:
-                        return done
-                    self.keys.append_cell(cells + done, arena)
-                    slot[0] = <uint64_t>hashes[at] << 32 | <uint64_t>self.keys.length
-                rows[done] = <uint32_t>slot[0] - 1
-                done += 1
+            taken = self.lookup_stage(cells + done, arena, size, limit, rows + done)
+            done += taken
+            if taken < size:
+                break
         return done
 
     cdef bint can_use_cells(self, Keys keys) except -1:
@@ -160,8 +203,8 @@ cdef class KeyIndex:
         if self.rows is None and (keys.objects is not None or kinds_clash(keys.kinds | self.keys.kinds)):
             self.keys.become_objects()
             self.rows = dict(zip(self.keys.objects, range(self.keys.length)))
-            PyMem_RawFree(self.slots)
-            self.slots, self.bits = NULL, 0
+            self.drop_slots()
+            self.dense = DenseRows()
         return self.rows is None
 
     def lookup(self, Keys keys not None, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t limit):
@@ -206,6 +249,10 @@ cdef class KeyIndex:
         cdef const Cell* cell
         cdef Py_ssize_t at
         cdef uint32_t hashed
+        if self.dense.span:
+            for at in range(keys.length):
+                rows.items()[at] = self.dense.row_of(keys.cells() + at)
+            return rows
         self.make_room(self.keys.length)
         for at in range(keys.length):
             cell = keys.cells() + at

@@ -40,6 +40,20 @@ cdef inline bint add_total(int64_t* cell, int64_t head, int64_t word) noexcept n
     return True
 
 
+cdef Py_ssize_t add_floats(int64_t* cells, const Feed* feed, Py_ssize_t start) noexcept nogil:
+    """The tight loop for floats and totals that are floats already. Returns where it met anything else."""
+    cdef Feed local = feed[0]
+    cdef int64_t* cell
+    cdef Py_ssize_t at
+    for at in range(start, local.count):
+        cell = cells + 2 * local.rows[at]
+        if local.tags[at] != FLOAT or tag_of(cell) != FLOAT:
+            return at
+        cell[0] = <int64_t>(<uint64_t>cell[0] + 8)
+        cell[1] = sc_word(sc_real(cell[1]) + sc_real(local.words[at]))
+    return local.count
+
+
 @cython.final
 cdef class TotalStates(CellStates):
     """Sum and Mean."""
@@ -50,6 +64,8 @@ cdef class TotalStates(CellStates):
         cdef Feed local = feed[0]
         cdef Py_ssize_t at, prefetch_until = local.count - LOOKAHEAD if self.length >= CACHED_KEYS else 0
         cdef int tag
+        if not prefetch_until:
+            start = add_floats(cells, &local, start)
         for at in range(start, local.count):
             if at < prefetch_until:
                 sc_prefetch(cells + 2 * local.rows[at + LOOKAHEAD])
@@ -116,13 +132,20 @@ cdef class ExtremeStates(CellStates):
         cdef int64_t* cells = self.cell(0)
         cdef Feed local = feed[0]
         cdef bint lowest = self.kind == MIN
-        cdef Py_ssize_t at
+        cdef Py_ssize_t at, prefetch_until = local.count - LOOKAHEAD if self.length >= CACHED_KEYS else 0
+        cdef int64_t* cell
+        cdef double best, real
+        cdef int tag
         for at in range(start, local.count):
-            if at + LOOKAHEAD < local.count:
+            if at < prefetch_until:
                 sc_prefetch(cells + 2 * local.rows[at + LOOKAHEAD])
-            if local.tags[at] != NONE:
-                if not keep_extreme(cells + 2 * local.rows[at], local.tags[at], local.words[at], lowest):
-                    return at
+            cell, tag = cells + 2 * local.rows[at], local.tags[at]
+            if tag == FLOAT and cell[0] == FLOAT:  # nearly every value falls short
+                best, real = sc_real(cell[1]), sc_real(local.words[at])
+                if real >= best if lowest else real <= best:
+                    continue
+            if tag != NONE and not keep_extreme(cell, tag, local.words[at], lowest):
+                return at
         return local.count
 
     cdef int fold_boxed(

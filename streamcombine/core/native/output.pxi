@@ -3,6 +3,7 @@
 cdef extern from "portable.h":
     object sc_new_tuple(object kind, Py_ssize_t size)
     void PyTuple_SET_ITEM(object row, Py_ssize_t at, object item)
+    void sc_untrack_if_acyclic(object row)
     void Py_INCREF(object item)
 
 cdef extern from "portable.h" nogil:
@@ -52,6 +53,7 @@ def tuples(type kind not None, *columns):
                 item = (<list>columns[field])[at]
             Py_INCREF(item)  # SET_ITEM takes this reference
             PyTuple_SET_ITEM(row, field, item)
+        sc_untrack_if_acyclic(row)
         rows.append(row)
     return rows
 

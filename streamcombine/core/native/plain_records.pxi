@@ -65,7 +65,7 @@ cdef Py_ssize_t plain_fields(Reader reader, PyObject** batch, Py_ssize_t count, 
     return count
 
 
-cdef Py_ssize_t plain_values(
+cdef inline Py_ssize_t plain_values(
     InputColumn column, PyObject** items, Py_ssize_t count, Py_ssize_t first
 ) except -1:
     cdef uint8_t* tags = column.values.tags() + first
@@ -102,7 +102,7 @@ cdef Py_ssize_t plain_times(Timestamps stamps, PyObject** items, Py_ssize_t coun
     return count
 
 
-cdef Py_ssize_t plain_keys(Keys keys, PyObject** items, Py_ssize_t count) except -1:
+cdef inline Py_ssize_t plain_keys(Keys keys, PyObject** items, Py_ssize_t count) except -1:
     cdef Cell* cells = keys.cells() + keys.length
     cdef Py_ssize_t at
     cdef size_t size

@@ -154,6 +154,16 @@ static inline PyObject *sc_new_tuple(PyObject *kind, Py_ssize_t size) {
     return made;
 }
 
+/* Spares the garbage collector a tuple that can be in no cycle. It does this itself only for exact tuples. */
+static inline void sc_untrack_if_acyclic(PyObject *row) {
+    if (Py_TYPE(row)->tp_dictoffset != 0) return;
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(row); at++) {
+        PyObject *item = PyTuple_GET_ITEM(row, at);
+        if (PyType_IS_GC(Py_TYPE(item)) && (!PyTuple_Check(item) || PyObject_GC_IsTracked(item))) return;
+    }
+    PyObject_GC_UnTrack(row);
+}
+
 struct ArrowSchema {
     const char *format, *name, *metadata;
     int64_t flags, n_children;

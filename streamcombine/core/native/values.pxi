@@ -121,9 +121,11 @@ cdef class Values:
             return None
         cdef bytearray validity = bytearray((self.length + 7) // 8)
         cdef uint8_t* bits = validity
+        cdef const uint8_t* tags = self.tags()
         for at in range(self.length):
-            nulls += self.tags()[at] == NONE
-            bits[at >> 3] |= (self.tags()[at] != NONE) << (at & 7)
+            nulls += tags[at] == NONE
+        for at in range(self.length if nulls else 0):
+            bits[at >> 3] |= (tags[at] != NONE) << (at & 7)
         data = to_bytes(self.words(), 8 * self.length)
         return "l" if tag == INT else "g", nulls, [bytes(validity) if nulls else None, data]
 

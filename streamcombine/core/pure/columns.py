@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any, Self
 
 from streamcombine.core import encoding
@@ -26,6 +28,10 @@ class _Column(list[Any]):
 
     def nbytes(self) -> int:
         return sys.getsizeof(self) + sampled_size(self)
+
+    def between(self, start: int, stop: int) -> list[Any]:
+        """To be read only. Copying would touch every object once more."""
+        return self if stop - start == len(self) else self[start:stop]
 
     def store(self) -> Stored:
         return [], list(self)
@@ -108,11 +114,11 @@ class KeyIndex:
 
     def lookup(self, keys: Keys, start: int, stop: int, limit: int) -> Ints:
         """The rows of `keys[start:stop]`, up to the first new key that would make more than `limit`."""
-        wanted = keys[start:stop]
-        try:
-            return Ints(map(self._rows.__getitem__, wanted))
-        except KeyError:
-            rows = Ints()
+        wanted = keys.between(start, stop)
+        if len(wanted) > 1:
+            with suppress(KeyError):
+                return Ints(itemgetter(*wanted)(self._rows))
+        rows = Ints()
         for key in wanted:
             row = self._rows.get(key)
             if row is None:

@@ -1,8 +1,8 @@
 """Turns one source's records into blocks. A record is filtered, validated whole, judged, then kept."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterable, Callable, Iterator, Sequence, Set
 from itertools import islice
-from operator import itemgetter
+from operator import countOf
 from types import NoneType
 from typing import Any
 
@@ -18,6 +18,13 @@ from streamcombine.model.protocols import Malformed
 _NUMERIC = (Role.NUMBER, Role.REAL, Role.ORDERED)
 _PLAIN_NUMBERS = {int, float, NoneType}
 _PLAIN_KEYS = {str, int, bytes, NoneType}
+
+
+def _are_all(items: list[Any], kinds: Set[type]) -> bool:
+    """Counting the first one's type is quicker than making a set of them, and is nearly always enough."""
+    if items and type(items[0]) in kinds and countOf(map(type, items), type(items[0])) == len(items):
+        return True
+    return set(map(type, items)) <= kinds
 
 
 class Intake:
@@ -67,6 +74,13 @@ class Intake:
         self.position += 1
         return self.incident is not None or self.position >= self.wake_at
 
+    async def read_async(self, items: AsyncIterable[Any]) -> bool:
+        """Take records until `add` would give True. False means that they have ended."""
+        async for record in items:
+            if self.add(record):
+                return True
+        return False
+
     def read_iterator(self, iterator: Iterator[Any], limit: int) -> bool:
         """Take up to `limit` records. False means that the iterator has ended."""
         stop = self.position + limit
@@ -77,8 +91,9 @@ class Intake:
         return self.position == stop
 
     def read_list(self, batch: list[Any], start: int, stop: int) -> None:
-        if not self._read_plain_pairs(batch[start:stop]):
-            self.read_iterator(iter(batch[start:stop]), stop - start)
+        part = batch if stop - start == len(batch) else batch[start:stop]
+        if not self._read_plain_pairs(part):
+            self.read_iterator(iter(part), stop - start)
 
     def read_arrow(
         self, keys: Sequence[Any], inputs: Sequence[Any], times: Any, start: int, stop: int
@@ -91,15 +106,17 @@ class Intake:
         plan = self._plan
         if plan.shape != Shape.PAIR or plan.where or plan.timed or plan.numbered:
             return False
-        if set(map(type, pairs)) != {tuple} or set(map(len, pairs)) != {2}:
+        if not _are_all(pairs, {tuple}):
             return False
-        keys, values = list(map(itemgetter(0), pairs)), list(map(itemgetter(1), pairs))
-        if not set(map(type, keys)) <= _PLAIN_KEYS:
+        try:
+            keys, values = [key for key, _ in pairs], [value for _, value in pairs]
+        except ValueError:
             return False
-        for field, role in plan.inputs:
-            plain = role == Role.ANY or (role in _NUMERIC and set(map(type, values)) <= _PLAIN_NUMBERS)
-            if field is not None or not plain:
-                return False
+        roles = {role if field is None else None for field, role in plan.inputs} - {Role.ANY}
+        if not (_are_all(keys, _PLAIN_KEYS) and roles.issubset(_NUMERIC)):
+            return False
+        if roles and not _are_all(values, _PLAIN_NUMBERS):
+            return False
         self._block.keys += keys
         for column in self._block.columns:
             column += values

@@ -37,7 +37,7 @@ class States:
     def update(self, rows: Ints, values: Values | None, block: Block, start: int, key_at: KeyAt) -> None:
         """Fold `values[start + i]` into `rows[i]`."""
         stop = start + len(rows)
-        inputs: Iterable[Any] = repeat(1) if values is None else values[start:stop]
+        inputs: Iterable[Any] = repeat(1) if values is None else values.between(start, stop)
         if self.kernel.kind in (Kind.FIRST, Kind.LAST):
             assert block.places is not None
             times = repeat(0) if block.times is None else block.times[start:stop]

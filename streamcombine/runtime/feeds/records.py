@@ -1,6 +1,6 @@
 """Feeds for sources that give one record at a time."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -14,6 +14,19 @@ async def close_iterator(iterator: Any) -> None:
         await iterator.aclose()
     elif isinstance(iterator, Iterator) and hasattr(iterator, "close"):
         iterator.close()
+
+
+class _Begun:
+    """Lets a loop go on with an iterator without calling its `__iter__` again, which may start it over."""
+
+    def __init__(self, iterator: Any) -> None:
+        self._iterator = iterator
+
+    def __iter__(self) -> Any:
+        return self._iterator
+
+    def __aiter__(self) -> Any:
+        return self._iterator
 
 
 class IterableFeed(BatchFeed):
@@ -35,15 +48,15 @@ class IterableFeed(BatchFeed):
             self._await_source()
             if isinstance(source, AsyncIterable):
                 self._iterator = aiter(source)
-                await self._read_async(self._iterator)
+                await self._read_async(_Begun(self._iterator))
             else:
                 self._iterator = iter(source)
-                await self._read_sync(self._iterator)
+                await self._read_sync(_Begun(self._iterator))
         self._check_length()
 
-    async def _read_async(self, items: AsyncIterator[Any]) -> None:
+    async def _read_async(self, items: AsyncIterable[Any]) -> None:
         try:
-            first = await anext(items)
+            first = await anext(aiter(items))
         except StopAsyncIteration:
             return
         if self._batched or is_table(first):
@@ -53,18 +66,16 @@ class IterableFeed(BatchFeed):
                 await self._read_batch(batch)
                 self._await_source()
             return
-        add = self.intake.add
-        add(first)
-        await self._attend()
-        self._await_source()
-        async for record in items:
-            if add(record):
-                await self._attend()
-                self._await_source()
+        self.intake.add(first)
+        more = True
+        while more:
+            await self._attend()
+            self._await_source()
+            more = await self.intake.read_async(items)
 
-    async def _read_sync(self, items: Iterator[Any]) -> None:
-        head = list(islice(items, 1))
-        items = chain(head, items)
+    async def _read_sync(self, begun: Iterable[Any]) -> None:
+        head = list(islice(begun, 1))
+        items = chain(head, begun)
         if self._batched or any(map(is_table, head)):
             for batch in items:
                 await self._read_batch(batch)

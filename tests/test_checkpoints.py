@@ -224,3 +224,13 @@ async def test_the_other_backend_resumes(tmp_path, monkeypatch, backend, window)
     other = need("streamcombine.core.pure" if backend == "cython" else "streamcombine.core._native")
     monkeypatch.setattr(streamcombine.core, "backend", other)
     await assert_resumes(tmp_path, window)
+
+
+async def test_spilled_results_that_wait_for_the_consumer_are_in_a_snapshot_and_a_checkpoint(tmp_path):
+    totals = {n: n for n in range(30_000)}
+    async with stc.stream(totals, stc.Reduce(max), checkpoint=tmp_path, memory_limit="50kB") as run:
+        taken = [await anext(run)]
+        assert by_key([*taken, *await run.snapshot()]) == totals
+    assert run.stats.spilled_bytes > 0
+    rest, _ = await run_to_end(totals, stc.Reduce(max), checkpoint=tmp_path)
+    assert by_key(taken + rest) == totals

@@ -3,6 +3,7 @@
 import gc
 import random
 import weakref
+from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
@@ -23,6 +24,25 @@ class Name(str):
     pass
 
 
+@dataclass(slots=True)
+class Slotted:
+    k: object
+    v: object
+
+
+class Doubled(Slotted):
+    def __getattribute__(self, name):
+        return 2 if name == "v" else super().__getattribute__(name)
+
+
+class Unset(Slotted):
+    def __init__(self):
+        self.k = "a"
+
+    def __repr__(self):
+        return "Unset()"
+
+
 def mostly_plain(chance, form, oddness):
     def pick(usual, odd):
         return chance.choice(odd) if chance.random() < oddness else usual
@@ -31,7 +51,9 @@ def mostly_plain(chance, form, oddness):
         key = pick(chance.choice(["a", "b" * 15, "c" * 16, "", 7, -1]), ODD_KEYS[: chance.choice([2, 2, 7])])
         value = pick(chance.choice([1, -3, 2**62]), ODD_VALUES)
         at = pick(number / 8 - 50 - chance.randrange(4), ODD_TIMES)
-        if form == "dicts":
+        if form == "slots":
+            yield pick(Slotted(key, value), [Doubled(key, value), Unset(), {"k": key, "v": value}])
+        elif form == "dicts":
             fields = [("k", key), ("v", value), ("at", at)]
             others = [fields[::-1], fields[1:], [(1, 2), *fields], [(Name(n), item) for n, item in fields]]
             record = {"gone": 0, **dict(pick(fields, others))}
@@ -53,6 +75,7 @@ def mostly_plain(chance, form, oddness):
         ("triples", stc.Sum(), {"timestamp": 2, "window": stc.Tumbling("1m", tz="Asia/Kolkata")}),
         ("triples", stc.Sum(), {"timestamp": 2, "window": stc.Session(1)}),
         ("dicts", stc.Sum(), {"key": "k", "value": "v", "timestamp": "at", "window": stc.Sliding(9, 4)}),
+        ("slots", stc.Sum("v"), {"key": "k"}),
         ("dicts", stc.Multi(n=stc.Count("v"), sum=stc.Sum("v"), at=stc.Collect("at")), {"key": "k"}),
     ],
 )

@@ -15,6 +15,7 @@ from streamcombine.core.pieces import Partial, ranges
 from streamcombine.core.table import Table
 from streamcombine.stages.job import Job
 from streamcombine.stages.messages import Action, Barrier, Chunk, Copy, Data, StageStatus, Watermark
+from streamcombine.stages.pane import Bucket
 from streamcombine.stages.session_store import SessionStore
 from streamcombine.stages.store import Store
 from streamcombine.stages.window_store import WindowStore
@@ -40,7 +41,7 @@ def only_keys(piece: Partial, probe: Partial | None) -> Partial:
 
 @dataclass(slots=True)
 class _Ready:
-    rows: Partial | Extent
+    rows: Partial | Extent | Bucket
     final: bool
     sent: int = 0
 
@@ -110,9 +111,15 @@ class MergeStage:
         """Results, while there is credit for them."""
         while self.credit > 0 and self.has_output:
             if not self._ready:
-                yield from self._queue(self._store.close_next(), final=True)
+                yield from self._queue(self._store.close_next(), self._store.nbytes, final=True)
                 continue
             head = self._ready[0]
+            if isinstance(head.rows, Bucket):
+                self._ready.popleft()
+                behind = len(self._ready)
+                yield from self._queue(head.rows.merged(), 0, final=True)
+                self._ready.rotate(-behind)
+                continue
             whole = head.rows = self._loaded(head)
             stop = min(head.sent + self._job.chunk_rows, len(whole))
             piece = (
@@ -127,10 +134,12 @@ class MergeStage:
             self.credit -= cost(self._job, chunk)
             yield chunk
 
-    def _queue(self, pieces: Iterator[Partial | None], final: bool) -> Iterator[None]:
-        held = self._store.nbytes
+    def _queue(self, pieces: Iterator[Partial | Bucket | None], held: int, final: bool) -> Iterator[None]:
+        """Pieces go to disk once they and the bytes already `held` pass half of the budget."""
         for piece in pieces:
-            if piece:
+            if isinstance(piece, Bucket):
+                self._ready.append(_Ready(piece, final))
+            elif piece:
                 held += piece.nbytes() if self.spill.in_use else 0
                 if self.spill.in_use and held > self._job.stage_budget // 2:
                     for rows in ranges(0, len(piece), 8 * self._job.chunk_rows):
@@ -146,13 +155,15 @@ class MergeStage:
 
     def _unsent_finals(self) -> Iterator[Partial]:
         for ready in self._ready:
-            if ready.final:
-                whole = self._loaded(ready)
+            if not ready.final:
+                continue
+            wholes = ready.rows.merged() if isinstance(ready.rows, Bucket) else [self._loaded(ready)]
+            for whole in filter(None, wholes):
                 yield from map(whole.take, ranges(ready.sent, len(whole), self._job.chunk_rows))
 
     def act(self, barrier: Barrier) -> Iterator[Copy | None]:
         if barrier.action == Action.PROVISIONAL and not self.has_output:
-            yield from self._queue(self._store.changes(), final=False)
+            yield from self._queue(self._store.changes(), self._store.nbytes, final=False)
         elif barrier.action == Action.SNAPSHOT:
             yield from (Copy(only_keys(piece, barrier.piece)) for piece in self._unsent_finals())
             yield from (Copy(piece) if piece else None for piece in self._store.view(barrier.piece))

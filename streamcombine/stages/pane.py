@@ -6,6 +6,7 @@ Generators here and in the stores yield None between steps, so that their driver
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from streamcombine.core.hashing import through_disk
 from streamcombine.core.pieces import Partial, Piece, Span, divide, ranges
@@ -94,6 +95,15 @@ class Pane:
                     yield None
             yield table
 
+    def closed(self) -> Iterator[Partial | Bucket | None]:
+        """All the state, for good. What is on disk stays there until it is wanted."""
+        if not self.buckets:
+            yield self.table.drain()
+            return
+        yield from self.spill()
+        while self.buckets:
+            yield Bucket(self, self.buckets.popitem()[1])
+
     def _load(self, extents: list[Extent], span: Span | None) -> Iterator[Table | None]:
         """A bucket that is too large spills in its turn, by other bits of the hash."""
         bucket = Pane(self._job, self._spill, span, self._depth + 1)
@@ -105,6 +115,18 @@ class Pane:
                 yield from bucket.spill()
             yield None
         yield from bucket.merged_with((), span)
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """The spilled pieces of some keys of a closed window."""
+
+    pane: Pane
+    extents: list[Extent]
+
+    def merged(self) -> Iterator[Partial | None]:
+        for table in self.pane._load(self.extents, self.pane.span):
+            yield None if table is None else table.drain()
 
 
 def pieces_of(table: Table, probe: Partial | None, rows: int) -> Iterator[Partial]:

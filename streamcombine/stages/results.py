@@ -71,7 +71,7 @@ class ResultBatch(Generic[K, R]):
         job, keys, count = self._form.job, self._shown.keys, len(self)
         partitions = job.partitions_of(keys).tolist() if job.partitions > 1 else [0] * count
         columns = keys.tolist(), self._value_list(), self._windows(), [self.final] * count, partitions
-        return iter(core.backend.tuples(Result, *columns))
+        return core.backend.tuples(Result, *columns)
 
     def _value_list(self) -> list[Any]:
         layout = self._form.layout
@@ -85,10 +85,11 @@ class ResultBatch(Generic[K, R]):
         if not window._spans_time:
             return [None] * len(self)
         if span is not None:
-            return core.backend.tuples(Window, *([to_datetime(at, window._zone)] for at in span)) * len(self)
-        return core.backend.tuples(
-            Window, *(core.backend.datetimes(ends, window._zone) for ends in self._ends())
-        )
+            return [*core.backend.tuples(Window, *([to_datetime(at, window._zone)] for at in span))] * len(
+                self
+            )
+        moments = (core.backend.datetimes(ends, window._zone) for ends in self._ends())
+        return list(core.backend.tuples(Window, *moments))
 
     def _ends(self) -> list[Ints]:
         """The start and end of each result's time window, if there is one."""

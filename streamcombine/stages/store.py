@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from streamcombine.core.pieces import Partial, Piece, Span
 from streamcombine.stages.job import Job
-from streamcombine.stages.pane import Pane, pieces_of
+from streamcombine.stages.pane import Bucket, Pane, pieces_of
 from streamcombine.state.spill import Spill
 
 
@@ -39,7 +39,7 @@ class Store(ABC):
         """Whether the watermark may have closed something."""
 
     @abstractmethod
-    def close_next(self) -> Iterator[Partial | None]:
+    def close_next(self) -> Iterator[Partial | Bucket | None]:
         """Remove some of what is due, and yield it in order of window end."""
 
     @abstractmethod

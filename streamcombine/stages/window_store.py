@@ -9,7 +9,7 @@ from streamcombine.core.pieces import Partial, Piece, Span
 from streamcombine.core.spec import BEGIN, END
 from streamcombine.core.table import Table
 from streamcombine.stages.job import Job, by_slice
-from streamcombine.stages.pane import Pane
+from streamcombine.stages.pane import Bucket, Pane
 from streamcombine.stages.store import Store
 from streamcombine.state.spill import Spill
 
@@ -98,12 +98,10 @@ class WindowStore(Store):
         first = next(self._windows(), None)
         return first is not None and first[0][1] <= self.watermark
 
-    def close_next(self) -> Iterator[Partial | None]:
+    def close_next(self) -> Iterator[Partial | Bucket | None]:
         window, spans = next(self._windows())
         if self._whole:
-            pane = self._drop(self._whole.pop(0))
-            for table in pane.merged_with((), pane.span):
-                yield None if table is None else table.drain()
+            yield from self._drop(self._whole.pop(0)).closed()
             return
         yield from self._read(window, spans, None)
         self._closed_through = window[1]

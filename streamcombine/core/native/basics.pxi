@@ -15,6 +15,7 @@ cdef extern from "portable.h":
     void sc_prefetch_records(object batch, Py_ssize_t at)
     object sc_list_item(object items, Py_ssize_t at, object missing)
     object sc_dict_item(object items, object key, object missing)
+    Py_ssize_t sc_slot_offset(object kind, object descriptor)
     const char* sc_utf8(object text, Py_ssize_t* size)
 
 # These three mirror the enums of core/spec.py.

@@ -22,6 +22,7 @@ cdef class Reader:
     cdef Py_ssize_t place  # where the name stood in the last dict
     cdef bint is_name, is_function
     cdef object attribute_type  # a type of record already found to have the name as an attribute
+    cdef Py_ssize_t slot_offset  # of that attribute, if it is in a slot
 
     def __cinit__(self, field):
         self.field = field
@@ -46,7 +47,9 @@ cdef class Reader:
             return getattr(record, self.field)
         found = read_field(record, self.field)
         if not hasattr(record, "keys"):
-            self.attribute_type = type(record)
+            kind = type(record)
+            offset = sc_slot_offset(kind, getattr(kind, self.field, None))
+            self.attribute_type, self.slot_offset = kind, offset
         return found
 
 

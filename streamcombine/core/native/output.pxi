@@ -41,21 +41,42 @@ def datetimes(Ints times not None, zone):
     return moments if zone is None else [moment.astimezone(zone) for moment in moments]
 
 
-def tuples(type kind not None, *columns):
-    cdef Py_ssize_t count = max(map(len, columns)), width = len(columns), at, field
-    cdef list rows = []
-    if not issubclass(kind, tuple) or any([type(column) is not list for column in columns]):
-        raise TypeError("expected a named tuple class and lists")
-    for at in range(count):
-        row = sc_new_tuple(kind, width)
-        for field in range(width):
+@cython.final
+cdef class Tuples:
+    """Each is made when it is asked for. Thousands at once would set off the garbage collector."""
+
+    cdef type kind
+    cdef tuple columns
+    cdef Py_ssize_t at, count
+
+    def __cinit__(self, type kind not None, *columns):
+        if not issubclass(kind, tuple) or any([type(column) is not list for column in columns]):
+            raise TypeError("expected a named tuple class and lists")
+        self.kind, self.columns, self.count = kind, columns, max(map(len, columns))
+
+    def __iter__(self):
+        return self
+
+    def __length_hint__(self):
+        return self.count - self.at
+
+    def __next__(self):
+        cdef Py_ssize_t at = self.at, field
+        if at >= self.count:
+            raise StopIteration
+        self.at = at + 1
+        row = sc_new_tuple(self.kind, len(self.columns))
+        for field in range(len(self.columns)):
             with cython.boundscheck(True):
-                item = (<list>columns[field])[at]
+                item = (<list>self.columns[field])[at]
             Py_INCREF(item)  # SET_ITEM takes this reference
             PyTuple_SET_ITEM(row, field, item)
         sc_untrack_if_acyclic(row)
-        rows.append(row)
-    return rows
+        return row
+
+
+def tuples(kind, *columns):
+    return Tuples(kind, *columns)
 
 
 # Exported data is copied to plain C memory, so that consumers can release it on any thread, at any time.

@@ -1,4 +1,4 @@
-# The usual records, a column at a time: exact tuples and dicts that hold text and numbers.
+# The usual records, a column at a time: tuples, dicts and objects with slots, holding text and numbers.
 #
 # Nothing here makes a Python object or runs a user's code, so the references can be borrowed. Each pass
 # returns how many records in a row it could take. The next is left to `Intake.read`, which words any error.
@@ -34,11 +34,8 @@ cdef inline int plain_number(PyObject* item, int64_t* word) noexcept:
 
 cdef Py_ssize_t plain_shapes(PyObject** batch, Py_ssize_t count, int shape) noexcept:
     cdef Py_ssize_t at
-    for at in range(count):
-        if PyTuple_CheckExact(batch[at]):
-            if shape == PAIR and PyTuple_GET_SIZE(batch[at]) != 2:
-                return at
-        elif shape != FREE or not PyDict_CheckExact(batch[at]):
+    for at in range(0 if shape == FREE else count):
+        if not PyTuple_CheckExact(batch[at]) or shape == PAIR and PyTuple_GET_SIZE(batch[at]) != 2:
             return at
     return count
 
@@ -56,7 +53,12 @@ cdef Py_ssize_t plain_fields(Reader reader, PyObject** batch, Py_ssize_t count, 
     if not sc_is_ascii(name):
         return 0
     for at in range(count):
-        item = sc_named_item(batch[at], name, &place) if PyDict_CheckExact(batch[at]) else NULL
+        if PyDict_CheckExact(batch[at]):
+            item = sc_named_item(batch[at], name, &place)
+        elif reader.slot_offset and <PyObject*>batch[at].ob_type == <PyObject*>reader.attribute_type:
+            item = (<PyObject**>(<char*>batch[at] + reader.slot_offset))[0]
+        else:
+            item = NULL
         if item == NULL:
             return at
         items[at] = item

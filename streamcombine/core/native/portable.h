@@ -2,6 +2,7 @@
 #include <Python.h>
 #include <stdint.h>
 #include <string.h>
+#include <structmember.h>
 
 #if PY_BIG_ENDIAN || SIZEOF_VOID_P != 8
 #error "The compiled core needs a 64-bit little-endian machine; elsewhere the pure-Python core is used."
@@ -133,6 +134,14 @@ static inline PyObject *sc_named_item(PyObject *dict, PyObject *name, Py_ssize_t
     for (*place = next = 0; PyDict_Next(dict, &next, &key, &item); *place = next)
         if (sc_is_name(key, name)) return item;
     return NULL;
+}
+
+/* Where instances of `kind` keep the attribute that `descriptor` reads, if it is a plain slot; else 0. */
+static inline Py_ssize_t sc_slot_offset(PyObject *kind, PyObject *descriptor) {
+    PyTypeObject *type = (PyTypeObject *)kind;
+    if (type->tp_getattro != PyObject_GenericGetAttr || !Py_IS_TYPE(descriptor, &PyMemberDescr_Type)) return 0;
+    PyMemberDef *member = ((PyMemberDescrObject *)descriptor)->d_member;
+    return member->type == T_OBJECT_EX && PyType_IsSubtype(type, PyDescr_TYPE(descriptor)) ? member->offset : 0;
 }
 
 static inline const char *sc_utf8(PyObject *text, Py_ssize_t *size) {

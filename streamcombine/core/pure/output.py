@@ -1,6 +1,6 @@
 """Building results in bulk."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime, tzinfo
 from itertools import repeat
 from typing import Any, TypeVar
@@ -15,10 +15,10 @@ def datetimes(times: Ints, zone: tzinfo | None) -> list[datetime]:
     return [to_datetime(time, zone) for time in times]
 
 
-def tuples(kind: type[T], *columns: list[Any]) -> list[T]:
-    """Named tuples of `kind`, one from each row of the columns."""
+def tuples(kind: type[T], *columns: list[Any]) -> Iterator[T]:
+    """Named tuples of `kind`, one from each row of the columns. `length_hint` says how many are left."""
     rows: Iterable[tuple[Any, ...]] = zip(*columns, strict=True)
-    return list(map(tuple.__new__, repeat(kind), rows))
+    return iter(list(map(tuple.__new__, repeat(kind), rows)))
 
 
 def arrow_stream(root: Any) -> object:

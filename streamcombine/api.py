@@ -85,10 +85,7 @@ async def combine_by_key(source: object, /, *combiner: Any, **options: Unpack[Op
             raise OptionError(
                 f"{name}= needs stream(); this function gives one value for each key, at the end"
             )
-    # A dict that has ever had a key other than text keeps the hashes beside its keys. It then grows without
-    # visiting each of them, which for a million would hold up the event loop for a tenth of a second.
-    combined: dict[Any, Any] = {None: None}
-    del combined[None]
+    combined: dict[Any, Any] = {}
     run: Run[Any, Any] = Run(program_of(source, as_combiner(combiner), options, returns_all=True))
     async with run:
         async for batch in run.batches():

@@ -1,6 +1,7 @@
 """Threads and worker processes give the same answers, and fail loudly and cleanly."""
 
 import asyncio
+import decimal
 import operator
 import os
 import signal
@@ -298,3 +299,11 @@ def test_functions_and_classes_from_a_script(tmp_path):
 @pytest.mark.once
 def test_functions_and_classes_from_a_main_module_without_a_file():
     assert run_code(USER_PROGRAM) == "20 25"
+
+
+async def test_work_on_a_thread_has_the_callers_decimal_precision():
+    with decimal.localcontext(prec=50):
+        totals = await stc.combine_by_key(
+            [("a", decimal.Decimal(10**40)), ("a", 1)], stc.Sum(), executor="thread"
+        )
+    assert totals == {"a": 10**40 + 1}

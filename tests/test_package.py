@@ -24,7 +24,7 @@ LAYERS = [
     {"options"},
     {"stages"},
     {"runtime"},
-    {"api", "pairs"},
+    {"api", "pairs", "_engine_names"},
     {"connectors"},
     {"cli", "testing", "__init__", "__main__"},
 ]
@@ -64,6 +64,16 @@ def test_importing_loads_no_extra_and_changes_nothing_of_the_hosts():
     """)
     assert "streamcombine.connectors" in loaded.split()
     assert set(loaded.split()).isdisjoint([*EXTRAS.split(), "uvloop"])
+
+
+def test_every_name_is_there_when_the_engine_is_loaded_on_first_use():
+    printed = run_code("""
+        import sys, streamcombine as stc
+        print("asyncio" in sys.modules, hasattr(stc, "absent"), "stream" in dir(stc))
+        from streamcombine import *
+        print(run_sync(count_by_key([("a", 1)])))
+    """)
+    assert printed.splitlines() == ["False False True", "{'a': 1}"]
 
 
 @pytest.mark.parametrize(

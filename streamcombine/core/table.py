@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 UNBOUNDED = sys.maxsize
 # Rows are worked through in steps that keep their scratch arrays in the processor's cache.
 STEP = 32_768
+_FOLD_STEP = 65_536  # a whole Arrow block, since each step has to get the GIL back
 
 
 def new_states(kernel: Kernel) -> States:
@@ -44,7 +45,7 @@ class Table:
         """Fold in `piece` from `start`, adding at most `room` rows. Returns where it stopped."""
         limit = min(len(self) + room, UNBOUNDED)
         while start < len(piece):
-            stop = min(start + STEP, len(piece))
+            stop = min(start + _FOLD_STEP, len(piece))
             rows = self.index.lookup(piece.keys, start, stop, limit)
             self._fold(rows, len(self), piece, start)
             start += len(rows)

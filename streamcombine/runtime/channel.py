@@ -1,6 +1,9 @@
 """The bounded, ordered link between two parts of a run."""
 
 from collections import deque
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Any
 
 from streamcombine.runtime.tasks import Signal
 from streamcombine.stages.messages import Message
@@ -26,6 +29,12 @@ class Channel:
         """Put without waiting. For credit, which is bounded by what it pays for."""
         self._messages.append(message)
         self._filled.notify()
+
+    def get_while(self, wanted: Callable[[Message], bool]) -> list[Any]:
+        """Those of the next messages that are here already."""
+        taken = [self._messages.popleft() for _ in list(takewhile(wanted, self._messages))]
+        self._emptied.notify()
+        return taken
 
     async def get(self) -> Message:
         while not self._messages:

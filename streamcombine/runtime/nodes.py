@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from itertools import chain
 from time import perf_counter
 from typing import TypeVar
 
@@ -54,8 +55,10 @@ class _Node:
     def _needs_thread(self) -> bool:
         return self._threaded
 
-    async def _drive(self, steps: Iterator[T | None], send: Callable[[T], Awaitable[None]]) -> None:
-        if not self._needs_thread():
+    async def _drive(
+        self, steps: Iterator[T | None], send: Callable[[T], Awaitable[None]], is_heavy: bool = False
+    ) -> None:
+        if not (is_heavy or self._needs_thread()):
             for output in steps:
                 if output is not None:
                     await send(output)
@@ -135,7 +138,9 @@ class StageNode(_Node):
         stage = self._stage
         match message:
             case Data():
-                await self._drive(stage.add(message), self._replies.put)
+                is_heavy = stage.is_heavy(message)
+                messages = [message, *self.inbox.get_while(stage.is_heavy)] if is_heavy else [message]
+                await self._drive(chain.from_iterable(map(stage.add, messages)), self._replies.put, is_heavy)
                 if stage.over_budget:
                     await self._drive(stage.relieve(), self._replies.put)
             case Watermark():

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -120,7 +121,8 @@ class Offload:
 
     def start(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         self._used = True
-        return self._pool.submit(function, *arguments)
+        # The context holds, for one, the precision of Decimal arithmetic.
+        return self._pool.submit(copy_context().run, function, *arguments)
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.wrap_future(self.start(function, *arguments))

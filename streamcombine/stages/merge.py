@@ -14,7 +14,7 @@ from streamcombine import core
 from streamcombine.core.pieces import Partial, ranges
 from streamcombine.core.table import Table
 from streamcombine.stages.job import Job
-from streamcombine.stages.messages import Action, Barrier, Chunk, Copy, Data, StageStatus, Watermark
+from streamcombine.stages.messages import Action, Barrier, Chunk, Copy, Data, Message, StageStatus, Watermark
 from streamcombine.stages.pane import Bucket
 from streamcombine.stages.session_store import SessionStore
 from streamcombine.stages.store import Store
@@ -22,6 +22,8 @@ from streamcombine.stages.window_store import WindowStore
 from streamcombine.state.spill import Extent, Spill
 
 CHUNKS_IN_FLIGHT = 4
+_HEAVY_ROWS = 32_768
+_LARGE_STORE = 50_000  # past the processor's cache, where each row costs several times more
 
 
 def cost(job: Job, chunk: Chunk) -> int:
@@ -92,6 +94,19 @@ class MergeStage:
             self._shuffled_bytes,
             self.spill.bytes_written,
         )
+
+    def is_heavy(self, message: Message) -> bool:
+        """Whether this is data whose compiled work outweighs a trip to another thread.
+
+        There it overlaps with reading, and a large table can grow without holding up the event loop.
+        """
+        job = self._job
+        if (
+            not (isinstance(message, Data) and core.backend.RELEASES_GIL and job.is_unboxed)
+            or job.memory_limit
+        ):
+            return False
+        return len(message.piece) >= (_HEAVY_ROWS if self._store.rows < _LARGE_STORE else _HEAVY_ROWS // 8)
 
     def add(self, data: Data) -> Iterator[None]:
         if not (self._job.fused or data.restored):

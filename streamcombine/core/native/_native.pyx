@@ -42,6 +42,7 @@ from streamcombine.model.protocols import Malformed
 import_datetime()
 
 NAME = "cython"
+RELEASES_GIL = True
 
 include "basics.pxi"
 include "ints.pxi"

@@ -87,7 +87,7 @@ cdef class KeyIndex:
         if bits > 32:
             with gil:
                 raise MemoryError("no room for more keys in one table; pass memory_limit= to spill")
-        cdef uint64_t* slots = <uint64_t*>zeroed(<size_t>8 << bits)
+        cdef uint64_t* slots = <uint64_t*>zeroed((<size_t>8 << bits) + 8)  # a prefetch may point past the last
         if self.slots:
             for at in range(<uint64_t>1 << self.bits):
                 if self.slots[at]:
@@ -158,7 +158,7 @@ cdef class KeyIndex:
             if at + 2 * LOOKAHEAD < ahead:
                 slot = self.slots + (hashes[at + 2 * LOOKAHEAD] >> 32 - self.bits)
                 sc_prefetch(slot)
-                sc_prefetch(slot + 1)
+                sc_prefetch(slot + 2)  # `prefetch_key` reads this far
             if 0 <= at + LOOKAHEAD < ahead:
                 self.prefetch_key(hashes[at + LOOKAHEAD])
             if at < 0:

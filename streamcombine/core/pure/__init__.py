@@ -8,9 +8,11 @@ from streamcombine.core.pure.session_index import SessionIndex
 from streamcombine.core.pure.states import States, new_states
 
 NAME = "python"
+RELEASES_GIL = False
 
 __all__ = [
     "NAME",
+    "RELEASES_GIL",
     "Grid",
     "Intake",
     "Ints",

@@ -87,7 +87,7 @@ cdef class KeyIndex:
         if bits > 32:
             with gil:
                 raise MemoryError("no room for more keys in one table; pass memory_limit= to spill")
-        cdef uint64_t* slots = <uint64_t*>zeroed((<size_t>8 << bits) + 8)  # a prefetch may point past the last
+        cdef uint64_t* slots = <uint64_t*>zeroed((<size_t>8 << bits) + 8)  # prefetches look past the end
         if self.slots:
             for at in range(<uint64_t>1 << self.bits):
                 if self.slots[at]:

@@ -1,5 +1,6 @@
 """Reading splits inside a worker's own process, so that their records never pass through the caller."""
 
+import asyncio
 import pickle
 from contextlib import AsyncExitStack
 from typing import Any
@@ -28,6 +29,7 @@ from streamcombine.stages.messages import (
 from streamcombine.state.serializers import Pickle
 
 REPORTS_IN_FLIGHT = 16
+_ROUTINE_SECONDS = 0.5  # how long a report may wait if it only brings the counters up to date
 
 
 class Reader:
@@ -42,6 +44,8 @@ class Reader:
         self._pump: Pump | None = None
         self._incidents: list[tuple[Any, RecordError | None, BaseException | None]] = []
         self._unanswered = 0
+        self._has_windows = bool(job.window._grid or job.window._gap)
+        self._routine: dict[int, Progress] = {}  # by source
 
     async def pass_on(self, message: Message) -> None:
         pump = self._pump
@@ -60,6 +64,7 @@ class Reader:
             case Barrier() if pump:
                 await pump.lock.acquire()
                 await pump.flush()
+                await self._send_routine()
             case Resume() if pump:
                 pump.lock.release()
         await self._worker.put(message)
@@ -70,9 +75,16 @@ class Reader:
         for lane, split in lanes:
             pump.feeds.append(feed := SplitFeed(pump, lane, split))
             self._cleanup.push_async_callback(feed.close)
-            await self.report(lane.progress)
+            await self._send(lane.progress)
         pump.raise_floor(self._floor)
         pump.start()
+        self._tasks.spawn(self._keep_caller_informed(pump))
+
+    async def _keep_caller_informed(self, pump: Pump) -> None:
+        while True:
+            await asyncio.sleep(_ROUTINE_SECONDS)
+            async with pump.lock:
+                await self._send_routine()
 
     async def send(self, block: Block) -> None:
         await self._worker.put(Data(block))
@@ -81,6 +93,17 @@ class Reader:
         self._incidents.append((record, error, error and portable(error.__cause__)))
 
     async def report(self, progress: Progress) -> None:
+        self._routine.pop(progress.source, None)
+        if self._has_windows or self._incidents or progress.ended:
+            await self._send(progress)
+        else:
+            self._routine[progress.source] = progress
+
+    async def _send_routine(self) -> None:
+        while self._routine:
+            await self._send(self._routine.popitem()[1])
+
+    async def _send(self, progress: Progress) -> None:
         incidents, self._incidents = self._incidents, []
         self._unanswered += 1
         if self._pump:

@@ -98,6 +98,11 @@ async def test_large_integers_stay_exact_beside_floats(path, big):
     assert await total(read_csv(path)) == {"a": 0.5, "b": big}
 
 
+@pytest.mark.parametrize("text", ["k,v\na,1.5\nb,10\n", "k,v\na,1.5\nb,10", "k;v\ra;1,5\r;\rb;10\r"])
+async def test_a_whole_number_among_fractions_is_a_float_however_the_file_is_saved(path, text):
+    assert repr(await total(read_csv(saved(path, text)))) == repr({"a": 1.5, "b": 10.0})
+
+
 async def test_keys_stay_text(path):
     saved(path, "k,v\n007,1\n7,2\nNA,3\n,4\nnone,\n")
     assert await total(read_csv(path)) == {"007": 1, "7": 2, "NA": 3, "": 4, "none": None}

@@ -131,7 +131,7 @@ class ArrowReader:
         if b"." in characters:
             if not _has_points(column):
                 raise ValueError("the point may separate thousands")
-        elif not characters.translate(None, b"-0123456789"):
+        elif not (column.has_fractions or characters.translate(None, b"-0123456789")):
             return texts.cast(self._pa.int64())
         if column.decimal == ",":
             texts = self._compute.replace_substring(texts, ",", ".")

@@ -35,7 +35,7 @@ class Column:
     decimal: str | None
     trusts_point: bool
     time_format: str | None
-    has_fractions: bool  # in its first rows
+    has_fractions: bool  # in its first rows; its whole numbers are then floats too, in every block
 
     def value_of(self, cell: str) -> Any:
         """The meaning of a trimmed cell. The fast path must agree with this."""
@@ -47,7 +47,10 @@ class Column:
             return None
         if self.kind is Kind.TEXT:
             return cell
-        if self.kind is Kind.NUMBER or self.time_format == cells.EPOCH:
+        if self.kind is Kind.NUMBER:
+            number = cells.to_number(cell, self.decimal, self.trusts_point)
+            return float(number) if self.has_fractions and abs(number) < 2**53 else number
+        if self.time_format == cells.EPOCH:
             return cells.to_number(cell, self.decimal, self.trusts_point)
         if self.time_format == cells.SPREADSHEET:
             return cells.from_spreadsheet(cells.to_number(cell, self.decimal, self.trusts_point))
@@ -112,7 +115,7 @@ def choose_columns(
     decimal = decimal or cells.decimal_mark(numbers)
     # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
     trusts_point = table.syntax.delimiter != ";"
-    fractional = {name for name in places if any("." in cell for cell in samples[name])}
+    fractional = {name for name in places if any((decimal or ".") in cell for cell in samples[name])}
     return [
         Column(name, index, kinds[name], decimal, trusts_point, time_format, name in fractional)
         for name, index in places.items()

@@ -231,3 +231,37 @@ async def test_an_iterator_that_starts_over_when_asked_to_iterate_is_asked_once(
 
     for source in (Countdown(), AsyncCountdown()):
         assert await stc.count_by_key(stc.from_batches(source) if batched else source) == {"a": 100}
+
+
+async def test_an_async_iterator_may_end_without_awaiting():
+    class Futures:
+        left = 50
+
+        def __aiter__(self):
+            return self
+
+        def __anext__(self):
+            if not self.left:
+                raise StopAsyncIteration
+            self.left -= 1
+            return asyncio.sleep(0, ("a", 1))
+
+    assert await stc.count_by_key(Futures()) == {"a": 50}
+
+
+async def test_a_field_is_read_through_its_descriptor():
+    class Stored:
+        __slots__ = ("amount", "user")
+
+    class InCents:
+        def __get__(self, row, kind):
+            return Stored.amount if row is None else 100 * Stored.amount.__get__(row)
+
+    class Row(Stored):
+        __slots__ = ()
+        amount = InCents()
+
+    row = Row()
+    row.user = "a"
+    Stored.amount.__set__(row, 1)
+    assert await stc.combine_by_key([row] * 100, stc.Sum("amount"), key="user") == {"a": 10_000}

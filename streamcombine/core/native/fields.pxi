@@ -13,6 +13,14 @@ cdef object read_field = records.read_field
 cdef object admit = records.admit
 
 
+cdef object class_attribute(object kind, object name):
+    """Unlike `getattr`, this calls no descriptor."""
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
+
+
 @cython.final
 cdef class Reader:
     """Reads one field of a record."""
@@ -48,7 +56,7 @@ cdef class Reader:
         found = read_field(record, self.field)
         if not hasattr(record, "keys"):
             kind = type(record)
-            offset = sc_slot_offset(kind, getattr(kind, self.field, None))
+            offset = sc_slot_offset(kind, class_attribute(kind, self.field))
             self.attribute_type, self.slot_offset = kind, offset
         return found
 

@@ -142,10 +142,13 @@ cdef class Intake:
         return 0
 
     async def read_async(self, items):
-        async for record in items:
-            self.take(record)
-            if self.incident is not None or self.position >= self.wake_at:
-                return True
+        try:
+            async for record in items:
+                self.take(record)
+                if self.incident is not None or self.position >= self.wake_at:
+                    return True
+        except StopAsyncIteration:  # Cython's loop lets it out if `__anext__` is a plain function
+            pass
         return False
 
     def read_iterator(self, iterator, Py_ssize_t limit):
@@ -163,6 +166,7 @@ cdef class Intake:
         try:
             while start < stop and self.incident is None:
                 if self.may_be_plain and self.plain_rest == 0:
+                    record = EMPTY
                     start += self.read_plain(batch, start, stop)
                     continue
                 self.plain_rest -= self.plain_rest > 0
@@ -173,6 +177,8 @@ cdef class Intake:
                 self.read(record)
                 start += 1
         except Exception as cause:
+            if record is EMPTY:  # memory ran out, which is no record's fault
+                raise
             self.reject(record, cause)
         finally:
             self.leave()

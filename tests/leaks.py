@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sys
+import sysconfig
 import tracemalloc
 from contextlib import suppress
 from decimal import Decimal
@@ -40,6 +41,8 @@ async def one_round():
                     assert pyarrow.table(batch).num_rows == len(list(batch))
                     batch.__arrow_c_stream__()
     await stc.combine_by_key(records(TEXT), stc.Sum("v"), key="k", on_error=lambda *_: None)
+    for wrap in (list, iter):
+        await stc.combine_by_key(wrap([(TEXT, NUMBER)] * 250), stc.Collect())
     with suppress(ZeroDivisionError):
         await stc.combine_by_key(records(NUMBER), stc.Reduce(lambda a, b: a / 0), key="k", value="v")
 
@@ -49,6 +52,8 @@ def measure():
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     gc.collect()
     held = sys.getrefcount(TEXT), sys.getrefcount(NUMBER), pyarrow.total_allocated_bytes()
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):  # there tracemalloc misses some of what is freed
+        return held, 16 * sys.getallocatedblocks()
     return held, tracemalloc.get_traced_memory()[0]
 
 

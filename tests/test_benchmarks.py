@@ -19,6 +19,7 @@ from benchmarks.report import all_answers_right, summarize
 from benchmarks.runner import Settings, measure
 from benchmarks.trials import Outcome
 from benchmarks.workloads import all_workloads
+from tests.support import need
 
 pytestmark = pytest.mark.once
 
@@ -53,7 +54,7 @@ def test_a_tiny_run_is_saved_and_can_be_loaded(tmp_path: Path, capsys: pytest.Ca
 
 
 def test_the_chart_is_drawn_from_a_saved_report(tmp_path: Path) -> None:
-    pytest.importorskip("matplotlib")
+    need("matplotlib")
     saved, picture = tmp_path / "report.json", tmp_path / "chart.svg"
     assert main(["mean-1k", "--scale=0.001", "--repeats=1", f"--json={saved}"]) == 0
     assert main([f"--load={saved}", f"--chart={picture}"]) == 0

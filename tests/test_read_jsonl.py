@@ -92,10 +92,10 @@ BAD_LINES = {
     "text for a number": (b'{"k": "b", "v": "1"}', "expected a number"),
     "another encoding": (b'{"k": "\xfc", "v": 1}', "must be UTF-8"),
     "deep, unread": (
-        b'{"k": "b", "v": 1, "x": ' + b"[" * 200_000 + b"]" * 200_000 + b"}",
+        b'{"k": "b", "v": 1, "x": ' + b"[" * 2_000_000 + b"]" * 2_000_000 + b"}",
         "nested too deeply",
     ),
-    "deep, read": (b'{"k": "b", "v": ' + b"[" * 200_000 + b"]" * 200_000 + b"}", "nested too deeply"),
+    "deep, read": (b'{"k": "b", "v": ' + b"[" * 2_000_000 + b"]" * 2_000_000 + b"}", "nested too deeply"),
 }
 
 

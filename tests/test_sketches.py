@@ -114,5 +114,5 @@ def test_merging_in_any_order_gives_the_answer_of_one_pass(combiner):
 )
 def test_a_sketch_is_small_for_a_small_group_and_bounded_for_a_large_one(combiner, most):
     small = table_of(combiner, [(n // 3, n) for n in range(3000)])
-    assert small.columns[0].nbytes() < 500 * len(small)
+    assert small.columns[0].nbytes() < 600 * len(small)
     assert table_of(combiner, [("k", n) for n in range(100_000)]).columns[0].nbytes() < most

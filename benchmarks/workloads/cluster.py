@@ -19,7 +19,7 @@ from .files import requests
 
 ON_RAY, IN_PROCESSES = f"{OURS}, Ray", f"{OURS}, processes"
 A_TENTH = f"{ON_RAY}, a tenth of the files"
-FILES = 20
+FILES = 10
 
 
 @contextmanager

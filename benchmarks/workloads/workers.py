@@ -28,7 +28,7 @@ def pairs_and_effort(scale: float) -> Dataset:
     return replace(dataset, data=(dataset.data, round(trial_effort * SECONDS_PER_RECORD / seconds)))
 
 
-async def costly_sum(workers: int, data: tuple[Batches, int]) -> dict[Any, float]:
+async def costly_sum(executor: str, workers: int, data: tuple[Batches, int]) -> dict[Any, float]:
     batches, effort = data
 
     # Local functions travel by value, so a worker's start-up does not include importing the benchmarks.
@@ -42,7 +42,7 @@ async def costly_sum(workers: int, data: tuple[Batches, int]) -> dict[Any, float
         lambda total, value: total + costly(value),
         lambda left, right: left + right,
         workers=workers,
-        executor="process",
+        executor=executor,
     )
 
 
@@ -84,8 +84,10 @@ def tenfold(what: str, whole: Standard, tenth: Standard, at_most: float | None =
     )
 
 
-ONE_PROCESS = Contender(f"{OURS}, 1 process", partial(costly_sum, 1), out_of_process=True)
-TWO_PROCESSES = Contender(f"{OURS}, 2 processes", partial(costly_sum, 2), out_of_process=True)
+ONE_PROCESS = Contender(f"{OURS}, 1 process", partial(costly_sum, "process", 1), out_of_process=True)
+TWO_PROCESSES = Contender(f"{OURS}, 2 processes", partial(costly_sum, "process", 2), out_of_process=True)
+ONE_THREAD = Contender(f"{OURS}, 1 thread", partial(costly_sum, "thread", 1))
+TWO_THREADS = Contender(f"{OURS}, 2 threads", partial(costly_sum, "thread", 2))
 
 WORKLOADS = [
     Workload(
@@ -94,6 +96,13 @@ WORKLOADS = [
         pairs_and_effort,
         [TWO_PROCESSES, ONE_PROCESS],
         [speedup(ONE_PROCESS, at_least=1.6, of=TWO_PROCESSES.name)],
+    ),
+    Workload(
+        "threads",
+        "The same functions on threads, which help only on free-threaded Python",
+        pairs_and_effort,
+        [TWO_THREADS, ONE_THREAD],
+        [speedup(ONE_THREAD, of=TWO_THREADS.name)],
     ),
     shuffle("uniform", Standard(1_000_000, 100_000)),
     shuffle("Zipf", Standard(1_000_000, 100_000, zipf=True)),

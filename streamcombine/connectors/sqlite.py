@@ -62,7 +62,7 @@ class _SqliteSink(BlockingSink):
         check_replaceable(self._path)
         if position is not None and not self._path.exists():
             raise self._changed("was removed")
-        database = sqlite3.connect(self._path, _LOCK_PATIENCE_SECONDS, isolation_level=None)
+        database = sqlite3.connect(self._path, timeout=_LOCK_PATIENCE_SECONDS, isolation_level=None)
         self._database = self._held.enter_context(closing(database))
         self._status = self._path.stat()
         if not self._status.st_size:

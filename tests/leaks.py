@@ -59,8 +59,9 @@ def measure():
 
 async def main():
     await one_round()
+    measure()
     tracemalloc.start()
-    for _ in range(2):
+    for _ in range(ROUNDS):
         await one_round()
     held, memory = measure()
     for _ in range(ROUNDS):

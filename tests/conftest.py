@@ -73,6 +73,7 @@ def pytest_runtest_call(item):
         stray_tasks = [task for loop in watched_loops for task in asyncio.all_tasks(loop)]
         # A task reports an exception that nobody retrieved only when it is collected.
         gc.collect()
+        gc.freeze()  # or each collection would walk all that earlier tests imported
         assert not stray_tasks, f"tasks were left running: {stray_tasks}"
         assert not loop_errors, f"the event loop reported errors: {loop_errors}"
         return outcome

@@ -59,6 +59,7 @@ class MergeStage:
         self._shuffled_records = self._shuffled_bytes = 0
         self._frontier = StageStatus(number).frontier
         self._started = False
+        self._may_overlap = core.backend.RELEASES_GIL and job.is_unboxed and not job.memory_limit
         self.credit = CHUNKS_IN_FLIGHT * job.chunk_rows
 
     @property
@@ -100,11 +101,7 @@ class MergeStage:
 
         There it overlaps with reading, and a large table can grow without holding up the event loop.
         """
-        job = self._job
-        if (
-            not (isinstance(message, Data) and core.backend.RELEASES_GIL and job.is_unboxed)
-            or job.memory_limit
-        ):
+        if not (self._may_overlap and isinstance(message, Data)):
             return False
         return len(message.piece) >= (_HEAVY_ROWS if self._store.rows < _LARGE_STORE else _HEAVY_ROWS // 8)
 

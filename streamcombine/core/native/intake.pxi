@@ -44,8 +44,8 @@ cdef class Intake:
         for column, (field, role) in zip(self.inputs, plan.inputs):
             column.reader, column.role, column.side = reader_of(field), role, plan.side
         self.may_be_plain = SC_CAN_BORROW and self.where is None and not self.composite
-        self.plain_run = 8
         self.may_be_plain &= not self.timed or self.time_reader is not None
+        self.plain_run = 8
         if self.may_be_plain and self.shape == PAIR and not (self.timed or self.numbered):
             if len(self.inputs) == 1 and plan.inputs[0].field is None:
                 self.pair_column = self.inputs[0]
@@ -61,7 +61,7 @@ cdef class Intake:
 
     cdef int make_room(self, Py_ssize_t room) except -1:
         cdef InputColumn column
-        room = max(2 * room + 256, self.last_length) if room > self.last_length else self.last_length
+        room = 2 * room + 256 if room > self.last_length else self.last_length
         if self.keys.objects is None:
             reserve(&self.keys.cell_buffer, sizeof(Cell) * room)
         reserve(&self.times.buffer, 8 * room * self.timed)

@@ -106,14 +106,14 @@ class Intake:
         plan = self._plan
         if plan.shape != Shape.PAIR or plan.where or plan.timed or plan.numbered:
             return False
-        if not _are_all(pairs, {tuple}):
+        roles = {role if field is None else None for field, role in plan.inputs} - {Role.ANY}
+        if not (roles.issubset(_NUMERIC) and _are_all(pairs, {tuple})):
             return False
         try:
             keys, values = [key for key, _ in pairs], [value for _, value in pairs]
         except ValueError:
             return False
-        roles = {role if field is None else None for field, role in plan.inputs} - {Role.ANY}
-        if not (_are_all(keys, _PLAIN_KEYS) and roles.issubset(_NUMERIC)):
+        if not _are_all(keys, _PLAIN_KEYS):
             return False
         if roles and not _are_all(values, _PLAIN_NUMBERS):
             return False

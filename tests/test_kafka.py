@@ -230,7 +230,7 @@ async def test_the_documented_example(cluster, tmp_path, monkeypatch):
     cluster.create("latency")
     cluster.send("requests", [json.dumps({"route": "/", "ms": ms, "at": 1}) for ms in (10, 30)])
     cluster.send("requests", [json.dumps({"route": "/", "ms": 0, "at": 100})])
-    (code,) = doc_blocks("docs/connectors.md", run_by="tests/test_kafka.py")
+    (code,) = doc_blocks("docs/brokers.md", run_by="tests/test_kafka.py")
     example = asyncio.create_task(run_example(code, {"SERVERS": cluster.servers, "SECURITY": CONFIG}))
     try:
         with closing((await split_of(cluster, "latency")).read(None)) as batches:

@@ -224,7 +224,7 @@ async def test_a_run_resumes_in_the_middle_of_a_window(server, tmp_path):
 async def test_the_documented_example(server):
     for user, amount in [("ann", 3), ("bo", 1), ("ann", 4)]:
         server.client.xadd("orders", {"user": user, "amount": amount})
-    (code,) = doc_blocks("docs/connectors.md", run_by="tests/test_redis.py")
+    (code,) = doc_blocks("docs/brokers.md", run_by="tests/test_redis.py")
     namespace = {"URL": server.url}
     await run_example(code, namespace)
     assert namespace["spent"] == {"ann": 7, "bo": 1}

@@ -15,6 +15,8 @@ Stored: TypeAlias = tuple[list[bytes], list[Any]]
 BEGIN = -(1 << 62)
 END = 1 << 62
 
+FORMAT = 2  # of the checkpoints that this version writes
+
 
 class Tag(IntEnum):
     """The type of an unboxed value. Stored in checkpoints: never renumber."""
@@ -132,6 +134,7 @@ class RecordPlan:
     windowed: bool = False
     grid: "GridSpec | None" = None
     report_late: bool = False
+    first_format: int = FORMAT  # of the checkpoint in which the job began; its keys must go on matching
 
 
 class GridSpec(NamedTuple):

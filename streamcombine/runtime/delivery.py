@@ -1,12 +1,12 @@
 """Writing results to a sink, one call at a time."""
 
 import asyncio
-from collections.abc import Callable
 from typing import Any
 
 from streamcombine.model.protocols import Sink
 from streamcombine.runtime.callbacks import Callbacks
-from streamcombine.stages.results import ResultBatch, ResultForm
+from streamcombine.runtime.program import Program
+from streamcombine.stages.results import ResultBatch
 
 _NAME = "the sink"
 
@@ -14,16 +14,18 @@ _NAME = "the sink"
 class Delivery:
     """Whoever holds `lock` knows that each result is either wholly in the sink or not at all."""
 
-    def __init__(self, sink: Sink | Callable[[list[Any]], object] | None, callbacks: Callbacks) -> None:
+    def __init__(self, program: Program, callbacks: Callbacks) -> None:
+        sink = program.settings.sink
+        self._program = program
         self.lock = asyncio.Lock()
         self._connector = sink if isinstance(sink, Sink) else None
         self._sink = sink
         self._call = callbacks.call
         self._is_open = False
 
-    async def open(self, form: ResultForm, position: Any) -> None:
+    async def open(self, position: Any) -> None:
         if self._connector is not None:
-            names = form.names()
+            names = self._program.form.names()
             self._is_open = True  # an open that fails halfway may have something to release
             await self._call(_NAME, self._connector.open, names, position)
 

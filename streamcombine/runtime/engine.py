@@ -42,7 +42,7 @@ class Engine:
         self.routes: list[Route] = []
         self._program, self._settings = program, program.settings
         self._callbacks, self._changed = callbacks, changed
-        self._delivery = Delivery(self._settings.sink, callbacks)
+        self._delivery = Delivery(program, callbacks)
         self._saver = Saver(program, self._settings.checkpoint) if self._settings.checkpoint else None
         self.has_saved_all = False
         self._saves_begun = self._latest_asked_save = 0
@@ -97,7 +97,7 @@ class Engine:
         if job.resumed_at == END:
             await self._verify_finished()
         self.cleanup.push_async_callback(self._callbacks.part_with, "the sink", self._delivery.close)
-        await self._delivery.open(program.form, manifest.sink if manifest else None)
+        await self._delivery.open(manifest.sink if manifest else None)
         if saver and manifest is None:
             await self.save()  # claims the directory for this job, and pins where the sink began
         if job.resumed_at < END:

@@ -9,7 +9,8 @@ from streamcombine.errors import CheckpointError, SerializationError
 from streamcombine.model.protocols import Serializer
 from streamcombine.runtime.program import Program
 from streamcombine.runtime.tasks import Offload
-from streamcombine.state.checkpoints import CheckpointStore, Manifest, Saved, SourceMark
+from streamcombine.state.checkpoint_store import CheckpointStore
+from streamcombine.state.checkpoints import Manifest, Saved, SourceMark
 from streamcombine.state.codec import Codec
 from streamcombine.state.serializers import Msgpack
 

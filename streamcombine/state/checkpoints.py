@@ -1,14 +1,10 @@
-"""A directory of checkpoints. docs/checkpoints.md describes the format.
-
-A checkpoint gets its name only once all of it is on disk, and the last good one is never touched.
-"""
+"""The checkpoint file and its manifest. docs/checkpoints.md describes the format."""
 
 import os
 import re
 import struct
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -18,13 +14,12 @@ from streamcombine.state import frames
 from streamcombine.state.serializers import Msgpack
 
 FORMAT = 1
-KEPT = 2
 _MAGIC = b"STCCKPT\n"
 _HEAD = struct.Struct("<8sI")
-_OFFSET = struct.Struct("<Q")
-_TRAILER_SIZE = frames.HEADER_SIZE + _OFFSET.size
+HEAD = _HEAD.pack(_MAGIC, FORMAT)
+OFFSET = struct.Struct("<Q")
+_TRAILER_SIZE = frames.HEADER_SIZE + OFFSET.size
 _NAME = re.compile(r"checkpoint-([0-9]{12})\.stc")
-_UNFINISHED = "unfinished.tmp"
 
 
 class SourceMark(NamedTuple):
@@ -48,6 +43,16 @@ class Manifest(NamedTuple):
     sources: dict[str, SourceMark]
     sink: Any
     pieces: list[int]  # the offset of each frame of state, in the order to restore them
+
+
+def packed_manifest(manifest: Manifest) -> bytes:
+    sources = {name: mark._asdict() for name, mark in manifest.sources.items()}
+    try:
+        return Msgpack().dumps(manifest._asdict() | {"sources": sources})
+    except SerializationError as error:
+        raise CheckpointError(
+            f"the position of a source or sink must be made of plain values: {error}"
+        ) from error
 
 
 def _parse_manifest(payload: bytes) -> Manifest:
@@ -109,7 +114,7 @@ class Saved:
         except OSError as error:
             raise CheckpointError(f"cannot read the checkpoint {self.path}: {error.strerror}") from error
         except frames.DamagedError as error:
-            older = [path for path in _checkpoints_in(self.path.parent) if path < self.path]
+            older = [path for path in checkpoints_in(self.path.parent) if path < self.path]
             way_on = f"resume from {older[-1].name}" if older else "start from nothing"
             raise CheckpointError(
                 f"the checkpoint {self.path} is damaged: {error}. "
@@ -120,128 +125,15 @@ class Saved:
         return self._frame(file, self.manifest.pieces[number])
 
 
-def _checkpoints_in(directory: Path) -> list[Path]:
+def checkpoints_in(directory: Path) -> list[Path]:
     return sorted(path for path in directory.iterdir() if _NAME.fullmatch(path.name))
 
 
 def latest(directory: str | os.PathLike[str]) -> Saved | None:
     try:
-        paths = _checkpoints_in(Path(directory))
+        paths = checkpoints_in(Path(directory))
     except OSError as error:
         raise CheckpointError(
             f"cannot read the checkpoint directory {directory}: {error.strerror}"
         ) from error
     return Saved(paths[-1]) if paths else None
-
-
-def _lock(file: BinaryIO) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-def _unlock(file: BinaryIO) -> None:
-    """Closing is not enough while a child that the host forked has the file open too."""
-    if sys.platform != "win32":
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_UN)
-
-
-def _sync_directory(directory: Path) -> None:
-    if sys.platform != "win32":
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-class CheckpointStore:
-    """The one writer of a directory, between `open` and `close`. Every method blocks."""
-
-    def __init__(self, directory: str) -> None:
-        self.directory = Path(directory)
-        self._lock_file: BinaryIO | None = None
-        self._draft: BinaryIO | None = None
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise CheckpointError(
-                f"cannot save a checkpoint in {self.directory}: {error.strerror}; any earlier one is unharmed"
-            ) from error
-
-    def open(self) -> Saved | None:
-        with self._writing():
-            self.directory.mkdir(parents=True, exist_ok=True)
-            _sync_directory(self.directory.parent)
-            file = (self.directory / "lock").open("ab")
-        try:
-            _lock(file)
-        except OSError as error:
-            file.close()
-            raise CheckpointError(
-                f"the checkpoint directory {self.directory} is in use by another run ({error.strerror}); "
-                "stop that one, or pass another directory"
-            ) from error
-        self._lock_file = file
-        return latest(self.directory)
-
-    def _file(self) -> BinaryIO:
-        if self._draft is None:
-            self._draft = open(self.directory / _UNFINISHED, "wb", opener=_open_private)  # noqa: SIM115
-            self._draft.write(_HEAD.pack(_MAGIC, FORMAT))
-        return self._draft
-
-    def add(self, payload: bytes) -> int:
-        """Write one frame of the next checkpoint, and give its offset."""
-        with self._writing():
-            offset = self._file().tell()
-            frames.write_frame(self._file(), payload)
-        return offset
-
-    def commit(self, manifest: Manifest) -> None:
-        fields = manifest._asdict() | {
-            "sources": {name: mark._asdict() for name, mark in manifest.sources.items()}
-        }
-        try:
-            payload = Msgpack().dumps(fields)
-        except SerializationError as error:
-            raise CheckpointError(
-                f"the position of a source or sink must be made of plain values: {error}"
-            ) from error
-        self.add(_OFFSET.pack(self.add(payload)))
-        with self._writing():
-            with self._file() as file:
-                file.flush()
-                os.fsync(file.fileno())
-            self._draft = None
-            earlier = _checkpoints_in(self.directory)
-            number = int(earlier[-1].stem.partition("-")[2]) + 1 if earlier else 1
-            os.replace(self.directory / _UNFINISHED, self.directory / f"checkpoint-{number:012}.stc")
-            _sync_directory(self.directory)
-            for path in earlier[: max(0, len(earlier) + 1 - KEPT)]:
-                path.unlink()
-
-    def close(self) -> None:
-        if self._draft is not None:
-            with suppress(OSError):  # on a full disk, closing tries the failed write again
-                self._draft.close()
-        if self._lock_file is not None:
-            with suppress(OSError):
-                (self.directory / _UNFINISHED).unlink()
-            with self._lock_file, suppress(OSError):
-                _unlock(self._lock_file)
-        self._draft = self._lock_file = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from streamcombine.connectors.files import cells
+from streamcombine.connectors.files import cells, times
 from streamcombine.connectors.files.blocks import MAX_RECORD_BYTES, Block, after_last_line, too_long
 from streamcombine.connectors.files.csv_arrow import ArrowReader
 from streamcombine.connectors.files.csv_columns import ENCODING_ADVICE, Column, Kind, choose_columns
@@ -54,7 +54,7 @@ def read_csv(
         "".encode(encoding)
     except (LookupError, TypeError):
         raise OptionError(f"encoding must name a text encoding such as 'cp1252', not {encoding!r}") from None
-    cells.check_time_format(time_format)
+    times.check_time_format(time_format)
     names = tuple(numbers) if isinstance(numbers, Iterable) and not isinstance(numbers, str) else (numbers,)
     if not all(isinstance(name, str) for name in names):
         raise OptionError(f"numbers must be names of columns, not {numbers!r}")

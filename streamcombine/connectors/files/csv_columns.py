@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from streamcombine.connectors.files import cells
+from streamcombine.connectors.files import cells, times
 from streamcombine.connectors.files.csv_header import Table
 from streamcombine.connectors.files.inputs import label, named_fields
 from streamcombine.connectors.files.names import find_column, folded
@@ -50,13 +50,13 @@ class Column:
         if self.kind is Kind.NUMBER:
             number = cells.to_number(cell, self.decimal, self.trusts_point)
             return float(number) if self.has_fractions and abs(number) < 2**53 else number
-        if self.time_format == cells.EPOCH:
+        if self.time_format == times.EPOCH:
             return cells.to_number(cell, self.decimal, self.trusts_point)
-        if self.time_format == cells.SPREADSHEET:
-            return cells.from_spreadsheet(cells.to_number(cell, self.decimal, self.trusts_point))
+        if self.time_format == times.SPREADSHEET:
+            return times.from_spreadsheet(cells.to_number(cell, self.decimal, self.trusts_point))
         if self.time_format is None and _counts_time(cell):
             return cells.to_number(cell, self.decimal, self.trusts_point)
-        return cells.to_time(cell, self.time_format)
+        return times.to_time(cell, self.time_format)
 
 
 def _counts_time(cell: str) -> bool:
@@ -78,7 +78,7 @@ def _kind(name: str, needs: Needs, sample: list[str]) -> Kind:
     if name not in needs.ordered:
         return Kind.TEXT
     # As text, 9 would come after 10, and 02/01/2024 after 01/02/2025.
-    if 2 * sum(bool(cells.DATE_LIKE.match(cell)) for cell in sample) > len(sample):
+    if 2 * sum(bool(times.DATE_LIKE.match(cell)) for cell in sample) > len(sample):
         return Kind.TIME
     is_numeric = 2 * sum(bool(cells.NUMBER_LIKE.fullmatch(cell)) for cell in sample) >= len(sample)
     return Kind.NUMBER if is_numeric else Kind.TEXT
@@ -108,7 +108,7 @@ def choose_columns(
     samples = {name: _sample(table, index) for name, index in places.items()}
     kinds = {name: _kind(name, needs, samples[name]) for name in places}
     if needs.timestamp is not None and time_format is None:
-        doubt = cells.doubt_about_epoch(samples[needs.timestamp])
+        doubt = times.doubt_about_epoch(samples[needs.timestamp])
         if doubt:
             raise ConnectorError(f"{label(path)}, column {needs.timestamp!r}: {doubt}")
     numbers = (cell for name in places if kinds[name] is Kind.NUMBER for cell in samples[name])

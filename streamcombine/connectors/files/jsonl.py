@@ -10,7 +10,7 @@ from operator import attrgetter, itemgetter, setitem
 from types import GenericAlias
 from typing import Any
 
-from streamcombine.connectors.files import cells
+from streamcombine.connectors.files import cells, times
 from streamcombine.connectors.files.blocks import Block, after_last_line
 from streamcombine.connectors.files.follow import FollowedLog
 from streamcombine.connectors.files.inputs import FileSource, Paths, is_pipe, label, named_fields
@@ -35,7 +35,7 @@ def read_jsonl(paths: Paths, *, follow: bool = False, time_format: str | None = 
     """
     if not isinstance(follow, bool):
         raise OptionError(f"follow must be True or False, not {follow!r}")
-    cells.check_time_format(time_format)
+    times.check_time_format(time_format)
     require("msgspec", "files", "read_jsonl")
     return _JsonlSource(paths, follow, time_format)
 
@@ -107,7 +107,7 @@ class _Lines:
         self._timestamp, self._time_format = needs.timestamp, time_format
         self._get = itemgetter if as_dicts else attrgetter
         self._set: Any = setitem if as_dicts else setattr
-        self._parse_time = lru_cache(4096)(partial(cells.to_time, time_format=time_format))
+        self._parse_time = lru_cache(4096)(partial(times.to_time, time_format=time_format))
 
     def after_last_record(self, data: bytes) -> int:
         return after_last_line(data)
@@ -158,7 +158,7 @@ class _Lines:
             return
         stamps = list(map(self._get(name), records))
         kinds = set(map(type, stamps))
-        if time_format in (None, cells.EPOCH) and str not in kinds:
+        if time_format in (None, times.EPOCH) and str not in kinds:
             return
         if time_format is None and kinds == {str} and _are_iso(stamps):
             return
@@ -169,13 +169,13 @@ class _Lines:
         time_format = self._time_format
         if type(stamp) not in (str, int, float):
             return stamp
-        if time_format in (cells.EPOCH, cells.SPREADSHEET):
+        if time_format in (times.EPOCH, times.SPREADSHEET):
             number = cells.to_number(stamp, ".", True) if isinstance(stamp, str) else stamp
-            return number if time_format == cells.EPOCH else cells.from_spreadsheet(number)
+            return number if time_format == times.EPOCH else times.from_spreadsheet(number)
         if time_format is None and not isinstance(stamp, str):
             return stamp
         if time_format is None and stamp.replace(".", "", 1).isdigit() and len(stamp) != len("20240301"):
-            raise ValueError(f"{stamp!r:.80} is a number written as text; pass time_format={cells.EPOCH!r}")
+            raise ValueError(f"{stamp!r:.80} is a number written as text; pass time_format={times.EPOCH!r}")
         return self._parse_time(str(stamp))
 
 

@@ -5,12 +5,22 @@ from typing import Any
 
 from streamcombine.errors import MissingExtraError
 
+# Advice names these, which install from any index and however streamcombine itself was installed.
+PACKAGES = {
+    "files": "msgspec pyarrow",
+    "jit": "numba",
+    "kafka": "confluent-kafka msgspec",
+    "prometheus": "prometheus-client",
+    "ray": "ray",
+    "redis": "msgspec redis",
+}
+
 
 def require(module: str, extra: str, feature: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"{feature} needs {module.partition('.')[0]}, which comes with the {extra!r} extra: "
-            f'pip install "streamcombine[{extra}]"'
+            f"{feature} needs {module.partition('.')[0]}, of the {extra!r} extra: "
+            f"pip install {PACKAGES[extra]}"
         ) from error

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
 from functools import partial
 from typing import Any, Literal, TypedDict
 
@@ -173,8 +174,6 @@ _NEEDS = {
 def check(options: Mapping[str, Any]) -> Settings:
     checks = {option.name: option.metadata["check"] for option in fields(Settings)}
     for name in options.keys() - checks.keys():
-        from difflib import get_close_matches
-
         close = get_close_matches(name, checks, n=1)
         hint = f"did you mean {close[0]}=?" if close else f"the options are {', '.join(checks)}"
         raise OptionError(f"there is no option {name}=; {hint}")

@@ -56,7 +56,7 @@ async def test_a_directory_in_use(tmp_path):
         (lambda data: data[:-1], "damaged"),
         (lambda data: data + b"\0", "damaged"),
         (lambda data: data[:30] + bytes([data[30] ^ 1]) + data[31:], "damaged"),
-        (lambda data: data[:8] + b"\x02" + data[9:], "format 2, which is newer"),
+        (lambda data: data[:8] + b"\x03" + data[9:], "format 3, which is newer"),
     ],
     ids=["empty", "cut", "longer", "altered", "newer"],
 )

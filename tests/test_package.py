@@ -1,14 +1,19 @@
 """The shape of the package: its layers, what importing it loads, and the types that it shows an editor."""
 
 import ast
+import os
 import re
+import shutil
+import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import streamcombine as stc
 from streamcombine import connectors, testing
+from streamcombine.extras import PACKAGES
 from streamcombine.options import Options, Settings
 from tests.support import ROOT, need, run_code
 
@@ -16,7 +21,7 @@ pytestmark = pytest.mark.once
 
 PACKAGE = Path(stc.__file__).parent
 LAYERS = [
-    {"errors", "extras"},
+    {"errors", "extras", "wording"},
     {"model"},
     {"core"},
     {"combiners", "windows"},
@@ -86,8 +91,40 @@ def test_every_name_is_there_when_the_engine_is_loaded_on_first_use():
 )
 def test_a_missing_extra_is_named(monkeypatch, module, extra, use):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(stc.MissingExtraError, match=rf"streamcombine\[{extra}\]"):
+    with pytest.raises(stc.MissingExtraError, match=rf"{extra!r} extra: pip install {PACKAGES[extra]}$"):
         use()
+
+
+def test_the_advice_for_a_missing_extra_names_its_packages():
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert PACKAGES.keys() == declared.keys() - {"all", "test"}
+    for extra, packages in PACKAGES.items():
+        assert packages.split() == [requirement.partition(">")[0] for requirement in declared[extra]]
+
+
+@pytest.mark.parametrize(
+    ("is_clone", "chosen", "cure"),
+    [(True, "", "pip install -e ."), (False, "", "C compiler"), (True, "1", None)],
+)
+def test_the_slow_core_is_not_chosen_quietly(tmp_path, is_clone, chosen, cure):
+    shutil.copytree(PACKAGE, tmp_path / "streamcombine", ignore=shutil.ignore_patterns("_native.*"))
+    if is_clone:
+        (tmp_path / "setup.py").touch()
+    code = """
+import sys
+sys.meta_path = [finder for finder in sys.meta_path if "editable" not in repr(finder).lower()]
+import streamcombine as stc
+assert stc.BACKEND == "python" and stc.run_sync(stc.count_by_key([(1, 1)])) == {1: 1}"""
+    environment = {"STREAMCOMBINE_NO_EXTENSIONS": chosen, "STREAMCOMBINE_REQUIRE_EXTENSIONS": ""}
+    said = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=tmp_path,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert said.returncode == 0, said.stderr
+    assert [cure in line for line in said.stderr.splitlines()] == ([True] if cure else [])
 
 
 def test_every_option_has_a_type_and_a_check():

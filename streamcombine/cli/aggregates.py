@@ -11,6 +11,11 @@ from streamcombine.combiners.base import Combiner
 from streamcombine.combiners.composed import Multi
 from streamcombine.errors import OptionError
 
+
+def _percentile(percent: str) -> Callable[[str | None], Combiner[Any, Any, Any]]:
+    return partial(builtin.Quantile, float(Decimal(percent) / 100), method="nearest_rank")
+
+
 _BY_NAME: dict[str, Callable[[str | None], Combiner[Any, Any, Any]]] = {
     "count": builtin.Count,
     "sum": builtin.Sum,
@@ -23,7 +28,7 @@ _BY_NAME: dict[str, Callable[[str | None], Combiner[Any, Any, Any]]] = {
     "last": builtin.Last,
     "distinct": builtin.Distinct,
     "approx_distinct": builtin.ApproxDistinct,
-    "median": partial(builtin.Quantile, 0.5),
+    "median": _percentile("50"),
 }
 _PERCENTILE = re.compile(r"p(100|[0-9]{1,2}(?:\.[0-9]{1,9})?)")
 NAMES = f"{', '.join(_BY_NAME)}, or a percentile such as p99"
@@ -33,9 +38,7 @@ def _named_combiner(text: str) -> tuple[str, Combiner[Any, Any, Any]]:
     name, _, column = text.partition(":")
     name = name.strip().lower()
     percentile = _PERCENTILE.fullmatch(name)
-    make = (
-        partial(builtin.Quantile, float(Decimal(percentile[1]) / 100)) if percentile else _BY_NAME.get(name)
-    )
+    make = _percentile(percentile[1]) if percentile else _BY_NAME.get(name)
     if make is None:
         raise OptionError(f"--agg {text!r} is not known; write NAME:COLUMN, where NAME is one of {NAMES}")
     if not column and name != "count":

@@ -12,6 +12,7 @@ from streamcombine.cli.table import Table
 from streamcombine.core.instants import SECOND, to_datetime
 from streamcombine.core.spec import BEGIN, END
 from streamcombine.errors import CheckpointError
+from streamcombine.runtime.program import as_shown
 from streamcombine.state.checkpoints import Saved, latest
 
 
@@ -24,8 +25,8 @@ def inspect(
         if saved is None:
             raise CheckpointError(f"there is no checkpoint in {directory}")
         with saved.reading() as file:
-            for number in range(len(saved.manifest.pieces)):
-                saved.piece(file, number)
+            for mark in saved.manifest.view.pieces:
+                saved.piece(file, mark)
         print("\n".join(description(saved, time.time())))
 
 
@@ -36,18 +37,18 @@ def _instant(micros: int) -> str:
 
 
 def description(saved: Saved, now: float) -> list[str]:
-    manifest = saved.manifest
+    manifest, view = saved.manifest, saved.manifest.view
     age = timedelta(seconds=max(0, round(now - manifest.saved_at / SECOND)))
     facts = {
         "checkpoint": f"{saved.path} (format {saved.format}, {manifest.serializer})",
         "size": f"{saved.size:,} bytes",
         "saved": _instant(manifest.saved_at),
         "age": str(age),
-        "state": "finished" if manifest.watermark == END and not manifest.pieces else "unfinished",
-        **{f"job {name}": value for name, value in manifest.job.items()},
-        "watermark": _instant(manifest.watermark),
-        "results out": f"{manifest.results_out:,}",
-        "sink position": repr(manifest.sink),
+        "state": "finished" if view.watermark == END and not view.pieces else "unfinished",
+        **{f"job {name}": as_shown(name, value) for name, value in view.job.items()},
+        "watermark": _instant(view.watermark),
+        "results out": f"{view.results_out:,}",
+        "sink position": repr(view.sink),
     }
     sources = Table(["source", "records", "late", "rejected", "filtered", "watermark", "position"]).lines(
         [

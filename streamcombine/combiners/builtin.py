@@ -1,10 +1,11 @@
 """The built-in combiners. In each, `field` picks a name, an index or a function of the value."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from streamcombine.combiners.base import Combiner, Leaf, checked_field, whole_number
+from streamcombine.combiners.base import Combiner, Leaf, checked_field, plain_function, whole_number
 from streamcombine.core import folds, sketches
 from streamcombine.core.records import admit, read_field
 from streamcombine.core.spec import Field, Input, Kernel, Kind, Role
@@ -35,10 +36,30 @@ class Builtin(Combiner[Any, Any, R]):
         self._tree = Leaf(kernel, None if role is None else Input(field, role))
 
 
+def _warning_of_conditions(field: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    has_warned = False
+
+    def read(value: Any) -> Any:
+        nonlocal has_warned
+        found = field(value)
+        if not has_warned and type(found).__name__ in ("bool", "bool_"):  # NumPy's too
+            has_warned = True
+            logging.getLogger("streamcombine").warning(
+                "Count(function) counts every result but None, so False counts too; "
+                "to count the records for which a condition is true, write Sum(function)"
+            )
+        return found
+
+    read.__name__ = getattr(field, "__name__", type(field).__name__)
+    return read
+
+
 class Count(Builtin[int]):
     """How many records there are; with `field`, how many have a value there other than None."""
 
     def __init__(self, field: Field | None = None) -> None:
+        if callable(field):
+            field = _warning_of_conditions(plain_function("the field of Count", field))
         super().__init__(folds.COUNT, None if field is None else Role.PRESENT, field)
 
 
@@ -134,16 +155,30 @@ class ApproxDistinct(Builtin[int]):
 
 
 class Quantile(Builtin[Any]):
-    """Within 1% of the value at rank `floor(q * (n - 1))`: a DDSketch. A list of `q` gives a list."""
+    """Within 1% of the value at a rank, by a DDSketch, and never outside the values seen.
 
-    def __init__(self, q: float | Sequence[float], field: Field | None = None) -> None:
+    A list of `q` gives a list. Of `n` values in order, `"lower"` takes the one at `floor(q * (n - 1))`,
+    counting from 0. `"nearest_rank"` takes number `ceil(q * n)`, counting from 1, which suits latencies:
+    its 0.99 of two values is the slower.
+    """
+
+    def __init__(
+        self,
+        q: float | Sequence[float],
+        field: Field | None = None,
+        *,
+        method: Literal["lower", "nearest_rank"] = "lower",
+    ) -> None:
+        if not isinstance(method, str) or method not in sketches.RANKS:
+            raise OptionError(f'method must be "lower" or "nearest_rank", not {method!r:.80}')
         many = isinstance(q, Sequence)
         fractions = tuple(q) if isinstance(q, Sequence) else (q,)
         if not fractions or not all(isinstance(f, int | float) and 0 <= f <= 1 for f in fractions):
             raise OptionError(
                 f"q must be from 0 to 1, such as 0.99, or a list of such numbers; not {q!r:.80}"
             )
-        super().__init__(sketches.quantile(fractions if many else fractions[0]), Role.FLOAT, field)
+        kernel = sketches.quantile(fractions if many else fractions[0], sketches.RANKS[method])
+        super().__init__(kernel, Role.FLOAT, field)
 
 
 class Sides(Builtin[tuple[list[Any], ...]]):

@@ -4,24 +4,50 @@
 by both. Callers reach the primitives as `core.backend.Name`, at the time of use.
 """
 
+import logging
 import os
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 from streamcombine.errors import MissingExtraError
 
 
+def _why_not_compiled() -> str:
+    root = Path(__file__).parents[2]
+    if (root / "setup.py").exists():
+        return (
+            f"Python imported it from the source tree {root}, where it is not built; "
+            "work in another directory, or run `pip install -e .` there"
+        )
+    return "it was not built when streamcombine was installed; install a C compiler, then streamcombine again"
+
+
+def _was_installed_pure() -> bool:
+    """A build told to leave the extension out makes a pure wheel. One that fails to compile does not."""
+    from importlib.metadata import distributions
+
+    wheels = (found.read_text("WHEEL") or "" for found in distributions(name="streamcombine"))
+    return any("Root-Is-Purelib: true" in wheel for wheel in wheels)
+
+
 def _pick() -> ModuleType:
-    wanted = os.environ.get("STREAMCOMBINE_NO_EXTENSIONS") != "1"
-    if wanted and find_spec(f"{__name__}._native"):
+    if os.environ.get("STREAMCOMBINE_NO_EXTENSIONS") == "1":
+        return import_module(f"{__name__}.pure")
+    if find_spec(f"{__name__}._native"):
         # An extension that is present but broken raises here, rather than fall back unnoticed.
         return import_module(f"{__name__}._native")
-    if wanted and os.environ.get("STREAMCOMBINE_REQUIRE_EXTENSIONS") == "1":
+    if os.environ.get("STREAMCOMBINE_REQUIRE_EXTENSIONS") == "1":
         raise MissingExtraError(
-            "STREAMCOMBINE_REQUIRE_EXTENSIONS=1, but the compiled extension is not built; "
-            "reinstall streamcombine with a C compiler available"
+            f"STREAMCOMBINE_REQUIRE_EXTENSIONS=1, but the extension is missing: {_why_not_compiled()}"
+        )
+    if not _was_installed_pure():
+        logging.getLogger("streamcombine").warning(
+            "streamcombine is using its slower pure-Python core, since the compiled one is missing: %s. "
+            "To choose the slower core, set STREAMCOMBINE_NO_EXTENSIONS=1",
+            _why_not_compiled(),
         )
     return import_module(f"{__name__}.pure")
 

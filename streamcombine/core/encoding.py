@@ -13,6 +13,7 @@ from streamcombine.core import sketches
 from streamcombine.core.instants import EPOCH, MICROSECOND, NAIVE_EPOCH
 from streamcombine.core.records import INT64
 from streamcombine.core.spec import Kind, Stored, Tag
+from streamcombine.core.totals import FloatTotal
 
 # The last byte of a 16-byte key cell. Below SCALAR it is the length of the text in the cell.
 SCALAR, PACKED, LONG_TEXT, LONG_PACKED = 16, 32, 64, 65
@@ -22,8 +23,8 @@ MAX_KEY_DEPTH = 8
 BOXED = -1
 CELL_WORDS = {
     Kind.COUNT: 1,
-    Kind.SUM: 2,
-    Kind.MEAN: 2,
+    Kind.SUM: 3,
+    Kind.MEAN: 3,
     Kind.MIN: 2,
     Kind.MAX: 2,
     Kind.VARIANCE: 3,
@@ -31,7 +32,7 @@ CELL_WORDS = {
     Kind.FIRST: 4,
     Kind.LAST: 4,
 }
-SKETCHES = (Kind.QUANTILE, Kind.APPROX_DISTINCT)
+TOTALS = (Kind.SUM, Kind.MEAN)
 COUNT_BITS = 45  # a sketch entry is `bucket << COUNT_BITS | count`
 
 
@@ -141,6 +142,8 @@ def cell_state(kind: Kind, cell: Sequence[int]) -> Any:
     value = box(tag, cell[1])
     if kind in (Kind.FIRST, Kind.LAST):
         return cell[2], cell[3], value
+    if kind in TOTALS and tag == Tag.FLOAT:
+        value = FloatTotal(value, _float(cell[2]))
     return [value, count] if kind == Kind.MEAN else value
 
 
@@ -155,50 +158,58 @@ def _state_cell(kind: Kind, state: Any) -> tuple[int, ...] | None:
     else:
         value, count = state if kind == Kind.MEAN else (state, 0)
         rest = ()
+        if kind in TOTALS:
+            value, error = (float(value), value.error) if type(value) is FloatTotal else (value, 0.0)
+            rest = (_bits(error),)
     tag, word = unbox(value)
     return None if tag == Tag.OBJECT else (count << 3 | tag, word, *rest)
 
 
-def sketch_state(kind: Kind, words: Sequence[int]) -> Any:
-    pairs = [divmod(word, 1 << COUNT_BITS) for word in words]
-    return dict(pairs) if kind == Kind.QUANTILE else sketches.raise_registers({}, pairs)
+def _sketch_words(sketch: sketches.Registers) -> list[int]:
+    packed = [bucket << COUNT_BITS | count for bucket, count in sketches.entries(sketch)]
+    return [len(packed), *packed]
+
+
+def sketch_entries(data: bytes) -> Iterator[list[tuple[int, int]]]:
+    """The buckets and counts of each stored sketch."""
+    words, at = to_words(data), 0
+    while at < len(words):
+        size, at = words[at], at + 1
+        if not 0 <= size <= len(words) - at:
+            raise ValueError("a sketch runs past the end of its buffer")
+        yield [divmod(word, 1 << COUNT_BITS) for word in words[at : at + size]]
+        at += size
 
 
 def store_states(kind: Kind, states: list[Any]) -> Stored:
+    if kind == Kind.APPROX_DISTINCT:
+        return [from_words([word for state in states for word in _sketch_words(state)])], []
+    if kind == Kind.QUANTILE:
+        counts = from_words([word for counts, _, _ in states for word in _sketch_words(counts)])
+        return [counts, from_words([_bits(bound) for _, *bounds in states for bound in bounds])], []
+    if kind not in CELL_WORDS:
+        return [], states
     words: list[int] = []
     boxed = []
-    if kind in SKETCHES:
-        for state in states:
-            packed = [bucket << COUNT_BITS | count for bucket, count in sketches.entries(state)]
-            words += (len(packed), *packed)
-    elif kind in CELL_WORDS:
-        for state in states:
-            cell = _state_cell(kind, state)
-            if cell is None:
-                boxed.append(state)
-            words += cell or (BOXED,) * CELL_WORDS[kind]
-    else:
-        return [], states
+    for state in states:
+        cell = _state_cell(kind, state)
+        if cell is None:
+            boxed.append(state)
+        words += cell or (BOXED,) * CELL_WORDS[kind]
     return [from_words(words)], boxed
 
 
 def load_states(kind: Kind, stored: Stored) -> list[Any]:
     buffers, objects = stored
-    if kind not in SKETCHES and kind not in CELL_WORDS:
+    if kind == Kind.QUANTILE:
+        counts, bounds = buffers
+        parts = zip(sketch_entries(counts), struct.iter_unpack("<2d", bounds), strict=True)
+        return [[dict(entries), least, greatest] for entries, (least, greatest) in parts]
+    if kind != Kind.APPROX_DISTINCT and kind not in CELL_WORDS:
         return objects
     (data,) = buffers
-    if kind in SKETCHES:
-        return [sketch_state(kind, words) for words in _counted_runs(to_words(data))]
+    if kind == Kind.APPROX_DISTINCT:
+        return [sketches.raise_registers({}, entries) for entries in sketch_entries(data)]
     boxed = objects[::-1]
     cells = struct.iter_unpack(f"<{CELL_WORDS[kind]}q", data)
     return [boxed.pop() if cell[0] == BOXED else cell_state(kind, cell) for cell in cells]
-
-
-def _counted_runs(words: Sequence[int]) -> Iterator[Sequence[int]]:
-    at = 0
-    while at < len(words):
-        size, at = words[at], at + 1
-        if not 0 <= size <= len(words) - at:
-            raise ValueError("a sketch runs past the end of its buffer")
-        yield words[at : at + size]
-        at += size

@@ -11,6 +11,7 @@ from typing import Any
 
 from streamcombine.core.records import canonical, may_hold_nan
 from streamcombine.core.spec import Kernel, Kind
+from streamcombine.core.totals import as_total, settled
 
 EXACT_IN_FLOAT = 1 << 53
 
@@ -37,7 +38,7 @@ def _add(left: Any, right: Any) -> Any:
 
 
 def _total_and_count(value: Any) -> list[Any]:
-    return [value, _one_if_present(value)]
+    return [as_total(value), _one_if_present(value)]
 
 
 def _add_totals(left: list[Any], right: list[Any]) -> list[Any]:
@@ -45,7 +46,7 @@ def _add_totals(left: list[Any], right: list[Any]) -> list[Any]:
 
 
 def _mean(state: list[Any]) -> Any:
-    return state[0] / state[1] if state[1] else None
+    return settled(state[0]) / state[1] if state[1] else None
 
 
 def _extreme(beats: Callable[[Any, Any], Any], best: Any, value: Any) -> Any:
@@ -193,7 +194,7 @@ def _merge_tops(k: int, left: list[Any], right: list[Any]) -> list[Any]:
 
 
 COUNT = _by_merging("Count", Kind.COUNT, _one_if_present, operator.add)
-SUM = _by_merging("Sum", Kind.SUM, same, _add)
+SUM = _by_merging("Sum", Kind.SUM, as_total, _add, settled)
 MEAN = _by_merging("Mean", Kind.MEAN, _total_and_count, _add_totals, _mean)
 MIN = _by_merging("Min", Kind.MIN, same, partial(_extreme, operator.lt))
 MAX = _by_merging("Max", Kind.MAX, same, partial(_extreme, operator.gt))

@@ -126,15 +126,6 @@ def within_process(key: Any) -> int:
     return _word(Tag.INT, hash(key))
 
 
-def through_disk(key: Any) -> int:
-    if _compares_as(key, object) and not callable(key):
-        raise SerializationError(
-            f"keys of type {type(key).__name__} compare by identity, so they would not match after a trip "
-            "to disk; give the class __eq__ and __hash__"
-        )
-    return within_process(key)
-
-
 def across_processes(key: Any) -> NoReturn:
     raise SerializationError(
         f"keys of type {type(key).__name__} have no hash that is the same in every process; "

@@ -7,13 +7,15 @@ import reprlib
 from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from streamcombine.core.hashing import portable_hash
-from streamcombine.core.instants import SECOND, to_datetime
+from streamcombine.core.instants import to_datetime
 from streamcombine.core.spec import Field, Kernel, RecordPlan, Role, Shape
 from streamcombine.errors import RecordError, RunStateError, StrayStopError
 from streamcombine.model.protocols import Malformed
+from streamcombine.wording import duration_text, near_names
 
 # The steps of reading a record. From 0 up, a step is the index of an input.
 WHERE, SHAPE, KEY, VALUE, TIMESTAMP = range(-5, 0)
@@ -23,6 +25,11 @@ INT64 = range(-(1 << 63), 1 << 63)
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
 brief = _brief.repr
+
+
+@lru_cache(64)  # a run may reject many records for one reason
+def no_such_field(field: str, fields: tuple[Any, ...]) -> str:
+    return f"no field {field!r}; the fields are {brief(list(fields))}{near_names(field, fields)}"
 
 
 def check_shape(record: Any, shape: Shape) -> None:
@@ -44,10 +51,18 @@ def read_field(record: Any, field: Field) -> Any:
         try:
             return record[field]
         except LookupError:
-            raise KeyError(f"no field {field!r}; the fields are {brief(list(record.keys()))}") from None
+            raise KeyError(no_such_field(field, tuple(record.keys()))) from None
     if type(record) in (tuple, list, str, bytes):
         raise TypeError(f"a {type(record).__name__} has no field {field!r}; use an index or a function")
-    return getattr(record, field)
+    try:
+        return getattr(record, field)
+    except AttributeError as error:
+        if error.name != field or not (hint := _near_attributes(field, tuple(dir(record)))):
+            raise
+        raise AttributeError(f"{error}{hint}") from None
+
+
+_near_attributes = lru_cache(64)(near_names)
 
 
 def canonical(key: Any) -> Any:
@@ -101,7 +116,7 @@ def _number(role: Role, value: Any) -> Any:
 def too_far_ahead(micros: int, max_future: int) -> ValueError:
     return ValueError(
         f"{to_datetime(micros).isoformat()} is more than "
-        f"max_future ({max_future / SECOND:g} s) ahead of the clock"
+        f'max_future="{duration_text(max_future)}" ahead of the clock'
     )
 
 

@@ -7,10 +7,11 @@ import math
 import sys
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from fractions import Fraction
 from functools import partial
 from itertools import accumulate
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from streamcombine.core.spec import Kernel, Kind
 
@@ -30,6 +31,7 @@ RANK_BITS = 64 - REGISTER_BITS
 _SPARSE_LIMIT = 256
 
 Registers: TypeAlias = dict[int, int] | bytearray
+Histogram: TypeAlias = list[Any]  # the count of each bucket, the least value and the greatest
 
 
 def _bucket(value: float) -> int:
@@ -42,7 +44,7 @@ def _bucket(value: float) -> int:
     return ZERO_BUCKET + step if value > 0 else ZERO_BUCKET - step
 
 
-def _middle(bucket: int) -> float:
+def middle(bucket: int) -> float:
     step = abs(bucket - ZERO_BUCKET)
     if step == 0:
         return 0.0
@@ -51,40 +53,71 @@ def _middle(bucket: int) -> float:
     return math.copysign(size, bucket - ZERO_BUCKET)
 
 
-def _histogram_of(value: float | None) -> dict[int, int]:
-    return _count_value({}, value)
+def _histogram_of(value: float | None) -> Histogram:
+    return _count_value([{}, math.inf, -math.inf], value)
 
 
-def _count_value(counts: dict[int, int], value: float | None) -> dict[int, int]:
-    if value is not None:
-        bucket = _bucket(value)
-        counts[bucket] = counts.get(bucket, 0) + 1
-    return counts
+def _widen(histogram: Histogram, least: float, greatest: float) -> Histogram:
+    histogram[1:] = min(histogram[1], least), max(histogram[2], greatest)
+    return histogram
 
 
-def _add_histograms(counts: dict[int, int], others: dict[int, int]) -> dict[int, int]:
-    for bucket, count in others.items():
+def _count_value(histogram: Histogram, value: float | None) -> Histogram:
+    if value is None:
+        return histogram
+    counts, bucket = histogram[0], _bucket(value)
+    counts[bucket] = counts.get(bucket, 0) + 1
+    return _widen(histogram, value + 0.0, value + 0.0)  # adding makes a float, and one zero of two
+
+
+def _add_histograms(histogram: Histogram, other: Histogram) -> Histogram:
+    counts = histogram[0]
+    for bucket, count in other[0].items():
         counts[bucket] = counts.get(bucket, 0) + count
-    return counts
+    return _widen(histogram, *other[1:])
 
 
-def _quantiles(q: float | tuple[float, ...], counts: dict[int, int]) -> float | list[float] | None:
+def _copy_histogram(histogram: Histogram) -> Histogram:
+    return [histogram[0].copy(), *histogram[1:]]
+
+
+def lower_rank(q: float, count: int) -> int:
+    """Both ranks count from 0."""
+    return math.floor(q * (count - 1))
+
+
+def nearest_rank(q: float, count: int) -> int:
+    # As a decimal, since 0.07 * 100 is a little over 7 in floats.
+    return max(1, math.ceil(Fraction(repr(float(q))) * count)) - 1
+
+
+Rank: TypeAlias = Callable[[float, int], int]
+RANKS: dict[str, Rank] = {"lower": lower_rank, "nearest_rank": nearest_rank}
+
+
+def _quantiles(q: float | tuple[float, ...], rank_of: Rank, histogram: Histogram) -> Any:
+    counts, least, greatest = histogram
     if not counts:
         return None
     buckets = sorted(counts)
     reached = list(accumulate(counts[bucket] for bucket in buckets))
 
-    def at(fraction: float) -> float:
+    def at(fraction: float) -> Any:
         if NAN_BUCKET in counts:
             return math.nan
-        return _middle(buckets[bisect_right(reached, fraction * (reached[-1] - 1))])
+        rank = rank_of(fraction, reached[-1])
+        if rank in (0, reached[-1] - 1):
+            return greatest if rank else least
+        return min(max(middle(buckets[bisect_right(reached, rank)]), least), greatest)
 
     return [at(fraction) for fraction in q] if isinstance(q, tuple) else at(q)
 
 
-def quantile(q: float | tuple[float, ...]) -> Kernel:
-    finish = partial(_quantiles, q)
-    return Kernel("Quantile", Kind.QUANTILE, _histogram_of, _count_value, _add_histograms, finish, dict.copy)
+def quantile(q: float | tuple[float, ...], rank_of: Rank) -> Kernel:
+    finish = partial(_quantiles, q, rank_of)
+    return Kernel(
+        "Quantile", Kind.QUANTILE, _histogram_of, _count_value, _add_histograms, finish, _copy_histogram
+    )
 
 
 def entries(sketch: Registers) -> Iterable[tuple[int, int]]:

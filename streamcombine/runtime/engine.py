@@ -14,20 +14,23 @@ from streamcombine.runtime.callbacks import Callbacks
 from streamcombine.runtime.channel import Channel
 from streamcombine.runtime.delivery import Delivery
 from streamcombine.runtime.feeds.splits import SplitFeed, is_local
+from streamcombine.runtime.inlet import Inlet
 from streamcombine.runtime.lanes import Route, plan_routes
 from streamcombine.runtime.pipeline import Pipeline
 from streamcombine.runtime.program import Program
 from streamcombine.runtime.saving import Saver
 from streamcombine.runtime.tasks import Pacer, Signal, Tasks
 from streamcombine.runtime.timing import Chore, log
+from streamcombine.stages.ambient import Ambient
 from streamcombine.stages.merge import only_keys
 from streamcombine.stages.messages import Action, Watermark
 from streamcombine.stages.results import ResultBatch
-from streamcombine.state.checkpoints import SourceMark
+from streamcombine.state.checkpoints import START_ANEW, SourceMark, ViewMark
 
 _STATS_PERIOD = SECOND
 _SETTLING_TURNS = 20
 _STUCK_SINK_SECONDS = 1.0
+_UNTAKEN_SECONDS = 10.0
 
 
 class Engine:
@@ -38,7 +41,8 @@ class Engine:
     def __init__(self, program: Program, callbacks: Callbacks, changed: Signal) -> None:
         self.tasks = Tasks()
         self.cleanup = AsyncExitStack()
-        self.has_started = self.has_read_all = False
+        self.has_started = self.has_read_all = self.has_consumer = False
+        self._has_backlog = False  # of windows that ended while the job was down
         self.routes: list[Route] = []
         self._program, self._settings = program, program.settings
         self._callbacks, self._changed = callbacks, changed
@@ -62,6 +66,7 @@ class Engine:
         pipeline = self.pipeline
         await pipeline.time.follow_sources()
         await pipeline.pass_barrier(Action.SETTLE)  # brings the last reports of workers that read
+        pipeline.warn_if_all_rejected()
         self.has_read_all = True
         self._changed.notify()
         if pipeline.outbox.is_held and self._program.returns_all:
@@ -80,28 +85,29 @@ class Engine:
         if saver:
             self.cleanup.push_async_callback(saver.close)
         manifest = await saver.open() if saver else None
-        self.routes = await plan_routes(program, manifest.sources if manifest else {})
-        job = replace(program.form.job, resumed_at=manifest.watermark if manifest else BEGIN)
+        self.routes = await plan_routes(program, manifest)
+        view = manifest.view if manifest else ViewMark({}, BEGIN, 0, None, [])
+        job = replace(program.form.job, resumed_at=view.watermark, ambient=Ambient.current())
         replies = Channel()
         links = await executors.start(self._settings.executor, job, replies, self.tasks, self.cleanup)
-        results_out = manifest.results_out if manifest else 0
-        pipeline = Pipeline(program, job, links, results_out, self.tasks, self._callbacks, self._changed)
+        pipeline = Pipeline(program, job, links, view.results_out, self.tasks, self._callbacks, self._changed)
         self.pipeline = pipeline
         pipeline.outbox.is_held = program.returns_all and saver is not None
         self.tasks.spawn(pipeline.collect(replies))
         await pipeline.open_lanes(self.routes, self.cleanup)
         if saver:
-            for number in range(len(manifest.pieces) if manifest else 0):
-                await pipeline.shuffle.restore(await saver.piece(number))
+            for mark in view.pieces:
+                await pipeline.shuffle.restore(await saver.piece(mark))
         await pipeline.shuffle.broadcast(Watermark(job.resumed_at))
         if job.resumed_at == END:
             await self._verify_finished()
         self.cleanup.push_async_callback(self._callbacks.part_with, "the sink", self._delivery.close)
-        await self._delivery.open(manifest.sink if manifest else None)
+        await self._delivery.open(view.sink)
         if saver and manifest is None:
             await self.save()  # claims the directory for this job, and pins where the sink began
         if job.resumed_at < END:
             await pipeline.start_reading(self.routes)
+        self._has_backlog = bool(view.pieces and self._settings.window)
         self._start_chores()
         self.has_started = True
         self._changed.notify()
@@ -112,11 +118,18 @@ class Engine:
                 feed = SplitFeed(self.pipeline.pump, route.lane, route.split)
                 self.cleanup.push_async_callback(feed.close)
                 await feed.verify()
+        reason = f"the job in {self._settings.checkpoint} has finished"
+        for inlet in self._inlets():
+            inlet._refuse(
+                f"{reason}, since an earlier run's inlet was closed or the run was drained. To shut down a "
+                "job that should go on, leave its `async with` block or await run.suspend(). "
+                f"To take records again, {START_ANEW}"
+            )
         await self.pipeline.pump.stop()
-        log.warning(
-            "the job in %s has finished, so its sources are not read; to start anew, pass another directory",
-            self._settings.checkpoint,
-        )
+        log.warning("%s, so its sources are not read; to read them again, %s", reason, START_ANEW)
+
+    def _inlets(self) -> list[Inlet]:
+        return [part.source for part in self._program.inputs if isinstance(part.source, Inlet)]
 
     def _start_chores(self) -> None:
         settings, time = self._settings, self.pipeline.time
@@ -135,13 +148,30 @@ class Engine:
             self.tasks.spawn(time.follow_clock())
         if settings.sink is not None:
             self.tasks.spawn(self._deliver())
+        elif settings.window or settings.emit_every:
+            self.tasks.spawn(self._warn_of_stall())
+
+    async def _warn_of_stall(self) -> None:
+        """Reading stops while results wait. With no sink, it may be that nothing will ever take them."""
+        pipeline = self.pipeline
+        while True:
+            await self._changed.until(lambda: not (pipeline.pump.is_open or pipeline.time.has_ended))
+            delivered = pipeline.outbox.delivered
+            if self.has_consumer or not self._inlets():  # a `send` that blocks is worth a word at once
+                await asyncio.sleep(_UNTAKEN_SECONDS)
+            if not pipeline.pump.is_open and pipeline.outbox.delivered == delivered:
+                break
+        log.warning(
+            "the run has stopped reading, and any send() will wait, since nothing takes its results; "
+            "snapshot() leaves them. Iterate the run, or pass sink=, such as sink=lambda results: None"
+        )
 
     async def _emit_provisional(self) -> None:
         if self.pipeline.pump.is_open and not self.pipeline.time.has_ended:
             await self.pipeline.pass_barrier(Action.PROVISIONAL)
 
     def take(self) -> ResultBatch[Any, Any] | None:
-        outbox = self.pipeline.outbox
+        outbox, self.has_consumer = self.pipeline.outbox, True
         was_exhausted = outbox.is_exhausted
         batch = outbox.take()
         if outbox.is_exhausted != was_exhausted:
@@ -164,6 +194,12 @@ class Engine:
 
     async def snapshot(self, probe: Partial | None) -> list[Partial]:
         pieces: list[Partial] = []
+        if self._settings.window:
+            await self.pipeline.time.tick()
+        if self._has_backlog and self._settings.sink is not None:
+            await self.pipeline.pass_barrier(Action.SETTLE)
+            await self._await_delivery()
+            self._has_backlog = False
 
         async def keep(piece: Piece) -> None:
             assert isinstance(piece, Partial)

@@ -37,6 +37,7 @@ class Inlet(LiveSource):
         self._senders: deque[asyncio.Future[None]] = deque()
         self._threads = threading.Condition()  # also guards `_add`, `_closed` and additions to `_staged`
         self._closed = False
+        self._refusal = "it takes no more records"
         self._cause: BaseException | None = None
         self._feed: InletFeed | None = None
 
@@ -65,7 +66,11 @@ class Inlet(LiveSource):
             self._stage(record)
 
     def close(self) -> None:
-        """End the input. What was sent is still combined; later sends raise InletClosed."""
+        """End the input. What was sent is still combined; later sends raise InletClosed.
+
+        This finishes the job: with a checkpoint, a later run reads nothing. To shut down a job that
+        should go on, leave the run's block instead.
+        """
         with self._threads:
             self._closed, self._add = True, None
             self._threads.notify_all()
@@ -73,6 +78,10 @@ class Inlet(LiveSource):
             self._wake_senders()
         else:
             self._feed.wake()
+
+    def _refuse(self, reason: str) -> None:
+        self._refusal = reason
+        self.close()
 
     @property
     def _room(self) -> int:
@@ -86,9 +95,7 @@ class Inlet(LiveSource):
     def _stage(self, record: Any) -> None:
         with self._threads:
             if self._closed:
-                reason = (
-                    f"its run has failed: {self._cause!r:.200}" if self._cause else "it takes no more records"
-                )
+                reason = f"its run has failed: {self._cause!r:.200}" if self._cause else self._refusal
                 raise InletClosed(f"the inlet is closed; {reason}") from self._cause
             if self._room <= 0:
                 raise InletFull(f"the inlet holds {self._capacity} records; await send(), or raise capacity=")

@@ -1,5 +1,6 @@
 """From a run's inputs to the lanes that its feeds read, each where a checkpoint left it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from streamcombine.core.records import blamed
@@ -13,7 +14,7 @@ from streamcombine.runtime.program import Program
 from streamcombine.runtime.sources import Input
 from streamcombine.stages.messages import Progress
 from streamcombine.stages.plans import needs, record_plan
-from streamcombine.state.checkpoints import SourceMark
+from streamcombine.state.checkpoints import START_ANEW, Manifest
 
 MAX_LANES = 1 << 19  # a record's place holds the number of its lane above 44 bits of position
 
@@ -44,12 +45,19 @@ async def _splits_of(program: Program, number: int) -> list[Split]:
     return splits
 
 
-async def plan_routes(program: Program, marks: dict[str, SourceMark]) -> list[Route]:
+def _spoken(label: str) -> str:
+    number, _, name = label.partition(":")
+    return name or f"source {number}"
+
+
+async def plan_routes(program: Program, manifest: Manifest | None) -> list[Route]:
+    marks = manifest.sources if manifest else {}
     settings, job = program.settings, program.form.job
     reads_own_clock = settings.max_future is not None and not isinstance(settings.clock, SystemClock)
     routes: list[Route] = []
     for number, part in enumerate(program.inputs):
         plan = record_plan(settings, program.form.layout, part.side, part.stamps_records)
+        plan = replace(plan, first_format=manifest.first_format) if manifest else plan
         needs_caller = plan.arrival or job.window._quota or reads_own_clock or not job.remote
         # With no watermark to hold back, files are read in their order, and one at a time.
         queue = number if part.is_finite and plan.max_delay == END and not plan.arrival else None
@@ -66,8 +74,8 @@ async def plan_routes(program: Program, marks: dict[str, SourceMark]) -> list[Ro
         raise OptionError(f"CountWindow takes one source, but this one has {len(routes)} files or partitions")
     if missing := sorted(marks.keys() - {route.label for route in routes}):
         raise CheckpointError(
-            f"the checkpoint in {settings.checkpoint} has read from source {missing[0]}, "
+            f"the checkpoint in {settings.checkpoint} has read from {_spoken(missing[0])}, "
             "which this run does not have: an input was removed, renamed or replaced. "
-            "Pass the same inputs, or another checkpoint directory"
+            f"Pass the same inputs, or {START_ANEW}"
         )
     return routes

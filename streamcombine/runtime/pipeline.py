@@ -44,6 +44,7 @@ from streamcombine.stages.watermarks import Track
 from streamcombine.state.serializers import Pickle
 
 _LATE_LOG_SECONDS = 10
+_MANY_REJECTED = 1000
 
 
 class Pipeline:
@@ -69,6 +70,8 @@ class Pipeline:
         self._unheard: list[int] = []  # workers whose reports go unanswered under backpressure
         self._starting: set[int] = set()  # lanes that a worker has yet to report on
         self._late_logged_at: float | None = None
+        self._first_rejection: str | None = None
+        self._has_judged_rejections = False
 
     async def open_lanes(self, routes: list[Route], cleanup: AsyncExitStack) -> None:
         now = self.time.now()
@@ -106,6 +109,21 @@ class Pipeline:
         if progress.late > track.progress.late and self._program.settings.on_late is None:
             self._log_late(track.name, progress.late)
         self.time.record(progress)
+        if progress.rejected >= _MANY_REJECTED:  # the input may never end
+            self.warn_if_all_rejected()
+
+    def warn_if_all_rejected(self) -> None:
+        if self._first_rejection is None or self._has_judged_rejections:
+            return
+        self._has_judged_rejections = True
+        stats = self.stats(None)
+        if not (stats.combined or stats.late):
+            log.warning(
+                "no record has been combined: all %s that were %s were rejected. The first: %s",
+                f"{stats.rejected:,}",
+                "not filtered out" if stats.filtered else "read",
+                self._first_rejection,
+            )
 
     def _log_late(self, name: str, count: int) -> None:
         if self._late_logged_at is None or monotonic() - self._late_logged_at > _LATE_LOG_SECONDS:
@@ -122,6 +140,7 @@ class Pipeline:
         if error is None and settings.on_late:
             await self._callbacks.call("on_late", settings.on_late, record)
         elif error is not None and settings.on_error:
+            self._first_rejection = self._first_rejection or str(error)
             await self._callbacks.call("on_error", settings.on_error, record, error)
 
     def _pay(self, stage: int, chunk: Chunk) -> None:

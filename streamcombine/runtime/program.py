@@ -12,6 +12,7 @@ from streamcombine.runtime.pump import Reading
 from streamcombine.runtime.sources import Input, LiveSource, inputs_of
 from streamcombine.stages.job import Job
 from streamcombine.stages.results import ResultForm
+from streamcombine.windows.kinds import as_written
 
 # Arrow rows cost so little that the default batch would be mostly overhead.
 _DEFAULT_ARROW_ROWS = 65_536
@@ -35,6 +36,11 @@ class Program:
         fields = {"key": key, "value": settings.value, "timestamp": settings.timestamp}
         described = {name: repr(field_identity(field)) for name, field in fields.items()}
         return {"combiner": self.form.layout.identity, "window": repr(settings.window), **described}
+
+
+def as_shown(part: str, stored: str) -> str:
+    """One part of a job's identity, in the user's terms."""
+    return "not set" if stored == "None" else as_written(stored) if part == "window" else stored
 
 
 def program_of(

@@ -90,6 +90,11 @@ class Run(LiveSource, Generic[K, R]):
         """The counters as they stand. They stay readable after the run."""
         return Stats() if self._supervisor is None else self._supervisor.stats
 
+    @property
+    def error(self) -> BaseException | None:
+        """The exception that ended the run, or None. It raises nothing, so it suits a health check."""
+        return None if self._supervisor is None else self._supervisor.error
+
     def _consumable(self) -> Supervisor:
         if self._program.settings.sink is not None:
             raise RunStateError(
@@ -136,14 +141,15 @@ class Run(LiveSource, Generic[K, R]):
     async def wait(self) -> None:
         """Wait until every result is delivered; or, if nothing takes them, until the input has ended."""
         supervisor = self._entered("wait")
-        await asyncio.sleep(0)  # lets a task that was just made to iterate begin
 
         def is_over() -> bool:
             engine = supervisor.engine
             unattended = engine.is_live and not supervisor.has_consumer
             return supervisor.is_done or (unattended and engine.has_read_all)
 
-        await supervisor.changed.until(is_over)
+        with supervisor.waiting():
+            await asyncio.sleep(0)  # lets a task that was just made to iterate begin
+            await supervisor.changed.until(is_over)
         supervisor.raise_error()
 
     async def checkpoint(self) -> None:
@@ -181,6 +187,7 @@ class Run(LiveSource, Generic[K, R]):
             )
         self._owner = pump
         await self.__aenter__()
+        self._entered("stream").is_chained = True
         return ChainFeed(pump, lane, self._entered("stream"))
 
     async def _release(self, pump: Pump | None, cause: BaseException | None) -> None:

@@ -1,8 +1,8 @@
 """The one task that owns a run: it starts attempts, cleans up after each, and keeps the outcome."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -36,6 +36,9 @@ class Supervisor:
         self._stop_asked = self._abandoned = False
         self._stats = Stats()
         self._pacer = Pacer()
+        self._host = asyncio.current_task()  # the task that entered the run
+        self._host_waits = 0
+        self.is_chained = False
         self._task = asyncio.create_task(self._supervise(), name="streamcombine")
 
     @property
@@ -51,15 +54,33 @@ class Supervisor:
                 last_call = partial(self.callbacks.call, "on_stats", on_stats, self._stats)
                 await self.callbacks.part_with("on_stats", last_call)
         except BaseException as error:
-            self.error = error
+            self._fail(error)
         followers.remove(self)
         try:
             await self._close_inputs(self.error)
         except Exception as error:
-            self.error = self.error or error
+            self._fail(error)
         finally:
             self.is_done = True
             self.changed.notify()
+
+    def _fail(self, error: BaseException) -> None:
+        """Logs the error, unless the task that entered the run is waiting here and so gets it next."""
+        if self.error is not None:
+            return
+        self.error = error
+        if isinstance(error, Exception) and not (self._host_waits or self._stop_asked or self.is_chained):
+            log.error("a run has failed, and takes no more records: %r", error, exc_info=error)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """For a call that raises the run's error."""
+        is_host = asyncio.current_task() is self._host
+        self._host_waits += is_host
+        try:
+            yield
+        finally:
+            self._host_waits -= is_host
 
     async def _attempt_until_done(self) -> None:
         for restarts in range(MAX_RESTARTS + 1):
@@ -75,6 +96,10 @@ class Supervisor:
         engine.tasks.spawn(engine.run())
         try:
             await engine.tasks.join()
+        except Exception as error:
+            if not isinstance(error, WorkerLost):  # at once, since cleaning up may take long
+                self._fail(error)
+            raise
         finally:
             if engine.has_started:
                 engine.pipeline.outbox.hold()
@@ -116,12 +141,14 @@ class Supervisor:
             raise RunStateError("nothing was saved, since an error or a cancellation has stopped the run")
 
     async def started(self) -> None:
-        await self.changed.until(lambda: self.engine.has_started or self.is_done)
+        with self.waiting():
+            await self.changed.until(lambda: self.engine.has_started or self.is_done)
         if not self.engine.has_started:
             self.raise_error()
 
     async def ended(self) -> None:
-        await self.changed.until(lambda: self.is_done)
+        with self.waiting():
+            await self.changed.until(lambda: self.is_done)
         self.raise_error()
 
     async def stop(self, abandoned: bool, cause: BaseException | None = None) -> None:
@@ -140,28 +167,31 @@ class Supervisor:
         Gives None if the run ends first; or raises the run's error, unless `quietly`.
         """
         while True:
-            await self.changed.until(lambda: self.engine.is_live or self.is_done)
+            with nullcontext() if quietly else self.waiting():
+                await self.changed.until(lambda: self.engine.is_live or self.is_done)
             if self.is_done:
                 if not quietly:
                     self.raise_error()
                 return None
             task = self.engine.tasks.spawn(work(self.engine))
-            await asyncio.wait([task])
+            with nullcontext() if quietly else self.waiting():
+                await asyncio.wait([task])
             if not task.cancelled() and task.exception() is None:
                 return task.result()
 
     async def next_batch(self, one_by_one: bool = False) -> ResultBatch[Any, Any] | None:
         """The next results, or None at the end. Cancelling this loses nothing."""
         self.has_consumer = True
-        while True:
-            await self._pacer.breathe()
-            if (batch := self.poll(one_by_one)) is None:
-                if self.is_done:
-                    self.raise_error()
-                    return None
-                await self.changed.wait()
-            elif batch:
-                return batch
+        with self.waiting():
+            while True:
+                await self._pacer.breathe()
+                if (batch := self.poll(one_by_one)) is None:
+                    if self.is_done:
+                        self.raise_error()
+                        return None
+                    await self.changed.wait()
+                elif batch:
+                    return batch
 
     def poll(self, one_by_one: bool = False) -> ResultBatch[Any, Any] | None:
         engine = self.engine

@@ -22,7 +22,7 @@ _SHORTEST_NAP = SECOND // 200
 
 
 class Chore:
-    """Something to do every `period` of the clock, never twice at once."""
+    """Something to do every `period` of the clock, never twice at once, and for at most half of the time."""
 
     def __init__(self, now: Callable[[], int], period: int, action: Callable[[], Awaitable[None]]) -> None:
         self._now, self._period, self._action = now, period, action
@@ -31,9 +31,10 @@ class Chore:
 
     async def do_if_due(self) -> None:
         async with self._lock:
-            if self._now() >= self._due:
+            if (began := self._now()) >= self._due:
                 await self._action()
-                self._due += self._period * (max(self._now() - self._due, 0) // self._period + 1)
+                rested = 2 * self._now() - began
+                self._due += self._period * (max(rested - self._due, 0) // self._period + 1)
 
     async def run(self) -> None:
         while True:

@@ -18,6 +18,7 @@ from streamcombine.core.spec import BEGIN, Kind, Slot
 from streamcombine.core.table import UNBOUNDED, Table
 from streamcombine.model.protocols import Serializer
 from streamcombine.options import Settings
+from streamcombine.stages.ambient import Ambient
 from streamcombine.state.codec import Codec
 from streamcombine.state.serializers import within_run
 from streamcombine.windows.kinds import Windowing
@@ -47,6 +48,7 @@ class Job:
     serializer: Serializer
     tracks_changes: bool
     resumed_at: int = BEGIN
+    ambient: Ambient | None = None
 
     @classmethod
     def of(cls, settings: Settings, layout: Layout) -> Job:

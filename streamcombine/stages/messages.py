@@ -110,6 +110,12 @@ class Heard(NamedTuple):
     """Answers a Report, and so lets the worker read on."""
 
 
+class Logged(NamedTuple):
+    logger: str
+    level: int
+    text: str
+
+
 class Failed(NamedTuple):
     error: bytes
 
@@ -128,5 +134,6 @@ Message: TypeAlias = (
     | Read
     | Report
     | Heard
+    | Logged
     | Failed
 )

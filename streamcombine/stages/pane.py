@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from streamcombine.core.hashing import through_disk
+from streamcombine.core.hashing import within_process
 from streamcombine.core.pieces import Partial, Piece, Span, divide, ranges
 from streamcombine.core.table import STEP, Table
 from streamcombine.stages.job import Job
@@ -64,7 +64,7 @@ class Pane:
 
     def spill(self) -> Iterator[None]:
         for piece in self.in_memory(4 * STEP):
-            for bucket, part in divide(piece, piece.keys.places(BUCKETS, 1 + self._depth, through_disk)):
+            for bucket, part in divide(piece, piece.keys.places(BUCKETS, 1 + self._depth, within_process)):
                 self.buckets.setdefault(bucket, []).append(self._spill.write(part))
             self._spilled_rows += len(piece)
             yield None

@@ -8,18 +8,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from streamcombine.core.spec import BEGIN, END
+from streamcombine.core.spec import BEGIN, END, FORMAT
 from streamcombine.errors import CheckpointError, SerializationError
 from streamcombine.state import frames
+from streamcombine.state.format_1 import ONLY_VIEW, upgraded_manifest
 from streamcombine.state.serializers import Msgpack
 
-FORMAT = 1
 _MAGIC = b"STCCKPT\n"
 _HEAD = struct.Struct("<8sI")
 HEAD = _HEAD.pack(_MAGIC, FORMAT)
 OFFSET = struct.Struct("<Q")
 _TRAILER_SIZE = frames.HEADER_SIZE + OFFSET.size
 _NAME = re.compile(r"checkpoint-([0-9]{12})\.stc")
+
+START_ANEW = "start anew with another directory as checkpoint=, and keep this one for the state that it holds"
 
 
 class SourceMark(NamedTuple):
@@ -34,51 +36,80 @@ class SourceMark(NamedTuple):
     skip: int
 
 
-class Manifest(NamedTuple):
+class PieceMark(NamedTuple):
+    """Where one frame of state is."""
+
+    offset: int
+
+
+class ViewMark(NamedTuple):
+    """One aggregation. Merging its pieces in their order rebuilds its state."""
+
     job: dict[str, str]
-    serializer: str
-    saved_at: int
     watermark: int
     results_out: int
-    sources: dict[str, SourceMark]
     sink: Any
-    pieces: list[int]  # the offset of each frame of state, in the order to restore them
+    pieces: list[PieceMark]
+
+
+class Manifest(NamedTuple):
+    serializer: str
+    saved_at: int
+    first_format: int  # of the job's first checkpoint
+    sources: dict[str, SourceMark]
+    views: dict[str, ViewMark]
+
+    @property
+    def view(self) -> ViewMark:
+        return self.views[ONLY_VIEW]
 
 
 def packed_manifest(manifest: Manifest) -> bytes:
     sources = {name: mark._asdict() for name, mark in manifest.sources.items()}
+    views = {
+        name: view._asdict() | {"pieces": [piece._asdict() for piece in view.pieces]}
+        for name, view in manifest.views.items()
+    }
     try:
-        return Msgpack().dumps(manifest._asdict() | {"sources": sources})
+        return Msgpack().dumps(manifest._asdict() | {"sources": sources, "views": views})
     except SerializationError as error:
         raise CheckpointError(
             f"the position of a source or sink must be made of plain values: {error}"
         ) from error
 
 
-def _parse_manifest(payload: bytes) -> Manifest:
+def _parse_manifest(payload: bytes, format: int) -> Manifest:
     try:
         fields = Msgpack().loads(payload)
-        manifest = Manifest(**fields)
+        fields = upgraded_manifest(fields) if format == 1 else fields
         sources = {name: SourceMark(**mark) for name, mark in fields["sources"].items()}
-        texts = [manifest.serializer, *sources, *manifest.job.keys(), *manifest.job.values()]
-        counts = [
-            manifest.results_out,
-            *manifest.pieces,
-            *(n for m in sources.values() for n in (*m[:4], m.skip)),
-        ]
-        times = [manifest.saved_at, manifest.watermark, *(mark.watermark for mark in sources.values())]
-    except (SerializationError, TypeError, AttributeError) as error:
+        views = {
+            name: ViewMark(**view | {"pieces": [PieceMark(**piece) for piece in view["pieces"]]})
+            for name, view in fields["views"].items()
+        }
+        manifest = Manifest(**fields | {"sources": sources, "views": views})
+        is_possible = _is_possible(manifest)
+    except (SerializationError, TypeError, AttributeError, KeyError) as error:
         raise frames.DamagedError(f"its manifest does not decode: {error}") from error
-    if not (
+    if not is_possible:
+        raise frames.DamagedError("its manifest holds values that cannot be")
+    return manifest
+
+
+def _is_possible(manifest: Manifest) -> bool:
+    marks, view = manifest.sources.values(), manifest.view
+    offsets = [piece.offset for piece in view.pieces]
+    texts = [manifest.serializer, *manifest.sources, *view.job.keys(), *view.job.values()]
+    counts = [manifest.first_format, view.results_out, *offsets]
+    counts += (n for m in marks for n in (m.records, m.late, m.rejected, m.filtered, m.skip))
+    times = [manifest.saved_at, view.watermark, *(mark.watermark for mark in marks)]
+    return (
         all(type(text) is str for text in texts)
         and all(type(count) is int and 0 <= count < END for count in counts)
         and all(type(time) is int and BEGIN <= time <= END for time in times)
-        and all(m.records >= max(m.skip, m.late + m.rejected + m.filtered) for m in sources.values())
-        and type(manifest.pieces) is list
-        and len(set(manifest.pieces)) == len(manifest.pieces)
-    ):
-        raise frames.DamagedError("its manifest holds values that cannot be")
-    return manifest._replace(sources=sources)
+        and all(m.records >= max(m.skip, m.late + m.rejected + m.filtered) for m in marks)
+        and len(set(offsets)) == len(offsets)
+    )
 
 
 class Saved:
@@ -100,7 +131,7 @@ class Saved:
                     f"reads ({FORMAT}); upgrade streamcombine"
                 )
             trailer = self._frame(file, self.size - _TRAILER_SIZE)
-            self.manifest = _parse_manifest(self._frame(file, int.from_bytes(trailer, "little")))
+            self.manifest = _parse_manifest(self._frame(file, int.from_bytes(trailer, "little")), self.format)
 
     def _frame(self, file: BinaryIO, offset: int) -> bytes:
         file.seek(min(offset, self.size))
@@ -115,14 +146,14 @@ class Saved:
             raise CheckpointError(f"cannot read the checkpoint {self.path}: {error.strerror}") from error
         except frames.DamagedError as error:
             older = [path for path in checkpoints_in(self.path.parent) if path < self.path]
-            way_on = f"resume from {older[-1].name}" if older else "start from nothing"
+            way_on = f"go back to {older[-1].name}" if older else "start the job anew"
             raise CheckpointError(
-                f"the checkpoint {self.path} is damaged: {error}. "
-                f"Restore it from a copy, or delete it to {way_on}"
+                f"the checkpoint {self.path} is damaged: {error}. Restore it from a copy. Without one, "
+                f"move it out of the directory to {way_on}; only a source with positions is then read again"
             ) from error
 
-    def piece(self, file: BinaryIO, number: int) -> bytes:
-        return self._frame(file, self.manifest.pieces[number])
+    def piece(self, file: BinaryIO, mark: PieceMark) -> bytes:
+        return self._frame(file, mark.offset)
 
 
 def checkpoints_in(directory: Path) -> list[Path]:

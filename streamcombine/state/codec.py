@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import msgpack
 
 from streamcombine import core
 from streamcombine.core.pieces import Block, Partial, Piece
-from streamcombine.core.spec import BEGIN, END, Slot, Stored
+from streamcombine.core.spec import BEGIN, END, FORMAT, Kind, Slot, Stored
 from streamcombine.core.table import new_states
 from streamcombine.model.protocols import Serializer
+from streamcombine.state.format_1 import upgraded_states
 from streamcombine.state.frames import DamagedError
+from streamcombine.state.identity import check_copies_match
+from streamcombine.state.key_classes import ClassMismatch
 from streamcombine.state.serializers import guarded
 
 if TYPE_CHECKING:
@@ -23,12 +27,16 @@ _BLOCK, _PARTIAL = 0, 1
 
 
 class Codec:
-    def __init__(self, slots: Sequence[Slot], serializer: Serializer) -> None:
+    def __init__(self, slots: Sequence[Slot], serializer: Serializer, format: int = FORMAT) -> None:
+        """`format` is that of the bytes to decode."""
+        self._format = format
         self._slots = slots
         self._serializer = serializer
 
     def encode(self, piece: Piece) -> bytes:
-        stored = [self._pack(column.store()) for column in (piece.keys, *piece.columns)]
+        keys, *columns = (column.store() for column in (piece.keys, *piece.columns))
+        stored = list(map(self._pack, [keys, *columns]))
+        self._check_identity(keys, columns, isinstance(piece, Block))
         if isinstance(piece, Block):
             form, detail, integers = _BLOCK, piece.arrived, (piece.times, piece.places)
         else:
@@ -37,6 +45,13 @@ class Codec:
         encoded: bytes = msgpack.packb([form, detail, raw, stored])
         return encoded
 
+    def _check_identity(self, keys: Stored, columns: list[Stored], are_records: bool) -> None:
+        check_copies_match(keys[1], "keys", self._serializer)
+        for number, (kernel, column) in enumerate(self._slots):
+            if kernel.kind in (Kind.DISTINCT, Kind.TALLY) and column is not None:
+                values = columns[column][1] if are_records else chain.from_iterable(columns[number][1])
+                check_copies_match(values, f"{kernel.name}'s values", self._serializer)
+
     def _pack(self, stored: Stored) -> list[Any]:
         buffers, objects = stored
         return [buffers, guarded(partial(self._serializer.dumps, objects)) if objects else None]
@@ -44,6 +59,8 @@ class Codec:
     def decode(self, data: bytes) -> Piece:
         try:
             return self._decode(data)
+        except ClassMismatch:
+            raise
         except Exception as error:
             raise DamagedError(f"a frame does not decode: {error!r:.200}") from error
 
@@ -60,7 +77,7 @@ class Codec:
         else:
             piece = Partial(keys, [new_states(slot.kernel) for slot in self._slots], None, first, second)
             for states, column in zip(piece.columns, stored[1:], strict=True):
-                states.load(column)
+                states.load(upgraded_states(states.kernel.kind, column) if self._format == 1 else column)
             if detail is not None:
                 piece.span = start, end = tuple(detail)
                 if not (type(start) is type(end) is int and BEGIN <= start < end <= END):

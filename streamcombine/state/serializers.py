@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from types import NoneType
 from typing import Any, NamedTuple
@@ -14,11 +14,12 @@ from zoneinfo import ZoneInfo
 
 import msgpack
 
+from streamcombine.core.totals import FloatTotal
 from streamcombine.errors import SerializationError
 from streamcombine.model.protocols import Serializer
 
 
-class _Form(NamedTuple):
+class Form(NamedTuple):
     """A type that msgpack lacks. It is written as a list: an empty extension of `code`, then its parts."""
 
     code: int
@@ -37,68 +38,74 @@ def _named_zone(zone: ZoneInfo) -> list[str]:
 
 
 # The codes are part of the checkpoint format.
-_FORMS: dict[type, _Form] = {
-    tuple: _Form(0, iter, tuple),
-    set: _Form(1, iter, set),
-    frozenset: _Form(2, iter, frozenset),
-    int: _Form(3, lambda n: [hex(n)], lambda p: int(p[0], 16)),
-    bytearray: _Form(4, lambda b: [bytes(b)], lambda p: bytearray(memoryview(p[0]))),
-    complex: _Form(5, lambda c: [c.real, c.imag], lambda p: complex(*p)),
-    Decimal: _Form(6, lambda d: [str(d)], lambda p: Decimal(p[0])),
-    Fraction: _Form(7, Fraction.as_integer_ratio, lambda p: Fraction(p[0], p[1])),
-    UUID: _Form(8, lambda u: [u.bytes], lambda p: UUID(bytes=p[0])),
-    date: _Form(9, lambda d: [d.year, d.month, d.day], lambda p: date(*p)),
-    time: _Form(10, _clock, lambda p: time(*p[:-1]).replace(fold=p[-1])),
-    datetime: _Form(
+_FORMS: dict[type, Form] = {
+    tuple: Form(0, iter, tuple),
+    set: Form(1, iter, set),
+    frozenset: Form(2, iter, frozenset),
+    int: Form(3, lambda n: [hex(n)], lambda p: int(p[0], 16)),
+    bytearray: Form(4, lambda b: [bytes(b)], lambda p: bytearray(memoryview(p[0]))),
+    complex: Form(5, lambda c: [c.real, c.imag], lambda p: complex(*p)),
+    Decimal: Form(6, lambda d: [str(d)], lambda p: Decimal(p[0])),
+    Fraction: Form(7, Fraction.as_integer_ratio, lambda p: Fraction(p[0], p[1])),
+    UUID: Form(8, lambda u: [u.bytes], lambda p: UUID(bytes=p[0])),
+    date: Form(9, lambda d: [d.year, d.month, d.day], lambda p: date(*p)),
+    time: Form(10, _clock, lambda p: time(*p[:-1]).replace(fold=p[-1])),
+    datetime: Form(
         11, lambda d: [d.year, d.month, d.day, *_clock(d)], lambda p: datetime(*p[:-1]).replace(fold=p[-1])
     ),
-    timedelta: _Form(12, lambda d: [d.days, d.seconds, d.microseconds], lambda p: timedelta(*p)),
-    timezone: _Form(13, lambda z: z.__getinitargs__(), lambda p: timezone(*p)),
-    ZoneInfo: _Form(14, _named_zone, lambda p: ZoneInfo(p[0])),
+    timedelta: Form(12, lambda d: [d.days, d.seconds, d.microseconds], lambda p: timedelta(*p)),
+    timezone: Form(13, lambda z: z.__getinitargs__(), lambda p: timezone(*p)),
+    ZoneInfo: Form(14, _named_zone, lambda p: ZoneInfo(p[0])),
+    # A dict with keys that become lists could not be built on the way out, so it travels flat.
+    dict: Form(
+        15, lambda d: chain.from_iterable(d.items()), lambda p: dict(zip(p[::2], p[1::2], strict=True))
+    ),
+    FloatTotal: Form(16, lambda t: [float(t), t.error], lambda p: FloatTotal(*p)),
 }
 _BY_CODE = {form.code: form for form in _FORMS.values()}
-_MARKS = {kind: msgpack.ExtType(form.code, b"") for kind, form in _FORMS.items()}
 _NATIVE = {NoneType, bool, int, float, str, bytes}
 
 
-def _lower(value: Any) -> Any:
-    """`value` in msgpack's own types. Its `default` hook alone would let a bytearray turn into bytes."""
-    kind = type(value)
-    if kind in _NATIVE:
-        return value
-    if kind is list:
-        return value if set(map(type, value)) <= _NATIVE else list(map(_lower, value))
-    if kind is dict:
-        if set(map(type, chain(value, value.values()))) <= _NATIVE:
-            return value
-        return [_PAIRS_MARK, *map(_lower, chain.from_iterable(value.items()))]
-    return _marked(value)
-
-
-def _marked(value: Any) -> list[Any]:
-    kind = type(value)
-    if kind not in _FORMS:
-        raise SerializationError(
-            f"Msgpack() cannot write a {kind.__name__}; use plain types, or pass serializer=Pickle()"
-        )
-    return [_MARKS[kind], *map(_lower, _FORMS[kind].parts(value))]
-
-
-# A dict with keys that become lists could not be built on the way out, so it travels flat.
-_PAIRS_MARK = msgpack.ExtType(15, b"")
-_BY_CODE[15] = _Form(15, iter, lambda p: dict(zip(p[::2], p[1::2], strict=True)))
+@cache
+def _mark(code: int) -> Any:
+    return msgpack.ExtType(code, b"")
 
 
 def _raise(items: list[Any]) -> Any:
-    return items[0].build(items[1:]) if items and type(items[0]) is _Form else items
+    return items[0].build(items[1:]) if items and type(items[0]) is Form else items
 
 
 class Msgpack:
     """Round-trips the built-in and common standard-library types exactly, and refuses all others."""
 
+    def _form_of(self, kind: type) -> Form | None:
+        return _FORMS.get(kind)
+
+    def _form_with(self, code: int, _: bytes) -> Form:
+        return _BY_CODE[code]
+
+    def _lower(self, value: Any) -> Any:
+        """`value` in msgpack's own types. Its `default` hook alone would let a bytearray turn into bytes."""
+        kind = type(value)
+        if kind in _NATIVE or (kind is dict and set(map(type, chain(value, value.values()))) <= _NATIVE):
+            return value
+        if kind is list:
+            return value if set(map(type, value)) <= _NATIVE else list(map(self._lower, value))
+        return self._marked(value)
+
+    def _marked(self, value: Any) -> list[Any]:
+        if (form := self._form_of(type(value))) is None:
+            raise SerializationError(
+                f"Msgpack() cannot write a {type(value).__name__}; "
+                "use plain types, or pass serializer=Pickle()"
+            )
+        return [_mark(form.code), *map(self._lower, form.parts(value))]
+
     def dumps(self, value: Any) -> bytes:
         try:
-            packed: bytes = msgpack.packb(_lower(value), default=_marked, unicode_errors="surrogatepass")
+            packed: bytes = msgpack.packb(
+                self._lower(value), default=self._marked, unicode_errors="surrogatepass"
+            )
         except (RecursionError, ValueError) as error:
             raise SerializationError(
                 f"Msgpack() cannot write this ({error}); pass serializer=Pickle()"
@@ -110,10 +117,12 @@ class Msgpack:
             return msgpack.unpackb(
                 data,
                 list_hook=_raise,
-                ext_hook=lambda code, _: _BY_CODE[code],
+                ext_hook=self._form_with,
                 strict_map_key=False,
                 unicode_errors="surrogatepass",
             )
+        except SerializationError:
+            raise
         except Exception as error:
             raise SerializationError(f"these bytes were not written by Msgpack(): {error!r:.200}") from error
 

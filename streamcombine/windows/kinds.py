@@ -1,14 +1,17 @@
 """The four kinds of window."""
 
+import re
 from datetime import tzinfo
+from decimal import Decimal
 from typing import Any
 
 from streamcombine.combiners.base import whole_number
-from streamcombine.core.instants import DAY
+from streamcombine.core.instants import DAY, SECOND
 from streamcombine.core.spec import END, GridSpec
 from streamcombine.errors import OptionError
 from streamcombine.windows.calendar import FIRST_MONDAY, Calendar
 from streamcombine.windows.durations import Duration, calendar_units, micros
+from streamcombine.wording import duration_text
 
 
 def time_zone(tz: Any) -> tzinfo:
@@ -99,3 +102,13 @@ class CountWindow(Windowing):
         self._quota = whole_number("n", n)
         self._gap = END if timeout is None else micros("timeout", timeout)
         self._arguments = (n,) if timeout is None else (n, _seconds(self._gap))
+
+
+def as_written(stored: str) -> str:
+    """A window's `repr`, which checkpoints store, with its seconds as durations."""
+
+    def duration(found: re.Match[str]) -> str:
+        return found[1] or repr(duration_text(round(Decimal(found[0]) * SECOND)))
+
+    stored = stored.replace(", offset=0,", ",").replace(", offset=0)", ")")
+    return re.sub(r"('[^']*'|CountWindow\(\d+)|-?[0-9.]+", duration, stored).replace("'", '"')

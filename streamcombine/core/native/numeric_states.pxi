@@ -23,35 +23,31 @@ cdef class CountStates(CellStates):
         return INT
 
 
-cdef inline bint add_total(int64_t* cell, int64_t head, int64_t word) noexcept nogil:
-    """Add a total, whose first word is `head`, to a cell of (head, total)."""
+cdef inline void add_real(int64_t* cell, double number) noexcept nogil:
+    """Add to the float total of a cell of (head, total, error), as `FloatTotal.plus` does."""
+    cdef double total = sc_real(cell[1]), rounded = total + number, taken = rounded - total
+    cell[1] = sc_word(rounded)
+    cell[2] = sc_word(sc_real(cell[2]) + ((total - (rounded - taken)) + (number - taken)))
+
+
+cdef inline bint add_total(int64_t* cell, int64_t head, int64_t word, int64_t error) noexcept nogil:
+    """Add one total, given as the three words of its cell, to another."""
     cdef int tag = tag_of(cell), other = head & 7
     cdef int64_t total
     if tag == NONE:
-        tag, total = other, word
+        tag, cell[1], cell[2] = other, word, error
     elif tag > FLOAT or other > FLOAT:
         return False
     elif tag == INT and other == INT:
         if sc_add_overflows(cell[1], word, &total):
             return False
+        cell[1] = total
     else:
-        tag, total = FLOAT, sc_word(as_real(tag, cell[1]) + as_real(other, word))
-    cell[0], cell[1] = counted(cell[0], head) | tag, total
+        cell[1], cell[2] = sc_word(as_real(tag, cell[1])), sc_word(sc_real(cell[2]) + sc_real(error))
+        add_real(cell, as_real(other, word))
+        tag = FLOAT
+    cell[0] = counted(cell[0], head) | tag
     return True
-
-
-cdef Py_ssize_t add_floats(int64_t* cells, const Feed* feed, Py_ssize_t start) noexcept nogil:
-    """The tight loop for floats and totals that are floats already. Returns where it met anything else."""
-    cdef Feed local = feed[0]
-    cdef int64_t* cell
-    cdef Py_ssize_t at
-    for at in range(start, local.count):
-        cell = cells + 2 * local.rows[at]
-        if local.tags[at] != FLOAT or tag_of(cell) != FLOAT:
-            return at
-        cell[0] = <int64_t>(<uint64_t>cell[0] + 8)
-        cell[1] = sc_word(sc_real(cell[1]) + sc_real(local.words[at]))
-    return local.count
 
 
 @cython.final
@@ -64,30 +60,31 @@ cdef class TotalStates(CellStates):
         cdef Feed local = feed[0]
         cdef Py_ssize_t at, prefetch_until = local.count - LOOKAHEAD if self.length >= CACHED_KEYS else 0
         cdef int tag
-        if not prefetch_until:
-            start = add_floats(cells, &local, start)
         for at in range(start, local.count):
             if at < prefetch_until:
-                sc_prefetch(cells + 2 * local.rows[at + LOOKAHEAD])
-            cell, tag = cells + 2 * local.rows[at], local.tags[at]
-            if tag == FLOAT and (cell[0] & 5) == 0:
-                # An empty cell takes this branch too: adding to -0.0 changes nothing, not even a sign.
-                cell[1] = sc_word((sc_real(cell[1]) if cell[0] else -0.0) + sc_real(local.words[at]))
-                cell[0] = <int64_t>(<uint64_t>cell[0] + 8) | FLOAT
-            elif tag != NONE and (tag > FLOAT or not add_total(cell, 8 | tag, local.words[at])):
+                sc_prefetch(cells + 3 * local.rows[at + LOOKAHEAD])
+                sc_prefetch(cells + 3 * local.rows[at + LOOKAHEAD] + 2)  # a cell may span two cache lines
+            cell, tag = cells + 3 * local.rows[at], local.tags[at]
+            if tag == FLOAT and tag_of(cell) == FLOAT:
+                cell[0] = <int64_t>(<uint64_t>cell[0] + 8)
+                add_real(cell, sc_real(local.words[at]))
+            elif tag != NONE and (tag > FLOAT or not add_total(cell, 8 | tag, local.words[at], 0)):
                 return at
         return local.count
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
-        return add_total(cell, incoming[0], incoming[1])
+        return add_total(cell, incoming[0], incoming[1], incoming[2])
 
     cdef int finish_cell(self, const int64_t* cell, int64_t* word) noexcept nogil:
+        cdef double error = sc_real(cell[2])
         word[0] = cell[1]
+        if tag_of(cell) == FLOAT and error != 0 and isfinite(error):
+            word[0] = sc_word(sc_real(cell[1]) + error)
         if self.kind == SUM or tag_of(cell) == NONE:
             return tag_of(cell)
         if tag_of(cell) != FLOAT and not fits_float(cell[1]):
             return UNFIT
-        word[0] = sc_word(as_real(tag_of(cell), cell[1]) / (cell[0] >> 3))
+        word[0] = sc_word(as_real(tag_of(cell), word[0]) / (cell[0] >> 3))
         return FLOAT
 
 

@@ -11,6 +11,9 @@ cdef struct Sketch:
     uint32_t used
     uint32_t capacity  # a power of two; that many entries follow this header
 
+cdef struct Bounds:
+    double least, greatest
+
 cdef uint64_t COUNT_MASK = (<uint64_t>1 << COUNT_BITS) - 1
 cdef double LOG_GROWTH = sketches.LOG_GROWTH
 cdef int64_t UNIT_STEP = sketches.UNIT_STEP
@@ -53,6 +56,7 @@ cdef inline size_t sketch_bytes(uint32_t capacity) noexcept nogil:
 @cython.final
 cdef class SketchStates(States):
     cdef Buffer buffer  # a pointer for each row, NULL until it has a value
+    cdef Buffer bounds_buffer  # for Quantile, the Bounds of each row
     cdef size_t allocated
 
     def __dealloc__(self):
@@ -60,16 +64,29 @@ cdef class SketchStates(States):
         for row in range(self.length):
             free((<Sketch**>self.buffer.data)[row])
         PyMem_RawFree(self.buffer.data)
+        PyMem_RawFree(self.bounds_buffer.data)
 
     cdef inline Sketch** sketches(self) noexcept nogil:
         return <Sketch**>self.buffer.data
 
+    cdef inline Bounds* bounds(self, int64_t row) noexcept nogil:
+        return <Bounds*>self.bounds_buffer.data + row
+
+    cdef inline void widen(self, int64_t row, double least, double greatest) noexcept nogil:
+        if least < self.bounds(row).least:
+            self.bounds(row).least = least
+        if greatest > self.bounds(row).greatest:
+            self.bounds(row).greatest = greatest
+
     def nbytes(self):
-        return 24 * self.length + self.allocated
+        return 24 * self.length + self.bounds_buffer.size + self.allocated
 
     def resize(self, Py_ssize_t length):
+        cdef Bounds empty = Bounds(INFINITY, -INFINITY)
         if length > self.length:
             reserve(&self.buffer, sizeof(Sketch*) * length)
+            while self.kind == QUANTILE and self.bounds_buffer.size < sizeof(Bounds) * length:
+                extend(&self.bounds_buffer, &empty, sizeof(Bounds))
             memset(self.sketches() + self.length, 0, sizeof(Sketch*) * (length - self.length))
             self.length = length
 
@@ -116,12 +133,15 @@ cdef class SketchStates(States):
 
     cdef int fold(self, const Feed* feed, Values values, Py_ssize_t start, object key_at) except -1:
         cdef Py_ssize_t at
+        cdef double real
         with nogil:
             for at in range(feed.count):
                 if feed.tags[at] == NONE:
                     continue
                 if self.kind == QUANTILE:
-                    self.add_entry(feed.rows[at], value_entry(as_real(feed.tags[at], feed.words[at])))
+                    real = as_real(feed.tags[at], feed.words[at]) + 0.0  # one zero of two
+                    self.add_entry(feed.rows[at], value_entry(real))
+                    self.widen(feed.rows[at], real, real)
                 else:
                     self.add_entry(feed.rows[at], hash_entry(feed.words[at]))
         return 0
@@ -131,6 +151,7 @@ cdef class SketchStates(States):
         cdef const Sketch* incoming
         cdef Py_ssize_t at
         cdef uint64_t place
+        cdef Bounds bounds
         for at in range(rows.length):
             incoming = source.sketches()[picks.items()[at]]
             if incoming and incoming == self.sketches()[rows.items()[at]]:
@@ -138,24 +159,29 @@ cdef class SketchStates(States):
             for place in range(extent(incoming)):
                 if entry_at(incoming, place):
                     self.add_entry(rows.items()[at], entry_at(incoming, place))
+            if self.kind == QUANTILE:
+                bounds = source.bounds(picks.items()[at])[0]
+                self.widen(rows.items()[at], bounds.least, bounds.greatest)
         return 0
 
     def detach(self):
         """Taking a sketch copies it."""
 
-    cdef object state(self, const Sketch* sketch):
+    cdef object state(self, Py_ssize_t row):
+        cdef const Sketch* sketch = self.sketches()[row]
         cdef uint64_t at
         if sketch and sketch.capacity == DENSE:
             return bytearray(to_bytes(sketch + 1, REGISTERS))
-        return {
+        counts = {
             entry_at(sketch, at) >> COUNT_BITS: entry_at(sketch, at) & COUNT_MASK
             for at in range(extent(sketch)) if entry_at(sketch, at)
         }
+        if self.kind == QUANTILE:
+            return [counts, self.bounds(row).least, self.bounds(row).greatest]
+        return counts
 
     def finish(self, key_at):
-        return Values.of(
-            [self.finished(self.state(self.sketches()[row]), row, key_at) for row in range(self.length)]
-        )
+        return Values.of([self.finished(self.state(row), row, key_at) for row in range(self.length)])
 
     def store(self):
         cdef Ints words = new_ints(0)
@@ -168,10 +194,12 @@ cdef class SketchStates(States):
                 if entry_at(self.sketches()[row], at):
                     words.append(entry_at(self.sketches()[row], at))
             words.items()[head] = words.length - head - 1
+        if self.kind == QUANTILE:
+            return [words.tobytes(), to_bytes(self.bounds(0), sizeof(Bounds) * self.length)], []
         return [words.tobytes()], []
 
     def load(self, stored):
-        (data,), _ = stored
+        (data, *bounds), _ = stored
         cdef Ints words = Ints.frombytes(data)
         cdef Py_ssize_t at = 0, left = 0
         cdef uint64_t entry, buckets = NAN_BUCKET + 1 if self.kind == QUANTILE else REGISTERS
@@ -186,3 +214,7 @@ cdef class SketchStates(States):
                 left -= 1
             else:
                 raise ValueError("a stored sketch is malformed")
+        if list(map(len, bounds)) != ([sizeof(Bounds) * self.length] if self.kind == QUANTILE else []):
+            raise ValueError("stored sketches differ in number from their bounds")
+        if bounds:
+            fill(&self.bounds_buffer, bounds[0], sizeof(Bounds))

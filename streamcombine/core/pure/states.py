@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable
 from itertools import repeat
+from types import NoneType
 from typing import Any
 
 from streamcombine.core import encoding
@@ -13,6 +14,7 @@ from streamcombine.core.pure.columns import Ints, Values
 from streamcombine.core.records import kernel_failure
 from streamcombine.core.sizing import sampled_size
 from streamcombine.core.spec import Kernel, Kind, Stored
+from streamcombine.core.totals import FloatTotal
 
 KeyAt = Callable[[int], Any]
 _EMPTY: Any = object()
@@ -43,7 +45,10 @@ class States:
             times = repeat(0) if block.times is None else block.times[start:stop]
             inputs = zip(times, block.places[start:stop], inputs, strict=False)
         pairs = zip(rows, inputs, strict=False)
-        if self.kernel.kind == Kind.MEAN:
+        kinds = set() if values is None or self.kernel.kind not in encoding.TOTALS else set(map(type, inputs))
+        if float in kinds:
+            (self._update_float_totals if kinds <= {float, NoneType} else self._update)(pairs, key_at)
+        elif self.kernel.kind == Kind.MEAN:
             self._update_means(pairs, key_at)
         elif self.kernel.kind in (Kind.SUM, Kind.COUNT):
             self._update_sums(pairs, key_at)
@@ -82,6 +87,26 @@ class States:
             except Exception:
                 pass
             self._update([(row, value)], key_at)
+
+    def _update_float_totals(self, pairs: Iterable[tuple[int, Any]], key_at: KeyAt) -> None:
+        """Once a row's total is a float, its further values are added in one call."""
+        states, is_mean = self._states, self.kernel.kind == Kind.MEAN
+        waiting: dict[int, list[float]] = {}
+        try:
+            for row, value in pairs:
+                if row in waiting:
+                    if value is not None:
+                        waiting[row].append(value)
+                    continue
+                self._update([(row, value)], key_at)
+                if type(states[row][0] if is_mean else states[row]) is FloatTotal:
+                    waiting[row] = []
+        finally:
+            for row, numbers in waiting.items():
+                if numbers and is_mean:
+                    states[row] = [states[row][0].plus(numbers), states[row][1] + len(numbers)]
+                elif numbers:
+                    states[row] = states[row].plus(numbers)
 
     def merge(self, rows: Ints, other: States, picks: Ints, key_at: KeyAt) -> None:
         """Merge `other[picks[i]]` into `rows[i]`, in order. `other` may be this column."""

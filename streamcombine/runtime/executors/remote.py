@@ -1,6 +1,7 @@
 """Workers outside the caller's process, whatever joins them. Host `n` has worker `n` and merge stage `n`."""
 
 import asyncio
+import logging
 import pickle
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -13,12 +14,13 @@ from streamcombine.runtime.nodes import StageNode, WorkerNode
 from streamcombine.runtime.shuffle import Links
 from streamcombine.runtime.tasks import Pacer, Tasks
 from streamcombine.stages.job import Job
-from streamcombine.stages.messages import Credit, Failed
+from streamcombine.stages.messages import Credit, Failed, Logged
 
 
 def connect(job: Job, hosts: Sequence[Pipe], replies: Channel, tasks: Tasks) -> Links:
     """The caller's side. A pipe whose host has died must raise."""
     wire = Wire(job)
+    first_to_log: dict[Logged, int] = {}
 
     async def listen(number: int) -> None:
         pacer = Pacer()
@@ -26,7 +28,10 @@ def connect(job: Job, hosts: Sequence[Pipe], replies: Channel, tasks: Tasks) -> 
             message = await wire.receive(hosts[number], f"worker {number}")
             if isinstance(message, Failed):
                 raise error_of(message)
-            await replies.put(message)
+            if not isinstance(message, Logged):
+                await replies.put(message)
+            elif first_to_log.setdefault(message, number) == number:  # each worker may find the same thing
+                logging.getLogger(message.logger).log(message.level, "%s", message.text)
             await pacer.breathe()
 
     outgoing = [Channel() for _ in hosts]
@@ -53,10 +58,27 @@ async def serve(order: bytes, number: int, caller: Pipe, peers: Mapping[int, Pip
         await asyncio.Event().wait()
 
 
+class _ToCaller(logging.Handler):
+    """Only the caller's process has the user's logging set up."""
+
+    def __init__(self, replies: Channel) -> None:
+        super().__init__()
+        self._replies, self._loop = replies, asyncio.get_running_loop()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._loop.call_soon_threadsafe(
+            self._replies.post, Logged(record.name, record.levelno, record.getMessage())
+        )
+
+
 def _start_host(
     job: Job, number: int, caller: Pipe, peers: Mapping[int, Pipe], tasks: Tasks, cleanup: AsyncExitStack
 ) -> None:
     wire, replies = Wire(job), Channel()
+    if job.ambient:
+        job.ambient.adopt()
+    logger = logging.getLogger("streamcombine")
+    logger.handlers, logger.propagate = [_ToCaller(replies)], False
     stages = [Channel() for _ in range(job.stages)]
     if number < job.stages:
         stages[number] = launch(StageNode(job, number, replies, threaded=False), tasks, cleanup)

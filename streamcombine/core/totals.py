@@ -1,0 +1,51 @@
+"""Float totals that keep what rounding drops, so that a long sum does not drift."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+
+class FloatTotal(float):
+    """A running total, and in `error` the sum of what each addition rounded away (Knuth's TwoSum).
+
+    It is a float, so code that takes the state of a `Sum` for its result still gets a number.
+    """
+
+    __slots__ = ("error",)
+    error: float
+
+    def __new__(cls, total: float, error: float = 0.0) -> "FloatTotal":
+        made = super().__new__(cls, total)
+        made.error = error
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FloatTotal, (float(self), self.error)
+
+    def plus(self, numbers: Iterable[float], their_error: float = 0.0) -> "FloatTotal":
+        total, error = float(self), self.error + their_error
+        for number in numbers:
+            rounded = total + number
+            taken = rounded - total
+            error += (total - (rounded - taken)) + (number - taken)
+            total = rounded
+        return FloatTotal(total, error)
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, int | float):
+            return settled(self) + other
+        return self.plus([float(other)], getattr(other, "error", 0.0))
+
+    def __radd__(self, other: Any) -> Any:
+        return self + other if isinstance(other, int | float) else other + settled(self)
+
+
+def as_total(value: Any) -> Any:
+    return FloatTotal(value) if type(value) is float else value
+
+
+def settled(total: Any) -> Any:
+    """The number that a total stands for. Once it has been infinite, its error means nothing."""
+    if type(total) is not FloatTotal:
+        return total
+    return float(total) + total.error if total.error and math.isfinite(total.error) else float(total)

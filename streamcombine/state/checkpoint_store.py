@@ -4,7 +4,6 @@ A checkpoint gets its name only once all of it is on disk, and the last good one
 """
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,37 +20,11 @@ from streamcombine.state.checkpoints import (
     latest,
     packed_manifest,
 )
+from streamcombine.state.directory_lock import DirectoryLock
+from streamcombine.state.durable import sync_directory, sync_file
 
 KEPT = 2
 _UNFINISHED = "unfinished.tmp"
-
-
-def _lock(file: BinaryIO) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-def _unlock(file: BinaryIO) -> None:
-    """Closing is not enough while a child that the host forked has the file open too."""
-    if sys.platform != "win32":
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_UN)
-
-
-def _sync_directory(directory: Path) -> None:
-    if sys.platform != "win32":
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _open_private(path: str, flags: int) -> int:
@@ -63,7 +36,7 @@ class CheckpointStore:
 
     def __init__(self, directory: str) -> None:
         self.directory = Path(directory)
-        self._lock_file: BinaryIO | None = None
+        self._lock: DirectoryLock | None = None
         self._draft: BinaryIO | None = None
 
     @contextmanager
@@ -78,17 +51,8 @@ class CheckpointStore:
     def open(self) -> Saved | None:
         with self._writing():
             self.directory.mkdir(parents=True, exist_ok=True)
-            _sync_directory(self.directory.parent)
-            file = (self.directory / "lock").open("ab")
-        try:
-            _lock(file)
-        except OSError as error:
-            file.close()
-            raise CheckpointError(
-                f"the checkpoint directory {self.directory} is in use by another run ({error.strerror}); "
-                "stop that one, or pass another directory"
-            ) from error
-        self._lock_file = file
+            sync_directory(self.directory.parent)
+            self._lock = DirectoryLock(self.directory)
         return latest(self.directory)
 
     def _file(self) -> BinaryIO:
@@ -109,12 +73,12 @@ class CheckpointStore:
         with self._writing():
             with self._file() as file:
                 file.flush()
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
             self._draft = None
             earlier = checkpoints_in(self.directory)
             number = int(earlier[-1].stem.partition("-")[2]) + 1 if earlier else 1
             os.replace(self.directory / _UNFINISHED, self.directory / f"checkpoint-{number:012}.stc")
-            _sync_directory(self.directory)
+            sync_directory(self.directory)
             for path in earlier[: max(0, len(earlier) + 1 - KEPT)]:
                 path.unlink()
 
@@ -122,9 +86,8 @@ class CheckpointStore:
         if self._draft is not None:
             with suppress(OSError):  # on a full disk, closing tries the failed write again
                 self._draft.close()
-        if self._lock_file is not None:
+        if self._lock is not None and self._lock.is_held:
             with suppress(OSError):
                 (self.directory / _UNFINISHED).unlink()
-            with self._lock_file, suppress(OSError):
-                _unlock(self._lock_file)
-        self._draft = self._lock_file = None
+            self._lock.release()
+        self._draft = self._lock = None

@@ -5,9 +5,10 @@ import io
 import json
 import math
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from http import HTTPStatus
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -15,9 +16,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamcombine.connectors import jsonl_sink, parquet_sink, sqlite_sink
+from streamcombine.connectors import csv_sink, jsonl_sink, parquet_sink, sqlite_sink
 from streamcombine.connectors.row_formats import csv_header, csv_lines, json_lines
-from streamcombine.errors import ConnectorError
+from streamcombine.errors import ConnectorError, OptionError
 from tests.connector_support import Rows, opened, query
 from tests.support import need
 
@@ -25,10 +26,12 @@ pytestmark = pytest.mark.once
 
 NOON = datetime(2024, 3, 1, 12, tzinfo=UTC)
 NEW_YORK = ZoneInfo("America/New_York")
+SEVEN = "2024-03-01T07:00:00-05:00"
 
 
 class Colour(Enum):
     RED = "red"
+    RAW = b"\xff"
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ FORMS = [
     (timedelta(seconds=1.5), "1.5", "1.5", 1.5),
     (b"\xff", '"/w=="', "/w==", b"\xff"),
     (Colour.RED, '"red"', "red", "red"),
+    (Colour.RAW, '"/w=="', "/w==", b"\xff"),
+    (HTTPStatus.OK, "200", "200", 200),
+    (NOON.astimezone(NEW_YORK), f'"{SEVEN}"', SEVEN, SEVEN),
     (UUID(int=0), f'"{UUID(int=0)}"', str(UUID(int=0)), str(UUID(int=0))),
     ({10, 9, "a", None}, '[9,10,"a",null]', '"[9,10,""a"",null]"', '[9,10,"a",null]'),
     ([("a", math.nan)], '[["a","NaN"]]', '"[[""a"",""NaN""]]"', '[["a","NaN"]]'),
@@ -108,6 +114,15 @@ def test_a_formula_stays_text_in_a_spreadsheet(text):
     assert csv_lines({"key": [text, 1]}) == f"'{text}\n1\n".encode()
 
 
+async def test_formulas_are_written_as_they_are_on_request(tmp_path):
+    path, columns = tmp_path / "out.csv", {"@key": ["@types/node", "=A1,B1"], "value": ["-a", Colour.RED]}
+    async with opened(csv_sink(path, escape_formulas=False), columns=list(columns)) as sink:
+        await sink.write(Rows(**columns))
+    assert path.read_text() == '@key,value\n@types/node,-a\n"=A1,B1",red\n'
+    with pytest.raises(OptionError, match="escape_formulas must be"):
+        csv_sink(path, escape_formulas="no")
+
+
 def test_signed_numbers_and_a_lone_dash_are_not_taken_for_formulas():
     assert csv_lines({"key": ["-5", "+4412", "-.5e3", "-"]}) == b"-5\n+4412\n-.5e3\n-\n"
 
@@ -142,6 +157,16 @@ async def test_names_and_keys_stay_text_in_sql(tmp_path):
         ([date(2024, 3, 1), NOON], "string", ["2024-03-01", NOON.isoformat()]),
         ([NOON.replace(tzinfo=None), NOON], "string", ["2024-03-01T12:00:00", NOON.isoformat()]),
         ([NOON, NOON.astimezone(NEW_YORK)], "timestamp[us, tz=UTC]", None),
+        ([NOON.astimezone(NEW_YORK), NOON], "timestamp[us, tz=UTC]", None),
+        ([NOON.astimezone(NEW_YORK), None], "timestamp[us, tz=America/New_York]", None),
+        ([NOON.astimezone(timezone(timedelta(seconds=1172)))], "timestamp[us, tz=UTC]", None),
+        ([UUID(int=1), None], "string", [str(UUID(int=1)), None]),
+        ([{UUID(int=1)}], "list<element: string>", [[str(UUID(int=1))]]),
+        ([Decimal("1E+3"), Decimal("0E-8")], "decimal", None),
+        ([Decimal("1E+3")], "decimal", None),
+        ([Decimal("0.001")], "decimal", None),
+        ([Colour.RED, "blue"], "string", ["red", "blue"]),
+        ([HTTPStatus.OK, 404], "int64", None),
         ([[], None, [1], [0.5, None]], "list<element: double>", None),
         ([{"b", "a"}, set()], "list<element: string>", [["a", "b"], []]),
         ([[1], ["a"]], "string", ["[1]", '["a"]']),

@@ -1,8 +1,6 @@
 """The file and SQLite sinks: what they write, and how they go back to a position."""
 
 import asyncio
-import csv
-import gzip
 import json
 import os
 import random
@@ -16,63 +14,13 @@ from contextlib import closing
 import pytest
 
 import streamcombine as stc
-from streamcombine.connectors import csv_sink, jsonl_sink, parquet_sink, sqlite_sink
+from streamcombine.connectors import sqlite_sink
 from streamcombine.errors import ConnectorError, OptionError
 from tests.connector_support import Rows, opened, query
-from tests.support import EVENT_TIME, PATIENCE_SECONDS, eventually, need, python_environment
+from tests.sink_support import FORMATS, PLAIN_FORMATS, Output
+from tests.support import EVENT_TIME, PATIENCE_SECONDS, eventually, python_environment
 
 pytestmark = pytest.mark.once
-
-
-def lines_of(path):
-    data = path.read_bytes()
-    return (gzip.decompress(data) if path.suffix == ".gz" else data).decode().splitlines(keepends=True)
-
-
-def from_jsonl(path):
-    return [tuple(json.loads(line).values()) for line in lines_of(path)]
-
-
-def from_csv(path):
-    return [(*row[:-1], int(row[-1])) for row in list(csv.reader(lines_of(path)))[1:]]
-
-
-def from_parquet(path):
-    return [tuple(row.values()) for row in need("pyarrow.parquet").read_table(path).to_pylist()]
-
-
-def from_sqlite(path):
-    return query(path, "SELECT * FROM results")
-
-
-FORMATS = {
-    "jsonl": (jsonl_sink, from_jsonl),
-    "jsonl.gz": (jsonl_sink, from_jsonl),
-    "csv": (csv_sink, from_csv),
-    "parquet": (parquet_sink, from_parquet),
-    "db": (sqlite_sink, from_sqlite),
-}
-PLAIN_FORMATS = ["jsonl", "csv", "parquet", "db"]
-
-
-class Output:
-    def __init__(self, directory, suffix):
-        if suffix == "parquet":
-            need("pyarrow")
-        self.path = directory / f"out.{suffix}"
-        self.make, self.reader = FORMATS[suffix]
-
-    def sink(self):
-        return self.make(self.path)
-
-    def rows(self):
-        return self.reader(self.path)
-
-    async def run(self, *keys, position=None):
-        async with opened(self.sink(), position) as sink:
-            for key in keys:
-                await sink.write(Rows(key=[key], value=[1]))
-            return await sink.commit()
 
 
 @pytest.fixture(params=FORMATS)

@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -15,6 +16,8 @@ from streamcombine.model.protocols import Results
 
 class BlockingSink(ABC):
     """One thread makes every call in turn, so `close` comes after a write that was cancelled."""
+
+    _writes_finals_only = True
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -42,7 +45,7 @@ class BlockingSink(ABC):
             raise ConnectorError(f"the sink to {self._name} is in use; give each run a sink of its own")
         self._thread = ThreadPoolExecutor(1, "streamcombine-sink")
         self._closing.clear()
-        await self._call(self._open, list(columns), position)
+        await self._call(copy_context().run, self._open, list(columns), position)
 
     async def write(self, results: Results) -> None:
         if results.final and len(results):
@@ -75,7 +78,8 @@ class BlockingSink(ABC):
     def _changed(self, how: str = "was removed or replaced") -> ConnectorError:
         return ConnectorError(
             f"{self._name} {how} since this job wrote to it; "
-            "put it back, or start again without the old checkpoint"
+            "put it back as it was, or start the job afresh with a new checkpoint directory and a new "
+            "output, keeping the old ones"
         )
 
 
@@ -91,13 +95,3 @@ def check_replaceable(path: Path) -> None:
         raise ConnectorError(f"cannot write to {path}: there is no directory {path.parent}")
     if path.exists() and not path.is_file():
         raise ConnectorError(f"cannot write to {path}: it is a directory, a pipe or a device, not a file")
-
-
-def sync_directory(path: Path) -> None:
-    """Make the name of the file at `path` durable, where the system has a way to."""
-    if os.name == "posix":
-        directory = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)

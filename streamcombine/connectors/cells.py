@@ -8,6 +8,7 @@ from decimal import Decimal
 from enum import Enum
 from json.encoder import encode_basestring
 from typing import Any
+from uuid import UUID
 
 from streamcombine.errors import ConnectorError
 
@@ -16,9 +17,11 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 def unwrapped(value: Any) -> Any:
-    """The built-in value that an enum, a NumPy value, a dataclass or a set stands for."""
+    """The built-in value that an enum, a UUID, a NumPy value, a dataclass or a set stands for."""
     if isinstance(value, Enum):
         return unwrapped(value.value)
+    if isinstance(value, UUID):
+        return str(value)
     if type(value).__module__ == "numpy":
         return value.tolist()
     if isinstance(value, Set):

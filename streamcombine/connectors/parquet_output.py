@@ -11,46 +11,61 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from streamcombine.connectors.blocking_sink import (
-    BlockingSink,
-    check_replaceable,
-    output_path,
-    sync_directory,
-)
+from streamcombine.connectors import earlier_output
+from streamcombine.connectors.blocking_sink import BlockingSink, check_replaceable, output_path
+from streamcombine.connectors.earlier_output import IfExists
+from streamcombine.errors import ConnectorError
 from streamcombine.extras import require
 from streamcombine.model.protocols import Results, Sink
+from streamcombine.state.durable import sync_directory, sync_file
 
 _MARK_KEY = b"streamcombine.job"
+_MARK_BYTES = 32
 _GROUP_ROWS = 1 << 17
 _GROUP_BYTES = 32 << 20
 _GROUP_WRITES = 4096
 
 
-def parquet_sink(path: str | os.PathLike[str]) -> Sink:
-    """Writes the final results as one Parquet file, which appears when the run ends or suspends."""
-    return _ParquetSink(output_path(path))
+def parquet_sink(path: str | os.PathLike[str], *, if_exists: IfExists | None = None) -> Sink:
+    """Writes the final results as one Parquet file, which appears when the run ends or suspends.
+
+    Args:
+        path: The file.
+        if_exists: What a run that starts afresh does with earlier output: "replace", "append" or "error".
+            Left out, it is replaced, but a run with a checkpoint or a live source moves it aside.
+
+    Returns:
+        A sink, to pass as `sink=`.
+
+    Example:
+        >>> sink = parquet_sink("totals.parquet", if_exists="error")
+    """
+    return _ParquetSink(output_path(path), earlier_output.checked_if_exists(if_exists))
 
 
 class _ParquetSink(BlockingSink):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, if_exists: IfExists | None) -> None:
         super().__init__(str(path))
         self._arrow = require("pyarrow", "files", "parquet_sink")
         self._parquet = require("pyarrow.parquet", "files", "parquet_sink")
         self._typing = require("streamcombine.connectors.parquet_types", "files", "parquet_sink")
+        self._if_exists = if_exists
         self._path = path.resolve()
         self._journal_path = self._path.with_name(f".{self._path.name}.journal")
         self._journal: BinaryIO | None = None
 
     def _open(self, columns: list[str], position: Any) -> None:
         check_replaceable(self._path)
+        if position is None:
+            position = self._treat_earlier_output(columns)
         self._types = dict.fromkeys(columns, self._arrow.null())
         self._rows = 0
         self._committed = position is not None
         match position:
             case None:
-                self._mark, rows = os.urandom(16).hex().encode(), 0
+                self._mark, rows, self._appends = _new_mark(), 0, False
             case {"job": str(mark), "rows": int(rows)}:
-                self._mark = mark.encode()
+                self._mark, self._appends = mark.encode(), position.get("appends", False)
             case _:
                 raise self._changed()
         with self._replacing(self._journal_path) as journal, ExitStack() as held:
@@ -59,6 +74,76 @@ class _ParquetSink(BlockingSink):
                 for table in self._first(rows, self._kept_tables(held)):
                     self._append(journal, table)
         self._journal = self._journal_path.open("ab")
+
+    def _treat_earlier_output(self, columns: list[str]) -> Any:
+        """Gives the position to go on from, if there are rows to append to."""
+        treatment = earlier_output.treatment(self._if_exists)
+        if treatment == "replace":
+            return None
+        if treatment == "error":
+            if self._file_contents()[1] != 0 or self._journal_contents()[1]:
+                raise earlier_output.refusal(self._name)
+            return None
+        self._recover_journal()
+        if self._file_contents()[1] == 0:
+            return None
+        if treatment == "append":
+            return self._take_over_file(columns)
+        earlier_output.move_aside(self._path)
+        return None
+
+    def _file_contents(self) -> tuple[bytes | None, int | None]:
+        """Its mark and its number of rows, which is None for a file that is not Parquet."""
+        if not (self._path.exists() and self._path.stat().st_size):
+            return None, 0
+        try:
+            metadata = self._parquet.read_metadata(self._path)
+        except (self._arrow.ArrowInvalid, OSError):
+            return None, None
+        return (metadata.metadata or {}).get(_MARK_KEY), metadata.num_rows
+
+    def _journal_contents(self) -> tuple[bytes, int, dict[str, Any]]:
+        """The mark, the number of rows and the types of a journal that a crash has left."""
+        mark, rows, types = b"", 0, dict[str, Any]()
+        with suppress(FileNotFoundError), self._journal_path.open("rb") as journal:
+            mark = journal.read(_MARK_BYTES)
+            try:
+                for table in self._tables_in(journal):
+                    rows += len(table)
+                    for name, kind in zip(table.column_names, table.schema.types, strict=True):
+                        types[name] = self._typing.common_type(types.get(name, kind), kind)
+            except (self._arrow.ArrowInvalid, OSError) as error:
+                if getattr(error, "errno", None):  # the disk's error, and not half a table at the end
+                    raise
+        return mark, rows, types
+
+    def _recover_journal(self) -> None:
+        """Make a Parquet file of a crashed job's journal, as closing would have, but over no other job's."""
+        mark, rows, types = self._journal_contents()
+        if not rows:
+            return
+        file_mark, file_rows = self._file_contents()
+        if file_rows != 0 and file_mark != mark:
+            numbered = earlier_output.reserve_numbered_name(self._path)
+            self._publish(numbered, mark, rows, types)
+            earlier_output.report_move(f"the journal of {self._path}", str(numbered))
+        elif rows > (file_rows or 0):
+            self._publish(self._path, mark, rows, types)
+        self._journal_path.unlink()
+
+    def _take_over_file(self, columns: list[str]) -> Any:
+        """Give the file a new mark, so that the job that wrote it can no longer cut it back."""
+        mark, rows = _new_mark(), self._file_contents()[1]
+        if rows is None:
+            raise ConnectorError(f"cannot append to {self._path}: it is not Parquet; write to another file")
+        with self._replacing(self._path) as file, self._parquet.ParquetFile(self._path) as earlier:
+            schema = earlier.schema_arrow.with_metadata({_MARK_KEY: mark})
+            if sorted(schema.names) != sorted(columns):
+                raise earlier_output.other_columns(self._path, schema.names, columns)
+            with self._parquet.ParquetWriter(file, schema) as writer:
+                for number in range(earlier.num_row_groups):
+                    writer.write_table(earlier.read_row_group(number))
+        return {"job": mark.decode(), "rows": rows, "appends": True}
 
     def _kept_tables(self, held: ExitStack) -> Iterator[Any]:
         if self._journal_path.exists():
@@ -94,19 +179,28 @@ class _ParquetSink(BlockingSink):
         self._append(self._journal, self._arrow.table(arrays))
 
     def _append(self, journal: BinaryIO, table: Any) -> None:
+        types = {name: self._common_type(name, table[name].type) for name in self._types}
         with self._arrow.ipc.new_stream(journal, table.schema) as stream:
             stream.write_table(table)
         journal.flush()
         self._rows += len(table)
-        for name, kind in self._types.items():
-            self._types[name] = self._typing.common_type(kind, table[name].type)
+        self._types = types
+
+    def _common_type(self, name: str, added: Any) -> Any:
+        kind = self._types[name]
+        if self._appends and kind != self._arrow.string() and self._typing.widened(kind, added) is None:
+            raise ConnectorError(
+                f"cannot append to {self._path}: its column {name!r} holds {kind}, and the results have "
+                f"{added}; write to another file"
+            )
+        return self._typing.common_type(kind, added)
 
     def _commit(self) -> Any:
         assert self._journal is not None
         self._check_journal()
-        os.fsync(self._journal.fileno())
+        sync_file(self._journal.fileno())
         self._committed = True
-        return {"job": self._mark.decode(), "rows": self._rows}
+        return {"job": self._mark.decode(), "rows": self._rows, "appends": self._appends}
 
     def _check_journal(self) -> None:
         """Another job on the same path would have put its own journal in place of ours."""
@@ -121,18 +215,18 @@ class _ParquetSink(BlockingSink):
             journal.close()
             self._check_journal()
             if self._committed or self._rows:
-                self._publish()
+                self._publish(self._path, self._mark, self._rows, self._types)
             self._journal_path.unlink()
 
-    def _publish(self) -> None:
-        schema = self._arrow.schema(self._types.items(), {_MARK_KEY: self._mark})
+    def _publish(self, path: Path, mark: bytes, rows: int, types: dict[str, Any]) -> None:
+        schema = self._arrow.schema(types.items(), {_MARK_KEY: mark})
         with (
             self._journal_path.open("rb") as journal,
-            self._replacing(self._path) as file,
+            self._replacing(path) as file,
             self._parquet.ParquetWriter(file, schema) as writer,
         ):
-            journal.seek(len(self._mark))
-            for group in _row_groups(self._first(self._rows, self._tables_in(journal))):
+            journal.seek(_MARK_BYTES)
+            for group in _row_groups(self._first(rows, self._tables_in(journal))):
                 tables = [self._with_schema(table, schema) for table in group]
                 writer.write_table(self._arrow.concat_tables(tables))
 
@@ -148,11 +242,15 @@ class _ParquetSink(BlockingSink):
             with draft.open("wb") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
             draft.replace(path)
-            sync_directory(path)
+            sync_directory(path.parent)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _new_mark() -> bytes:
+    return os.urandom(_MARK_BYTES // 2).hex().encode()
 
 
 def _row_groups(tables: Iterable[Any]) -> Iterator[list[Any]]:

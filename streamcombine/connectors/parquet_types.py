@@ -45,14 +45,24 @@ def _typed(values: list[Any]) -> Any:
         return None
     if kinds & {datetime, time}:
         naive = {value.tzinfo is None for value in values if value is not None}
-        if False in naive and (True in naive or time in kinds):
-            return None
+        if False in naive:
+            return None if True in naive or time in kinds else _as_instants(values)
     if kinds == {Decimal}:
         return _as_numbers(Decimal, values)
     try:
         return pa.array(values)
     except OverflowError:
         return _as_numbers(Decimal, values) if kinds == {int} else None
+
+
+def _as_instants(values: list[Any]) -> Any:
+    """In the zone that all the values share, if Arrow has a name for it, or else in UTC."""
+    samples = {id(value.tzinfo): value for value in values if value is not None}
+    try:
+        kinds = {pa.scalar(value).type for value in samples.values()}
+    except (pa.ArrowException, NotImplementedError):
+        kinds = set()
+    return pa.array(values, kinds.pop() if len(kinds) == 1 else pa.timestamp("us", "UTC"))
 
 
 def _as_numbers(kind: type, values: list[Any]) -> Any:
@@ -64,19 +74,38 @@ def _as_numbers(kind: type, values: list[Any]) -> Any:
 
 def common_type(one: Any, other: Any) -> Any:
     """The type that holds the values of both."""
-    common = _widened(one, other)
+    common = widened(one, other)
     return pa.string() if common is None else common
 
 
-def _widened(one: Any, other: Any) -> Any:
-    both = (one, other)
-    if one == other or pa.null() in both:
+def _usual(kind: Any) -> Any:
+    """The type that the sink itself gives to values that another writer has stored as `kind`."""
+    if pa.types.is_dictionary(kind):
+        return _usual(kind.value_type)
+    if pa.types.is_integer(kind):
+        return pa.decimal128(20) if kind == pa.uint64() else pa.int64()
+    if pa.types.is_floating(kind):
+        return pa.float64()
+    if pa.types.is_large_list(kind):
+        return pa.list_(kind.value_type)
+    if pa.types.is_timestamp(kind) and kind.unit != "ns":
+        return pa.timestamp("us", kind.tz)
+    return {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}.get(kind, kind)
+
+
+def widened(one: Any, other: Any) -> Any:
+    """None if only text could hold the values of both."""
+    if one == other or pa.null() in (one, other):
         return other if one == pa.null() else one
+    both = one, other = _usual(one), _usual(other)
+    if one == other:
+        return one
     if all(map(pa.types.is_list, both)):
-        member = _widened(one.value_type, other.value_type)
+        member = widened(one.value_type, other.value_type)
         return None if member is None else pa.list_(member)
-    if all(pa.types.is_timestamp(kind) and kind.tz for kind in both):
-        return pa.timestamp("us", "UTC")
+    if all(map(pa.types.is_timestamp, both)) and bool(one.tz) == bool(other.tz):
+        unit = one.unit if one.unit == other.unit else "ns"
+        return pa.timestamp(unit, one.tz if one.tz == other.tz else "UTC")
     if not all(kind in (pa.int64(), pa.float64()) or pa.types.is_decimal(kind) for kind in both):
         return None
     if pa.float64() in both:
@@ -93,5 +122,7 @@ def _widened(one: Any, other: Any) -> Any:
 def as_type(column: Any, wanted: Any) -> Any:
     if column.type == wanted:
         return column
-    # Not `safe`, which refuses to round a large integer that shares its column with floats.
-    return _texts(column.to_pylist()) if wanted == pa.string() else column.cast(wanted, safe=False)
+    if wanted == pa.string():
+        return _texts(column.to_pylist())
+    # A safe cast refuses to round a large integer that shares its column with floats.
+    return column.cast(wanted, safe=pa.types.is_timestamp(wanted))

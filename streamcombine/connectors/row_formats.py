@@ -55,22 +55,25 @@ def json_lines(columns: Mapping[str, list[Any]]) -> bytes:
 
 
 def _csv_text(text: str) -> str:
-    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
-        text = f"'{text}"
     # Quotes keep the empty text apart from None, which the csv module cannot do before 3.12.
     return '"{}"'.format(text.replace('"', '""')) if not text or _NEEDS_QUOTES.search(text) else text
 
 
-def _csv_cell(value: Any) -> str:
-    value = plain(value)
-    return "" if value is None else _csv_text(as_text(value))
+def _escaped_csv_text(text: str) -> str:
+    return _csv_text(f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text)
 
 
-def csv_header(names: Sequence[str]) -> bytes:
-    return utf8(",".join(map(_csv_text, names)) + "\n")
+def csv_header(names: Sequence[str], escape_formulas: bool = True) -> bytes:
+    return utf8(",".join(map(_escaped_csv_text if escape_formulas else _csv_text, names)) + "\n")
 
 
-def csv_lines(columns: Mapping[str, list[Any]]) -> bytes:
-    rows = zip(*(_cells(values, _csv_text, _csv_cell) for values in columns.values()), strict=True)
+def csv_lines(columns: Mapping[str, list[Any]], escape_formulas: bool = True) -> bytes:
+    of_text = _escaped_csv_text if escape_formulas else _csv_text
+
+    def of_anything(value: Any) -> str:
+        value = plain(value)
+        return "" if value is None else of_text(as_text(value))
+
+    rows = zip(*(_cells(values, of_text, of_anything) for values in columns.values()), strict=True)
     # Readers skip a blank line, which is what a lone None would give.
     return utf8("".join([(line or '""') + "\n" for line in map(",".join, rows)]))

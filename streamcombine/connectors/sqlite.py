@@ -1,46 +1,59 @@
 """The SQLite sink.
 
-Each write is one transaction, which also enters its range of row ids and their checksum in a ledger.
-Going back to a position deletes the later ranges, and only if they still hold what was written. So rows
-that anyone else put in the table are never touched.
+Each write is one transaction, which also enters its rows in a ledger. Going back to a position deletes
+the rows of the later entries, so rows that anyone else put in the table are never touched.
 """
 
 import os
 import sqlite3
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from streamcombine.connectors import earlier_output
 from streamcombine.connectors.blocking_sink import BlockingSink, check_replaceable, output_path
-from streamcombine.connectors.cells import as_text, plain
+from streamcombine.connectors.cells import as_text, plain, unwrapped
+from streamcombine.connectors.earlier_output import IfExists
 from streamcombine.connectors.row_formats import converted
+from streamcombine.connectors.sqlite_ledger import LEDGER, Ledger, quoted
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.model.protocols import Results, Sink
 
-_LEDGER = "_streamcombine_writes"
 _LOCK_PATIENCE_SECONDS = 30
 
 
-def sqlite_sink(path: str | os.PathLike[str], table: str = "results") -> Sink:
-    """Inserts each final result into `table`, which is created if it does not exist."""
-    if not isinstance(table, str) or not table or table.lower() == _LEDGER:
+def sqlite_sink(
+    path: str | os.PathLike[str], table: str = "results", *, if_exists: IfExists | None = None
+) -> Sink:
+    """Inserts each final result into a table. It never deletes a row that it did not write.
+
+    Args:
+        path: The database, which is created if it does not exist.
+        table: The table, likewise.
+        if_exists: What a run that starts afresh does with earlier output: "replace", "append" or "error".
+            Left out, it is replaced, but a run with a checkpoint or a live source moves it aside.
+
+    Returns:
+        A sink, to pass as `sink=`.
+
+    Example:
+        >>> sink = sqlite_sink("usage.db", "minutes", if_exists="append")
+    """
+    if not isinstance(table, str) or not table or table.lower() == LEDGER:
         raise OptionError(f"table must be a name for the table of results, not {table!r:.80}")
-    return _SqliteSink(output_path(path), table)
-
-
-def _quoted(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
+    return _SqliteSink(output_path(path), table, earlier_output.checked_if_exists(if_exists))
 
 
 def _stored(value: Any) -> Any:
     """SQLite would turn NaN into NULL and has no wider integers, so those become text."""
     if isinstance(value, bytes) or (type(value) is float and value == value):
         return value
-    value = plain(value)
+    value = unwrapped(value)
+    value = value if isinstance(value, bytes) else plain(value)
     fits = isinstance(value, int) and -(1 << 63) <= value < 1 << 63
-    return value if fits or value is None or isinstance(value, float) else as_text(value)
+    return value if fits or value is None or isinstance(value, float | bytes) else as_text(value)
 
 
 def _stored_column(values: list[Any]) -> Iterable[Any]:
@@ -51,11 +64,12 @@ def _stored_column(values: list[Any]) -> Iterable[Any]:
 
 
 class _SqliteSink(BlockingSink):
-    def __init__(self, path: Path, table: str) -> None:
+    def __init__(self, path: Path, table: str, if_exists: IfExists | None) -> None:
         super().__init__(f"table {table!r} of {path}")
         self._path = path
         self._table = table
-        self._quoted_table = _quoted(table)
+        self._if_exists = if_exists
+        self._quoted_table = quoted(table)
         self._held = ExitStack()
 
     def _open(self, columns: list[str], position: Any) -> None:
@@ -65,22 +79,23 @@ class _SqliteSink(BlockingSink):
         database = sqlite3.connect(self._path, timeout=_LOCK_PATIENCE_SECONDS, isolation_level=None)
         self._database = self._held.enter_context(closing(database))
         self._status = self._path.stat()
+        database.execute("PRAGMA fullfsync = ON")  # on macOS, fsync leaves the data in the drive's cache
         if not self._status.st_size:
             database.execute("PRAGMA journal_mode = WAL")  # readers then never hold up a write
         database.execute("PRAGMA synchronous = FULL")
-        names, marks = ", ".join(map(_quoted, columns)), ", ".join("?" * len(columns))
+        names, marks = ", ".join(map(quoted, columns)), ", ".join("?" * len(columns))
         # OR ABORT overrides a table's ON CONFLICT REPLACE, which would delete rows that are not ours.
         self._insert = f"INSERT OR ABORT INTO {self._quoted_table} ({names}) VALUES ({marks})"
         with self._transaction():
-            database.execute(
-                f"CREATE TABLE IF NOT EXISTS {_LEDGER} (target COLLATE NOCASE, number, job, "
-                "first_row, last_row, checksum, PRIMARY KEY (target, number))"
-            )
             if position is None:
                 # Columns without a type store '007' as text and 7 as a number.
                 database.execute(f"CREATE TABLE IF NOT EXISTS {self._quoted_table} ({names})")
             self._check_columns(columns)
-            self._go_back(position)
+            moved_to = self._start() if position is None else None
+            if position is not None:
+                self._resume(position)
+        if moved_to:
+            earlier_output.report_move(self._name, f"table {moved_to!r}")
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -94,83 +109,72 @@ class _SqliteSink(BlockingSink):
         if not present:
             raise self._changed("was removed")
         if missing := [name for name in columns if name.lower() not in present]:
-            raise ConnectorError(f"{self._name} lacks the columns {missing}; drop it, or pass another table=")
-        self._row_id = next(alias for alias in ("_rowid_", "rowid", "oid") if alias not in present)
+            raise ConnectorError(
+                f"{self._name} lacks the columns {missing}; add them with ALTER TABLE, or pass another table="
+            )
+        row_id = next(alias for alias in ("_rowid_", "rowid", "oid") if alias not in present)
+        self._between = f"FROM {self._quoted_table} WHERE {row_id} >= ? AND {row_id} < ?"
+        self._ledger = Ledger(self._database, self._table, row_id, self._name)
         try:
-            self._last_row()
+            self._ledger.last_row()
         except sqlite3.OperationalError as error:
             raise self._unnumbered() from error
 
     def _unnumbered(self) -> ConnectorError:
         return ConnectorError(
             f"{self._name} must number new rows itself: it cannot be a view or WITHOUT ROWID, "
-            "or have a result column as its INTEGER PRIMARY KEY"
+            "or have a result column as its INTEGER PRIMARY KEY; pass another table="
         )
 
-    def _go_back(self, position: Any) -> None:
+    def _start(self) -> str | None:
+        """Gives the table that earlier rows were moved to, if any were."""
+        treatment, moved_to = earlier_output.treatment(self._if_exists), None
+        if treatment == "error" and self._database.execute(f"SELECT 1 FROM {self._quoted_table}").fetchone():
+            raise earlier_output.refusal(self._name, "pass another table=")
+        if treatment != "append":
+            earlier = self._ledger.release_after(-1)
+            if earlier and treatment == "move aside":
+                moved_to = self._copy_to_new_table(earlier)
+            self._delete(earlier)
+        self._job, self._writes = os.urandom(16).hex(), self._ledger.last_number() + 1
+        self._ledger.enter(self._writes, self._job, self._ledger.last_row())
+        return moved_to
+
+    def _copy_to_new_table(self, rows: list[range]) -> str:
+        execute = self._database.execute
+        names = execute(f"SELECT name FROM sqlite_master UNION SELECT target FROM {LEDGER}")
+        used = {name.lower() for (name,) in names}
+        table = next(name for number in count(1) if (name := f"{self._table}_{number}").lower() not in used)
+        execute(f"CREATE TABLE {quoted(table)} AS SELECT * FROM {self._quoted_table} LIMIT 0")
+        for ids in rows:
+            execute(f"INSERT INTO {quoted(table)} SELECT * {self._between}", [ids.start, ids.stop])
+        return table
+
+    def _delete(self, rows: list[range]) -> None:
+        self._database.executemany(f"DELETE {self._between}", [(ids.start, ids.stop) for ids in rows])
+
+    def _resume(self, position: Any) -> None:
         match position:
-            case None:
-                self._undo_after(-1)
-                self._job, self._writes = os.urandom(16).hex(), 0
-                self._enter_in_ledger(0, 1, 0, 0)
             case {"job": str(job), "writes": int(writes)}:
                 self._job, self._writes = job, writes
                 self._check_ledger()
-                self._undo_after(writes)
+                self._delete(self._ledger.release_after(writes))
             case _:
                 raise self._changed()
 
     def _check_ledger(self) -> None:
-        entry = self._database.execute(
-            f"SELECT job FROM {_LEDGER} WHERE target = ? AND number = ?", [self._table, self._writes]
-        )
-        if entry.fetchall() != [(self._job,)]:
+        ledger = self._ledger
+        if not ledger.job_of(self._writes) == ledger.job_of(ledger.last_number()) == self._job:
             raise self._changed("was replaced, or taken over by another job,")
-
-    def _undo_after(self, writes: int) -> None:
-        later = f"FROM {_LEDGER} WHERE target = ? AND number > ?"
-        entries = self._database.execute(
-            f"SELECT first_row, last_row, checksum {later} ORDER BY number DESC", [self._table, writes]
-        )
-        for first, last, checksum in entries.fetchall():
-            count, found = self._contents(first, last)
-            if count and found != checksum:
-                raise ConnectorError(
-                    f"{self._name} has rows from an earlier run that were edited since, so they cannot be "
-                    "taken back safely; drop the table, or pass another table="
-                )
-            self._database.execute(f"DELETE {self._between}", [first, last])
-        self._database.execute(f"DELETE {later}", [self._table, writes])
-
-    @property
-    def _between(self) -> str:
-        return f"FROM {self._quoted_table} WHERE {self._row_id} BETWEEN ? AND ?"
-
-    def _contents(self, first: int, last: int) -> tuple[int, int]:
-        """The count and checksum of a range of rows, as the table's own types have stored them."""
-        query = f"SELECT * {self._between} ORDER BY {self._row_id}"
-        rows = self._database.execute(query, [first, last]).fetchall()
-        return len(rows), zlib.crc32(ascii(rows).encode())
-
-    def _last_row(self) -> int:
-        query = f"SELECT max({self._row_id}) FROM {self._quoted_table}"
-        return self._database.execute(query).fetchone()[0] or 0
-
-    def _enter_in_ledger(self, number: int, first: int, last: int, checksum: int) -> None:
-        entry = [self._table, number, self._job, first, last, checksum]
-        self._database.execute(f"INSERT INTO {_LEDGER} VALUES (?, ?, ?, ?, ?, ?)", entry)
 
     def _write(self, results: Results) -> None:
         rows = list(zip(*map(_stored_column, results.columns().values()), strict=True))
         with self._transaction():
             self._check_ledger()
-            first = self._last_row() + 1
+            last = self._ledger.last_row()
             self._database.executemany(self._insert, rows)
-            last = self._last_row()
-            count, checksum = self._contents(first, last)
-            if count != len(rows):
+            if self._ledger.enter(self._writes + 1, self._job, last) != len(rows):
                 raise self._unnumbered()
-            self._enter_in_ledger(self._writes + 1, first, last, checksum)
         self._writes += 1
 
     def _commit(self) -> Any:

@@ -8,6 +8,8 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from streamcombine.core.time_text import UnknownFormError, parse_time
+
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 NAIVE_EPOCH = datetime(1970, 1, 1)
 MICROSECOND = timedelta(microseconds=1)
@@ -49,15 +51,9 @@ def to_micros(stamp: Any, ticks_per_second: int = 1, zone: tzinfo | None = None)
 
 def _parse(text: str) -> datetime:
     try:
-        # Ten digits can read as a compact date and hour, but are meant as an epoch number.
-        if len(text) <= len("20240301") or not text.replace(".", "").isdigit():
-            return datetime.fromisoformat(text)
-    except ValueError:
-        pass
-    raise ValueError(
-        f"{text!r:.80} is not ISO 8601 text such as '2024-03-01T10:00:00Z'; "
-        "pass a function as timestamp= to convert it"
-    )
+        return parse_time(text)
+    except UnknownFormError as error:
+        raise ValueError(f"{error}; pass a function as timestamp= to convert it") from None
 
 
 def _since_epoch(moment: date, zone: tzinfo | None) -> int:

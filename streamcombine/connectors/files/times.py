@@ -3,13 +3,22 @@
 import re
 from datetime import datetime, timedelta
 
+from streamcombine.connectors.files.time_formats import ZONE_ADVICE, time_format_of
 from streamcombine.core.records import brief
+from streamcombine.core.time_text import UnknownFormError, UnknownZoneError, parse_time
 from streamcombine.errors import OptionError
 
 EPOCH, SPREADSHEET = "epoch", "spreadsheet"
 
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ]+(\d\d?)(:.*))?")
-_YEAR_LAST = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b")
+_YEAR_LAST = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)(?!\d)")
+_CLOCK_PARTS = (
+    (r"\d\d?:\d\d", "%H:%M"),
+    (r"(?<=%M):\d\d", ":%S"),
+    (r"(?<=%S[.,])\d+", "%f"),
+    (r"(?i)[AP]M\b", "%p"),
+    (r"[+-]\d\d:?\d\d", "%z"),
+    (r"(Z|UTC|GMT)\b", "%Z"),
+)
 DATE_LIKE = re.compile(r"\d{1,4}([-/.])\d\d?\1(\d{4}|\d\d?)(?![\d.,])|\d\d?[ -][A-Za-z]{3,9}[ -]\d\d")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?")
 _SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30)
@@ -17,41 +26,42 @@ _SPREADSHEET_DAYS_2000_TO_2050 = (36_526, 54_789)
 
 
 def check_time_format(time_format: object) -> None:
-    if time_format in (None, EPOCH, SPREADSHEET) or (isinstance(time_format, str) and "%" in time_format):
+    if time_format in (None, EPOCH, SPREADSHEET):
         return
-    raise OptionError(
-        f"time_format must be a strptime format such as '%d/%m/%Y %H:%M', {EPOCH!r} or {SPREADSHEET!r}, "
-        f"not {time_format!r}"
-    )
+    if not isinstance(time_format, str) or "%" not in time_format:
+        raise OptionError(
+            f"time_format must be a strptime format such as '%d/%m/%Y %H:%M', {EPOCH!r} or {SPREADSHEET!r}, "
+            f"not {time_format!r}"
+        )
+    time_format_of(time_format).warn_of_gaps()
 
 
 def to_time(text: str, time_format: str | None) -> datetime:
     if time_format not in (None, EPOCH, SPREADSHEET):
-        try:
-            return datetime.strptime(text, str(time_format))
-        except (ValueError, re.error):
-            raise ValueError(f"{brief(text)} is not a time in time_format={time_format!r}") from None
-    iso = text.removesuffix(" UTC") + "Z" if text.endswith(" UTC") else text
-    if match := _YEAR_FIRST.fullmatch(iso):
-        year, month, day, hour, rest = match.groups()
-        iso = f"{year}-{month:0>2}-{day:0>2}" + (f"T{hour:0>2}{rest}" if hour else "")
+        return time_format_of(str(time_format)).parse(text)
     try:
-        return datetime.fromisoformat(iso)
-    except ValueError:
-        raise ValueError(f"{brief(text)} {_why_not_a_time(text)}") from None
+        return parse_time(text)
+    except UnknownZoneError as error:
+        raise ValueError(f"{error}; {ZONE_ADVICE}") from None
+    except UnknownFormError as error:
+        raise ValueError(_either_order(text) or f"{error}; for another form pass time_format=") from None
 
 
-def _why_not_a_time(text: str) -> str:
+def _either_order(text: str) -> str | None:
+    """The message for a date that does not begin with a four-digit year, with formats that would read it."""
     match = _YEAR_LAST.match(text)
     if not match:
-        return "is not a time such as '2024-03-01 10:00'; for another form pass time_format="
+        return None
+    clock = text[match.end() :]
+    for shape, directives in _CLOCK_PARTS:
+        clock = re.sub(shape, directives, clock, count=1)
+    clock = clock.replace("%H", "%I") if "%p" in clock else clock
     year = "%Y" if len(match[2]) == 4 else "%y"
-    clock = ("", " %H:%M", " %H:%M:%S")[min(2, text.count(":"))]
-    day_first, month_first = (match[1].join([*order, year]) + clock for order in (("%d", "%m"), ("%m", "%d")))
-    return (
-        "is in a form that may have the day or the month first; "
-        f"pass time_format={day_first!r} or time_format={month_first!r}"
-    )
+    orders = [("%d", "%m", year), ("%m", "%d", year)]
+    if year == "%y" and text[:2].isdigit():
+        orders.append((year, "%m", "%d"))
+    choices = " or ".join(f"time_format={match[1].join(order) + clock!r}" for order in orders)
+    return f"{brief(text)} is in a form that may have the day or the month first; pass {choices}"
 
 
 def from_spreadsheet(days: float) -> datetime:

@@ -1,5 +1,7 @@
 # The usual kinds of timestamp. core/instants.py takes the others, and words every error.
 
+from cpython.unicode cimport PyUnicode_1BYTE_KIND, PyUnicode_DATA, PyUnicode_KIND
+
 cdef object from_iso_text = datetime.fromisoformat
 
 
@@ -54,8 +56,41 @@ cdef class Timestamps:
         return instants.to_micros(stamp, self.ticks_per_second, self.zone) if word == BEGIN else word
 
 
+cdef inline bint skip_shape(const char** text, const char* shape) noexcept:
+    """Moves past `shape` if the text begins with it. A digit in `shape` stands for any up to itself."""
+    cdef Py_ssize_t at = 0
+    while shape[at]:
+        if not (c"0" <= text[0][at] <= shape[at] if c"0" <= shape[at] <= c"9" else text[0][at] == shape[at]):
+            return False
+        at += 1
+    text[0] += at
+    return True
+
+
+cdef bint is_plain_time(str stamp) noexcept:
+    """Whether `stamp` matches time_text.PLAIN, the shapes that `fromisoformat` is known to read rightly."""
+    if PyUnicode_KIND(stamp) != PyUnicode_1BYTE_KIND:
+        return False
+    cdef const char* text = <const char*>PyUnicode_DATA(stamp)  # ends with a NUL, which no shape has
+    cdef const char* end = text + len(stamp)
+    if not skip_shape(&text, "9999-99-99"):
+        return False
+    if not (skip_shape(&text, "T99") or skip_shape(&text, " 99")):
+        return text == end
+    if skip_shape(&text, ":99") and skip_shape(&text, ":99"):
+        if skip_shape(&text, ".9") or skip_shape(&text, ",9"):
+            while skip_shape(&text, "9"):
+                pass
+    if text == end:
+        return True
+    skip_shape(&text, " ")
+    if skip_shape(&text, "+99") or skip_shape(&text, "-99"):
+        return text == end or (skip_shape(&text, ":59") or skip_shape(&text, "59")) and text == end
+    return skip_shape(&text, "Z") and text == end
+
+
 cdef int unbox_moment(object stamp, int64_t* word) except -1:
-    if type(stamp) is str and len(<str>stamp) >= 10 and (<str>stamp)[4] == "-":
+    if type(stamp) is str and is_plain_time(<str>stamp):
         try:
             stamp = from_iso_text(stamp)
         except ValueError:

@@ -1,24 +1,24 @@
 """A followed log gives each line once, through rotation, truncation and restarts."""
 
 import asyncio
+import ctypes
 import gzip
+import os
 import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import streamcombine as stc
 from streamcombine.connectors import read_jsonl
-from streamcombine.connectors.files import chunks
+from streamcombine.connectors.files import blocks, chunks, follow
 from streamcombine.errors import CheckpointError, ConnectorError, OptionError
 from streamcombine.model.protocols import Needs
 from tests.read_support import FIELDS, append, as_text, saved
 from tests.support import PATIENCE_SECONDS
 
-pytestmark = [
-    pytest.mark.one_loop,
-    pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot rename a file that is open"),
-]
+pytestmark = pytest.mark.one_loop
 
 
 def lines(*values):
@@ -111,6 +111,51 @@ class TestPolling:
         saved(log, lines(*values))
         assert poll() == values
         assert "truncated" in caplog.text
+
+    async def test_a_writer_that_keeps_its_offset_leaves_a_hole(self, log, poll, monkeypatch):
+        monkeypatch.setattr(blocks, "MAX_RECORD_BYTES", 300_000)
+        assert poll() == [1, 2]
+        for value, offset in [(3, 100), (4, 1_000_000)]:
+            copy_and_truncate(log, "")
+            with log.open("r+b") as file:
+                file.seek(offset)
+                file.write(lines(value).encode())
+            assert poll() == [value]
+
+
+@pytest.mark.once
+@pytest.mark.skipif(sys.platform == "win32", reason="the other tests use the real thing there")
+class TestOnFakeWindows:
+    @pytest.fixture(autouse=True)
+    def share_modes(self, monkeypatch):
+        modes = []
+
+        def create_file(path, access, share_mode, security, disposition, attributes, template):
+            modes.append(share_mode)
+            return os.open(path, os.O_RDONLY) if os.path.exists(path) else ctypes.c_void_p(-1).value
+
+        windows = {
+            "WinDLL": lambda *_, **__: SimpleNamespace(CreateFileW=create_file),
+            "get_last_error": lambda: 2,
+            "WinError": lambda code: OSError(code, "The system cannot find the file specified"),
+        }
+        for name, fake in windows.items():
+            monkeypatch.setattr(ctypes, name, fake, raising=False)
+        monkeypatch.setitem(sys.modules, "msvcrt", SimpleNamespace(open_osfhandle=lambda handle, _: handle))
+        monkeypatch.setattr(follow, "sys", SimpleNamespace(platform="win32"))
+        return modes
+
+    async def test_every_file_is_opened_so_that_it_can_be_renamed(self, log, poll, share_modes):
+        assert poll() == [1, 2]
+        rotate(log, lines(3))
+        assert poll() == [3]
+        read, write, delete = 1, 2, 4
+        assert share_modes == [read | write | delete] * 2
+
+    async def test_a_file_that_cannot_be_opened_is_named(self, log, poll):
+        log.unlink()
+        with pytest.raises(ConnectorError, match=r"app\.log: The system cannot find"):
+            poll()
 
 
 @pytest.mark.parametrize("executor", ["inline", "thread", "process"])

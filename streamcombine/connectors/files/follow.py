@@ -7,6 +7,7 @@ or by now one of its rotated files. The inode only settles a tie, as between emp
 import logging
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -28,7 +29,25 @@ _ROTATED = r"[._-](\d[\d._T-]*?)(\.(?:gz|bz2|xz|zst|zip))?"
 
 def _open(path: str) -> BinaryIO:
     # A buffer would go on showing what a truncated file used to hold.
-    return open(path, "rb", buffering=0)
+    return open(path, "rb", buffering=0, opener=_open_shared)
+
+
+def _open_shared(path: str, flags: int) -> int:
+    """Opens a file so that its writer can still rename or delete it, which `open` forbids on Windows."""
+    if sys.platform != "win32":
+        return os.open(path, flags)
+    import ctypes
+    import msvcrt
+    from ctypes.wintypes import DWORD, HANDLE, LPCWSTR, LPVOID
+
+    generic_read, share_read_write_delete, open_existing = 0x8000_0000, 0x1 | 0x2 | 0x4, 3
+    create_file = ctypes.WinDLL("kernel32", use_last_error=True).CreateFileW
+    create_file.argtypes = LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE
+    create_file.restype = HANDLE
+    handle = create_file(path, generic_read, share_read_write_delete, None, open_existing, 0, None)
+    if handle == HANDLE(-1).value:
+        raise ctypes.WinError(ctypes.get_last_error())
+    return msvcrt.open_osfhandle(handle, flags)
 
 
 def _rotated_files(path: str) -> list[tuple[str, os.stat_result]]:
@@ -95,8 +114,11 @@ class _Tail:
     def from_start(cls, path: str, file: BinaryIO) -> "_Tail":
         if _is_compressed(file.name) or chunks.is_gzip(file):
             file.close()
+            if file.name == path:
+                raise ConnectorError(f"cannot follow {path}, which is compressed; read it without following")
             raise ConnectorError(
-                f"cannot follow {path}: the next lines are in {file.name}, which is compressed"
+                f"cannot follow {path}: the next lines are in {file.name}, which is compressed; unpack it "
+                "where it is, and have rotated logs compressed later, as logrotate's delaycompress does"
             )
         return cls(path, file, 0, 1, Fingerprint.of(file))
 
@@ -182,8 +204,9 @@ class FollowedLog:
         if file is None:
             raise CheckpointError(
                 f"{self.name} was replaced since the checkpoint, and the file that was being read is not "
-                "among its uncompressed rotated files; put that back, "
-                "or start again with an empty checkpoint directory"
+                "among its uncompressed rotated files; unpack it or put it back under a name such as "
+                f"{os.path.basename(self.name)}.1, or, to count from the present file alone, "
+                "pass a new checkpoint directory, keeping the old one"
             )
         return _Tail(self.name, file, offset, line, Fingerprint(size, checksum))
 

@@ -219,3 +219,78 @@ def test_inspect():
     saved.path.write_bytes(saved.path.read_bytes()[:-1])
     assert "is damaged" in command("inspect state", status=1).stderr
     assert "no checkpoint" in command("inspect .", status=1).stderr
+
+
+@once
+def test_a_percentile_does_not_miss_the_slow_value():
+    shown = command("run - --agg p99:ms --agg median:same", "ms,same\n10,1\n5000,1\n").stdout
+    assert json_rows(shown) == [{"p99_ms": 5000, "median_same": 1}]
+
+
+@once
+def test_keys_that_print_alike_are_explained():
+    Path("a.csv").write_text("status\n200\nok\n")
+    Path("b.jsonl").write_text('{"status": 200}\n')
+    assert "'200', and int in others" in command("run a.csv b.jsonl --key status").stderr
+    Path("a.csv").write_text("status\nok\n")
+    assert "warning" not in command("run a.csv b.jsonl --key status").stderr
+
+
+@once
+def test_the_advice_for_another_job_loses_no_results():
+    job = "run sales.csv --key shop --time at --output out.sqlite --table sales"
+    command(f"{job} --window 1h --checkpoint old")
+    refusal = command(f"{job} --window 1d --checkpoint old", status=1).stderr
+    assert 'Tumbling("1h"), not Tumbling("1d")' in refusal
+    assert "another directory as --checkpoint," in refusal
+    assert "warning" in command(f"{job} --window 1d --checkpoint new").stderr
+    with closing(sqlite3.connect("out.sqlite")) as database:
+        tables = database.execute("SELECT name FROM sqlite_master WHERE name LIKE 'sales%'").fetchall()
+        assert (
+            sorted(database.execute(f"SELECT sum(count) FROM {name}").fetchone() for (name,) in tables)
+            == [(3,)] * 2
+        )
+
+
+@once
+def test_earlier_output_can_be_added_to_or_protected():
+    command("run sales.csv --output out.csv")
+    assert "--if-exists" in command("run sales.csv --output out.csv --if-exists error", status=1).stderr
+    command("run sales.csv --output out.csv --if-exists append")
+    assert Path("out.csv").read_text().split() == ["count", "3", "3"]
+
+
+@once
+def test_formulas_can_be_left_as_they_are():
+    text = "name\n@types/node\n"
+    assert command("run - --key name --format csv", text).stdout.split()[1] == "'@types/node,1"
+    assert (
+        command("run - --key name --format csv --no-escape-formulas", text).stdout.split()[1]
+        == "@types/node,1"
+    )
+
+
+@once
+def test_the_cures_that_warnings_name_are_flags_that_work():
+    countries, sizes = "country\nNA\nUS\n", '{"bytes": "900"}\n{"bytes": "131072"}\n'
+    assert "--null" in command("run - --agg distinct:country", countries).stderr
+    assert json_rows(command("run - --agg distinct:country --null ''", countries).stdout) == [
+        {"distinct_country": ["NA", "US"]}
+    ]
+    assert "--number 'bytes'" in command("run - --agg max:bytes", sizes).stderr
+    assert json_rows(command("run - --agg max:bytes --number bytes", sizes).stdout) == [{"max_bytes": 131072}]
+
+
+@once
+@pytest.mark.parametrize("text", ["shop,amount\na,1\n", '{"shop": "a", "amount": 1}\n'], ids=["csv", "jsonl"])
+def test_a_misspelt_column_gets_near_names_and_no_advice_to_skip_rows(text):
+    said = command("run - --agg sum:amuont", text, status=1).stderr
+    assert "did you mean 'amount'" in said.lower()
+    assert "--skip-bad-rows" not in said
+    assert said.count("\n") == 1
+
+
+@once
+def test_a_run_that_rejects_every_row_says_so_even_when_quiet():
+    said = command("run sales.csv --agg sum:item --skip-bad-rows bad.jsonl --quiet").stderr
+    assert "all 3 that were read were rejected" in said

@@ -10,6 +10,7 @@ from streamcombine.combiners import builtin
 from streamcombine.combiners.base import Combiner
 from streamcombine.combiners.composed import Multi
 from streamcombine.errors import OptionError
+from streamcombine.wording import near_names
 
 
 def _percentile(percent: str) -> Callable[[str | None], Combiner[Any, Any, Any]]:
@@ -40,7 +41,10 @@ def _named_combiner(text: str) -> tuple[str, Combiner[Any, Any, Any]]:
     percentile = _PERCENTILE.fullmatch(name)
     make = _percentile(percentile[1]) if percentile else _BY_NAME.get(name)
     if make is None:
-        raise OptionError(f"--agg {text!r} is not known; write NAME:COLUMN, where NAME is one of {NAMES}")
+        hint = near_names(name, _BY_NAME)
+        raise OptionError(
+            f"--agg {text!r} is not known; write NAME:COLUMN, where NAME is one of {NAMES}{hint}"
+        )
     if not column and name != "count":
         raise OptionError(f"--agg {name} needs a column, as in --agg {name}:COLUMN")
     return f"{name}_{column}" if column else name, make(column or None)

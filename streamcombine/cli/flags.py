@@ -21,6 +21,12 @@ class OutputFormat(StrEnum):
     csv = "csv"
 
 
+class Earlier(StrEnum):
+    replace = "replace"
+    append = "append"
+    error = "error"
+
+
 def _flag(metavar: str | None, help: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, show_default=False)
 
@@ -53,11 +59,26 @@ Delimiter = Annotated[
 ]
 Decimal = Annotated[str | None, _flag(".|,", "The decimal mark in CSV. Default: the file's.")]
 Encoding = Annotated[str, _flag("NAME", "The encoding of CSV, such as cp1252. Default: utf-8.")]
+Null = Annotated[
+    list[str] | None,
+    _flag("WORD", "Means a missing value in CSV. Repeat for several. Default: empty, NA, null and the like."),
+]
+Number = Annotated[
+    list[str] | None, _flag("COLUMN", "Read this column's text as numbers. Repeat for several.")
+]
 SkipBadRows = Annotated[Path | None, _flag("PATH", "Write bad rows to this file and go on.")]
 LateRows = Annotated[Path | None, _flag("PATH", "Write late rows to this file.")]
 WriteAs = Annotated[OutputFormat | None, _flag(None, "Default: table on a terminal, jsonl in a pipe.")]
 Output = Annotated[
     Path | None, _flag("PATH", "Write a .csv, .jsonl, .parquet or .sqlite file.", "--output", "-o")
+]
+TableName = Annotated[str | None, _flag("NAME", "The table of a .sqlite output. Default: results.")]
+IfExists = Annotated[
+    Earlier | None,
+    _flag(None, "For earlier output. Default: replace, but with --checkpoint or --follow move it aside."),
+]
+NoEscapeFormulas = Annotated[
+    bool, _flag(None, "Write CSV text such as =A1 with no apostrophe before it.", "--no-escape-formulas")
 ]
 Quiet = Annotated[bool, _flag(None, "No progress and no closing account.", "--quiet", "-q")]
 Workers = Annotated[int, _flag("N", "Combine in this many processes. Default: 1.")]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import typer
 
+from streamcombine.connectors.files.json_lines import UnknownFieldError
 from streamcombine.errors import OptionError, RecordError, StreamCombineError
 from streamcombine.model.results import Stats
 
@@ -23,20 +24,36 @@ _FLAGS = {
     "delimiter": "--delimiter",
     "encoding": "--encoding",
     "every": "--every",
+    "follow": "--follow",
+    "gap": "--session",
     "idle_timeout": "--idle-timeout",
+    "if_exists": "--if-exists",
     "max_delay": "--max-delay",
     "max_future": "--max-future",
     "memory_limit": "--memory-limit",
+    "nulls": "--null",
+    "numbers": "--number",
     "on_error": "--skip-bad-rows",
     "on_late": "--late-rows",
     "size": "--window",
     "spill_dir": "--spill-dir",
+    "table": "--table",
     "time_format": "--time-format",
     "timestamp": "--time",
     "timestamp_unit": "--time-unit",
     "tz": "--tz",
     "window": "--window",
+    "workers": "--workers",
 }
+_PHRASES = {
+    "max_delay=math.inf": "max_delay=inf",
+    "; math.inf means": "; inf means",
+    "seconds, a timedelta, or text such as": "seconds, or a duration such as",
+    'only for Tumbling with tz=, such as tz="UTC"': "only for a --window that does not slide",
+    "write Sliding(size, every) with every at most size": "make --every at most --window",
+}
+_QUOTED = r"""'[^']*'|"[^"]*\""""
+_LIST_OPTION = re.compile(rf"\b(nulls|numbers)=\[((?:(?:{_QUOTED})(?:, )?)+)\]")
 # Quoted text is matched first, so that the user's own data is left as it is.
 _OPTION = re.compile(
     rf"""(?<![\w=])('[^']*'|"[^"]*")|(?<![^\s(])({"|".join(_FLAGS)})(?:=(?=(\S?))|(?= must be ))"""
@@ -48,6 +65,10 @@ def printable(text: str) -> str:
     return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def _repeated_flag(found: re.Match[str]) -> str:
+    return " ".join(f"{_FLAGS[found[1]]} {item}" for item in re.findall(_QUOTED, found[2]))
+
+
 def with_flags(message: str) -> str:
     """The library's message, naming flags where it names keyword arguments."""
 
@@ -55,7 +76,9 @@ def with_flags(message: str) -> str:
         has_value = found[3] and found[3] not in ",;:."
         return found[1] or _FLAGS[found[2]] + (" " if has_value else "")
 
-    return _OPTION.sub(flag, message)
+    for phrase, said_here in _PHRASES.items():
+        message = message.replace(phrase, said_here)
+    return _OPTION.sub(flag, _LIST_OPTION.sub(_repeated_flag, message))
 
 
 def say(text: str) -> None:
@@ -71,7 +94,8 @@ def account(stats: Stats) -> str:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"warning: {with_flags(record.getMessage())}")
+        if record.exc_info is None:  # a run's failure is raised as well, and reported then
+            say(f"warning: {with_flags(record.getMessage())}")
 
 
 @contextmanager
@@ -88,7 +112,7 @@ def reporting() -> Iterator[None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise typer.Exit(PIPE_CLOSED) from None
         say(f"error: {with_flags(str(error))}")
-        if isinstance(error, RecordError):
+        if isinstance(error, RecordError) and not isinstance(error.__cause__, UnknownFieldError):
             say("To go on past such rows and keep them in a file, add --skip-bad-rows FILE.")
         raise typer.Exit(MISUSED if isinstance(error, OptionError) else FAILED) from None
     finally:

@@ -15,7 +15,7 @@ from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Results, Sink
 from streamcombine.model.results import Result
 
-_FILE_SINKS: dict[str, Callable[[Path], Sink]] = {
+_FILE_SINKS: dict[str, Callable[..., Sink]] = {
     **dict.fromkeys([".csv", ".csv.gz"], connectors.csv_sink),
     **dict.fromkeys([".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz"], connectors.jsonl_sink),
     ".parquet": connectors.parquet_sink,
@@ -43,16 +43,17 @@ class _Printer(BlockingSink):
 
 
 class _LinePrinter(_Printer):
-    def __init__(self, screen: Screen, is_csv: bool) -> None:
+    def __init__(self, screen: Screen, is_csv: bool, escape_formulas: bool) -> None:
         super().__init__(screen)
-        self._is_csv = is_csv
+        self._is_csv, self._escape_formulas = is_csv, escape_formulas
         self._header = b""  # held back, so that a run that fails at its start prints nothing
 
     def _open(self, columns: list[str], position: Any) -> None:
-        self._header = csv_header(columns) if self._is_csv else b""
+        self._header = csv_header(columns, self._escape_formulas) if self._is_csv else b""
 
     def _write(self, results: Results) -> None:
-        self._print_lines((csv_lines if self._is_csv else json_lines)(results.columns()))
+        columns = results.columns()
+        self._print_lines(csv_lines(columns, self._escape_formulas) if self._is_csv else json_lines(columns))
 
     def _print_lines(self, data: bytes) -> None:
         data, self._header = self._header + data, b""
@@ -103,13 +104,15 @@ class TablePrinter(_Printer):
         return lines + ([f"and {len(rows) - height:,} more"] if len(rows) > height else [])
 
 
-def printer(format: str | None, screen: Screen, keys: int, is_windowed: bool) -> Sink:
+def printer(format: str | None, screen: Screen, keys: int, is_windowed: bool, escape_formulas: bool) -> Sink:
     if format == "table" or (format is None and sys.stdout.isatty()):
         return TablePrinter(screen, keys, is_windowed)
-    return _LinePrinter(screen, is_csv=format == "csv")
+    return _LinePrinter(screen, format == "csv", escape_formulas)
 
 
-def file_sink(path: Path, format: str | None) -> Sink:
+def file_sink(
+    path: Path, format: str | None, table: str | None, if_exists: str | None, escape_formulas: bool
+) -> Sink:
     by_name = next((sink for end, sink in _FILE_SINKS.items() if path.name.lower().endswith(end)), None)
     if format == "table":
         raise OptionError("--format table is for standard output; leave it out, or redirect with >")
@@ -120,4 +123,9 @@ def file_sink(path: Path, format: str | None) -> Sink:
         )
     if by_name not in (None, sink):
         raise OptionError(f"--format {format} does not go with the name {path}; leave --format out")
-    return sink(path)
+    options: dict[str, Any] = {"escape_formulas": escape_formulas} if sink is connectors.csv_sink else {}
+    if table is not None:
+        if sink is not connectors.sqlite_sink:
+            raise OptionError(f"--table names a table of a database, and {path} is none; leave it out")
+        options["table"] = table
+    return sink(path, if_exists=if_exists, **options)

@@ -51,10 +51,15 @@ def run(
     delimiter: flags.Delimiter = None,
     decimal: flags.Decimal = None,
     encoding: flags.Encoding = "utf-8",
+    null: flags.Null = None,
+    number: flags.Number = None,
     skip_bad_rows: flags.SkipBadRows = None,
     late_rows: flags.LateRows = None,
     format: flags.WriteAs = None,
     output: flags.Output = None,
+    table: flags.TableName = None,
+    if_exists: flags.IfExists = None,
+    no_escape_formulas: flags.NoEscapeFormulas = False,
     quiet: flags.Quiet = False,
     workers: flags.Workers = 1,
     memory_limit: flags.MemoryLimit = None,
@@ -67,10 +72,16 @@ def run(
     """Aggregate the rows of files by key, and by window if asked."""
     with reporting(), ExitStack() as cleanup:
         delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
-        as_csv = partial(connectors.read_csv, delimiter=delimiter, decimal=decimal, encoding=encoding)
+        as_text: dict[str, Any] = {"time_format": time_format, "numbers": number or ()}
+        as_csv: dict[str, Any] = {
+            "delimiter": delimiter,
+            "decimal": decimal,
+            "encoding": encoding,
+            "nulls": null,
+        }
         readers: dict[str, Callable[[], Any]] = {
-            "csv": partial(as_csv, files, time_format=time_format),
-            "jsonl": partial(connectors.read_jsonl, files, follow=follow, time_format=time_format),
+            "csv": partial(connectors.read_csv, files, **as_csv, **as_text),
+            "jsonl": partial(connectors.read_jsonl, files, follow=follow, **as_text),
             "parquet": partial(connectors.read_parquet, files),
         }
         source = Inputs(files, readers, input_format, follow)
@@ -83,12 +94,17 @@ def run(
         output = None if output == Path("-") else output
         source.refuse_to_overwrite(filter(None, [output, skip_bad_rows, late_rows]))
         if output:
-            sink = outputs.file_sink(output, format)
+            sink = outputs.file_sink(
+                output, format, table, if_exists and if_exists.value, not no_escape_formulas
+            )
+        elif table or if_exists:
+            raise OptionError(
+                f"{'--table' if table else '--if-exists'} describes --output; add that, or leave it out"
+            )
         else:
-            sink = outputs.printer(format, screen, len(keys), windowing is not None)
-        rejected, late = (
-            path and RowFile(path, checkpoint is not None) for path in (skip_bad_rows, late_rows)
-        )
+            sink = outputs.printer(format, screen, len(keys), windowing is not None, not no_escape_formulas)
+        keeps_rows = checkpoint is not None or follow or if_exists in ("append", "error")
+        rejected, late = (path and RowFile(path, keeps_rows) for path in (skip_bad_rows, late_rows))
         row_files = [file for file in (rejected, late) if file]
         for file in row_files:
             cleanup.callback(file.close)

@@ -8,7 +8,7 @@ from streamcombine.windows.kinds import Session, Sliding, Tumbling, Windowing
 def duration(text: str) -> Duration:
     """A bare number is seconds."""
     try:
-        return float(text)
+        return int(text) if text.isdecimal() else float(text)
     except ValueError:
         return text
 

@@ -9,6 +9,7 @@ from streamcombine.model.protocols import Sink
 from streamcombine.runtime.callbacks import Callbacks
 from streamcombine.runtime.program import Program
 from streamcombine.runtime.sources import Input, LiveSource
+from streamcombine.stages.lookalikes import Lookalikes
 from streamcombine.stages.results import ResultBatch
 
 _NAME = "the sink"
@@ -40,6 +41,7 @@ class Delivery:
         self._sink = sink
         self._call = callbacks.call
         self._is_open = False
+        self._lookalikes = Lookalikes()
 
     async def open(self, position: Any) -> None:
         if self._connector is None:
@@ -60,6 +62,8 @@ class Delivery:
 
     async def write(self, batch: ResultBatch[Any, Any]) -> None:
         if self._connector is not None:
+            for warning in self._lookalikes.warnings(batch._keys_by_column()):
+                logging.getLogger("streamcombine").warning("%s", warning)
             await self._call(_NAME, self._connector.write, batch)
         elif callable(self._sink):
             await self._call(_NAME, self._sink, list(batch))

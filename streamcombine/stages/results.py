@@ -106,6 +106,11 @@ class ResultBatch(Generic[K, R]):
             return [self._shown.keys]
         return [core.backend.Keys.of(parts) for parts in zip(*self._shown.keys.tolist(), strict=True)]
 
+    def _keys_by_column(self) -> dict[str, list[Any]]:
+        return {
+            name: keys.tolist() for name, keys in zip(self._form.names(), self._key_columns(), strict=False)
+        }
+
     def columns(self) -> dict[str, list[Any]]:
         """The results as rows, column by column: keys, the window's ends, then values."""
         windows = self._windows() if self._form.job.window._spans_time else []

@@ -63,7 +63,7 @@ class Spill:
         except OSError as error:
             raise SpillError(
                 f"cannot spill to {self._directory or tempfile.gettempdir()}: {error.strerror}; "
-                "free some disk space, or pass another spill_dir"
+                "free some disk space, or pass another spill_dir="
             ) from error
         self.bytes_written += segment.size - offset
         return Extent(segment, offset, len(piece))

@@ -31,7 +31,7 @@ UNBOXED = {
     **dict.fromkeys(["string", "large_string", "string_view"], TEXTS),
     **dict.fromkeys(["date32", "date64"], DAYS),
     **{("timestamp", unit): MOMENTS for unit in ("s", "ms", "us", "ns")},
-    ("timestamp", "ms", "Asia/Tokyo"): [moment.replace(tzinfo=UTC) for moment in MOMENTS],
+    ("timestamp", "ms", "UTC"): [moment.replace(tzinfo=UTC) for moment in MOMENTS],
     ("dictionary", "int8", "string"): TEXTS,
     ("dictionary", "uint8", "large_string"): [str(n) for n in range(200)],
     ("dictionary", "int64", "int32"): [7, -7],
@@ -45,6 +45,7 @@ BOXED = {
     ("duration", "ms"): [timedelta(0), timedelta(milliseconds=-5)],
     ("time32", "s"): [time(0), time(23, 59, 59)],
     ("time64", "ns"): [time(1, 2, 3, 4)],
+    ("timestamp", "ms", "Asia/Tokyo"): [moment.replace(tzinfo=UTC) for moment in MOMENTS],
     ("timestamp", "us", "UTC"): [datetime.max.replace(tzinfo=UTC)],
 }
 
@@ -55,6 +56,8 @@ def pa():
 
 
 def array_of(pa, kind, values):
+    if kind == "float16":  # older versions of pyarrow take only NumPy's own
+        return pa.array(values, pa.float32()).cast(kind)
     return pa.array(
         values, pa.type_for_alias(kind) if isinstance(kind, str) else getattr(pa, kind[0])(*kind[1:])
     )
@@ -214,14 +217,16 @@ async def test_the_offset_of_a_sliced_struct_counts(pa):
     ("options", "message"),
     [
         ({"key": "kk", "value": "v"}, r"no column 'kk'.*'k', 'v', 'tags'"),
+        ({"key": "Tgas", "value": "v"}, r"no column 'Tgas' \(did you mean 'tags'\?\)"),
         ({"key": "k", "value": 7}, "no column 7"),
-        ({"key": "k", "value": "tags"}, "'tags' has the Arrow type list"),
+        ({"key": "k", "value": "tags"}, "'tags' cannot be read: it holds the Arrow type union"),
         ({"key": "k", "value": "twice"}, "more than one column 'twice'"),
         ({}, "pass key= and value="),
     ],
 )
 async def test_a_column_that_cannot_be_used_is_named(pa, options, message):
-    table = pa.table([["a"], [1], [[1]], [1], [2]], names=["k", "v", "tags", "twice", "twice"])
+    tags = pa.UnionArray.from_sparse(pa.array([0], pa.int8()), [pa.array([1])])
+    table = pa.table([["a"], [1], tags, [1], [2]], names=["k", "v", "tags", "twice", "twice"])
     with pytest.raises(OptionError, match=message):
         await stc.combine_by_key(table, stc.Sum(), **options)
     assert await stc.combine_by_key(table, stc.Sum("v"), key="k") == {"a": 1}

@@ -4,6 +4,7 @@ import sys
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from types import SimpleNamespace
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -40,7 +41,13 @@ def table_of(**columns):
         ([b"", b"\xff"], "binary"),
         ([date(1969, 12, 31)], "date32[day]"),
         ([datetime(1969, 1, 1, 0, 0, 0, 1)], "timestamp[us]"),
-        ([datetime(2024, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo"))], "timestamp[us, tz=UTC]"),
+        ([datetime(2024, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo"))], "timestamp[us, tz=Asia/Tokyo]"),
+        (
+            [datetime(2024, 1, 1, tzinfo=zone) for zone in (ZoneInfo("Asia/Tokyo"), UTC)],
+            "timestamp[us, tz=UTC]",
+        ),
+        ([datetime.fromisoformat("2024-01-01T00:00+01:00")], "timestamp[us, tz=UTC]"),
+        ([10**38, Decimal("-0.5")], "decimal256(76, 1)"),
         ([time(1, 2, 3, 4)], "time64[us]"),
         ([timedelta(-1, 0, 1)], "duration[us]"),
         ([2**64, -1], "decimal128(38, 0)"),
@@ -57,6 +64,25 @@ def test_values_come_back_as_they_were(values, arrow_type):
         assert {str(field.type) for field in table.schema} == {arrow_type}
         if not isinstance(values[0], list | dict):
             assert table_of(keys=core.backend.Keys.of(cells)).column(0).equals(table.column(0))
+
+
+async def test_uuids_go_out_as_the_uuid_extension():
+    one = UUID(int=1)
+    async with stc.stream([(one, one), (None, None)], stc.Collect()) as run:
+        (batch,) = [batch async for batch in run.batches()]
+    assert await stc.combine_by_key(batch, stc.First()) == {one: [one], None: [None]}
+    assert need("pyarrow").table(batch).num_rows == 2
+    assert need("duckdb").from_arrow(batch).fetchall() == [(one, [one]), (None, [None])]
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "-03:30", "UTC"])
+async def test_a_column_goes_out_in_the_zone_that_it_came_in(zone):
+    pa = need("pyarrow")
+    hours = range(1730606400, 1730624400, 3600)  # New York's clocks go back in the middle
+    table = pa.table({"at": pa.array(hours, pa.timestamp("s", zone)).cast(pa.timestamp("us", zone))})
+    async with stc.stream(table, stc.Multi(last=stc.Max("at")), key="at") as run:
+        (batch,) = [batch async for batch in run.batches()]
+    assert pa.table(batch).sort_by("at").equals(table.append_column("last", table["at"]))
 
 
 def test_tuples_are_structs_and_sets_are_lists():
@@ -86,7 +112,7 @@ def test_instants_keep_their_zone(zone, name):
         ([object()], "object"),
         ([date(2024, 1, 1), datetime(2024, 1, 1)], "date and datetime"),
         ([datetime(2024, 1, 1), datetime(2024, 1, 1, tzinfo=UTC)], "naive and aware"),
-        ([10**38], "38 digits"),
+        ([10**76], "76 digits"),
         ([Decimal("NaN")], "NaN"),
         ([{1: 2}], "field names"),
         (["\ud800"], "surrogates"),

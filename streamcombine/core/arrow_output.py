@@ -10,8 +10,10 @@ from itertools import accumulate, chain
 from numbers import Integral, Real
 from types import NoneType
 from typing import TYPE_CHECKING, Any, NamedTuple
+from uuid import UUID
 
 from streamcombine import core
+from streamcombine.core.arrow_values import OFFSET_NAME
 from streamcombine.core.instants import EPOCH, MICROSECOND, NAIVE_EPOCH
 from streamcombine.core.records import INT64, brief
 from streamcombine.errors import SerializationError
@@ -19,7 +21,7 @@ from streamcombine.errors import SerializationError
 if TYPE_CHECKING:
     from streamcombine.core.pure import Ints, Keys, Values
 
-_DECIMAL_DIGITS = 38
+_DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
 _MAX_DEPTH = 32
 
 
@@ -39,13 +41,23 @@ class Node(NamedTuple):
     null_count: int
     buffers: Sequence[bytes | None]
     children: Sequence[Node] = ()
+    extension: str = ""
+
+    @property
+    def has_extensions(self) -> bool:
+        return bool(self.extension) or any(child.has_extensions for child in self.children)
 
 
 def stream_capsule(columns: Mapping[str, Keys | Values | list[Any] | Instants]) -> object:
     """What `__arrow_c_stream__` returns for columns of equal length."""
     children = [_column(name, column) for name, column in columns.items()]
     (length,) = {child.length for child in children} or {0}
-    return core.backend.arrow_stream(Node("", "+s", length, 0, [None], children))
+    root = Node("", "+s", length, 0, [None], children)
+    if root.has_extensions:  # their names go in metadata, which the compiled exporter does not write
+        from streamcombine.core.pure import arrow_export
+
+        return arrow_export.stream_capsule(root)
+    return core.backend.arrow_stream(root)
 
 
 def _column(name: str, column: Any) -> Node:
@@ -67,6 +79,22 @@ def _zone_name(zone: tzinfo | None) -> str:
         offset = EPOCH.astimezone(zone).strftime("%z")
         return f"{offset[:3]}:{offset[3:5]}"
     return getattr(zone, "key", None) or "UTC"
+
+
+def _shared_zone(moments: list[datetime]) -> str:
+    """The one named zone that shows all these times as they are, or else UTC.
+
+    A bare offset, as in ISO 8601 text, is no name: it may change from one batch to the next.
+    """
+    zones = {moment.tzinfo for moment in moments}
+    named = [zone for zone in zones if getattr(zone, "key", None)] or [
+        zone for zone in zones if isinstance(zone, timezone) and OFFSET_NAME.fullmatch(zone.tzname(None))
+    ]
+    if len(named) != 1:
+        return "UTC"
+    others = (moment for moment in moments if moment.tzinfo != named[0])
+    agree = all(moment.astimezone(named[0]).utcoffset() == moment.utcoffset() for moment in others)
+    return _zone_name(named[0]) if agree else "UTC"
 
 
 def _bitmap(flags: Iterable[bool], length: int) -> bytes:
@@ -110,6 +138,9 @@ def _node(name: str, values: list[Any], depth: int) -> Node:
         large, offsets = _offsets(lists)
         items = _node("item", list(chain.from_iterable(lists)), depth + 1)
         return Node(name, "+L" if large else "+l", len(values), nulls, [validity, offsets], [items])
+    if all_are(UUID):
+        data = b"".join(bytes(16) if value is None else value.bytes for value in values)
+        return Node(name, "w:16", len(values), nulls, [validity, data], extension="arrow.uuid")
     if not (flat := _flat(values, all_are)):
         names = " and ".join(sorted(kind.__name__ for kind in kinds))
         raise ValueError(f"no Arrow type holds {names}; convert the values with the combiner's map()")
@@ -153,7 +184,7 @@ def _flat(values: list[Any], all_are: Callable[..., bool]) -> tuple[str, *tuple[
         naive = {value.utcoffset() is None for value in present}
         if len(naive) > 1:
             raise ValueError("it has both naive and aware datetimes")
-        code, epoch = ("tsu:", NAIVE_EPOCH) if True in naive else ("tsu:UTC", EPOCH)
+        code, epoch = ("tsu:", NAIVE_EPOCH) if True in naive else (f"tsu:{_shared_zone(present)}", EPOCH)
         return code, _packed("q", values, lambda moment: (moment - epoch) // MICROSECOND)
     if all_are(date) and not any(isinstance(value, datetime) for value in present):
         return "tdD", _packed("i", values, lambda day: day.toordinal() - EPOCH.toordinal())
@@ -177,10 +208,10 @@ def _decimals(values: list[Any]) -> tuple[str, bytes]:
         raise ValueError("an Arrow decimal cannot be NaN or infinite")
     scale = max(0, -min(int(number.as_tuple().exponent) for number in numbers))
     whole_digits = max([0, *(number.adjusted() + 1 for number in numbers if number)])
-    if whole_digits + scale > _DECIMAL_DIGITS:
-        raise ValueError(f"its numbers need more than the {_DECIMAL_DIGITS} digits of an Arrow decimal")
+    if whole_digits + scale > _DECIMAL256_DIGITS:
+        raise ValueError(f"its numbers need more than the {_DECIMAL256_DIGITS} digits of an Arrow decimal")
+    is_wide = whole_digits + scale > _DECIMAL128_DIGITS
+    code = f"d:{_DECIMAL256_DIGITS},{scale},256" if is_wide else f"d:{_DECIMAL128_DIGITS},{scale}"
     ratios = (number.as_integer_ratio() for number in numbers)
     units = (numerator * 10**scale // denominator for numerator, denominator in ratios)
-    return f"d:{_DECIMAL_DIGITS},{scale}", b"".join(
-        unit.to_bytes(16, "little", signed=True) for unit in units
-    )
+    return code, b"".join(unit.to_bytes(32 if is_wide else 16, "little", signed=True) for unit in units)

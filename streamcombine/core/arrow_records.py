@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
-from streamcombine.core.arrow_column import Column
-from streamcombine.core.arrow_import import ArrowBatch
-from streamcombine.core.arrow_types import ArrowType
+from streamcombine.core.arrow_column import Column, has_unreadable
+from streamcombine.core.arrow_import import ArrowBatch, refusal
+from streamcombine.core.arrow_rows import Row, Unreadable, guarded, plain
 from streamcombine.core.pieces import Block
-from streamcombine.core.spec import Field, RecordPlan, Shape
+from streamcombine.core.spec import Field, RecordPlan, Role, Shape
 from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Malformed
 
@@ -19,18 +20,8 @@ if TYPE_CHECKING:
 
 # Reading one row alone costs about as much as this many in a run.
 _LONE_ROW_COST = 16
-
-
-class Row(tuple[Any, ...]):
-    """A record for a plan that picks some columns by name and others by index."""
-
-    names: tuple[str, ...]
-
-    def keys(self) -> tuple[str, ...]:
-        return self.names
-
-    def __getitem__(self, field: Any) -> Any:
-        return super().__getitem__(self.names.index(field) if isinstance(field, str) else field)
+# These keep nothing of a time but its instant.
+_ROLES_WITHOUT_ZONE = (Role.PRESENT, Role.HASHED)
 
 
 class ArrowRecords:
@@ -49,16 +40,36 @@ class ArrowRecords:
         self._places = {
             field: self._place_of(field) for field in (*used, plan.value) if isinstance(field, str | int)
         }
-        whole = plan.where is not None or callable(plan.value)
-        whole = whole or not all(isinstance(field, str | int) for field in used)
-        needed = range(len(batch.names)) if whole else [self._places[field] for field in used]  # type: ignore[index]
-        self._columns = {place: batch.column(place) for place in dict.fromkeys(needed)}
-        kinds = [batch.types[place] for place in self._columns]
+        self._named = {self._places[field] for field in used if isinstance(field, str | int)}
+        self._is_whole = plan.where is not None or callable(plan.value)
+        self._is_whole |= not all(isinstance(field, str | int) for field in used)
+        self._columns: dict[int, Column] = {}
+        from_stream = [place for place in self._named if batch.names[place] not in batch.table.objects]
+        kinds = [self._column(place).kind for place in from_stream]
+        roles = [Role.ANY] * len(plan.key) + [item.role for item in plan.inputs]
+        uses = list(zip([*plan.key, *self._sources], roles, strict=True))
+        # The columns whose values may reach a key or a result.
+        self._shown = self._reached_by(field for field, role in uses if role != Role.PRESENT)
+        with_zone = self._reached_by(field for field, role in uses if role not in _ROLES_WITHOUT_ZONE)
         self._direct = (
-            not whole
+            not self._is_whole
             and (plan.value is None or all(item.field is None for item in plan.inputs))
-            and all(isinstance(kind, ArrowType) and kind.is_unboxed for kind in kinds)
+            and len(kinds) == len(self._named)
+            and all(kind.is_unboxed for kind in kinds)
+            and not any(
+                (place in with_zone and (kind.dictionary or kind).is_zoned)
+                or (place in self._shown and kind.dictionary and kind.dictionary.counts_nanos)
+                for place, kind in zip(from_stream, kinds, strict=True)
+            )
         )
+
+    def _reached_by(self, fields: Iterable[Field | None]) -> Collection[int]:
+        places = set()
+        for field in fields:
+            if not isinstance(field, str | int):
+                return range(len(self._batch.names))
+            places.add(self._places[field])
+        return places
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -70,10 +81,26 @@ class ArrowRecords:
         if names.count(field) == 1:
             return names.index(field)
         problem = "more than one column" if field in names else "no column"
-        raise OptionError(f"there is {problem} {field!r}; the columns are {list(names)}")
+        by_folded = {name.casefold(): name for name in names if isinstance(field, str) and field not in names}
+        near = " or ".join(
+            repr(by_folded[name]) for name in get_close_matches(str(field).casefold(), by_folded)
+        )
+        guess = f" (did you mean {near}?)" if near else ""
+        raise OptionError(f"there is {problem} {field!r}{guess}; the columns are {list(names)}")
+
+    def _column(self, place: int) -> Column:
+        if place not in self._columns:
+            self._columns[place] = self._batch.column(place)
+        return self._columns[place]
 
     def _column_of(self, field: Field | None) -> Column:
-        return self._columns[self._places[field]]  # type: ignore[index]
+        return self._column(self._places[field])  # type: ignore[index]
+
+    def dropped_nanos(self) -> list[str]:
+        """The columns that lost digits, so far, on their way to a key or a result."""
+        names, before = self._batch.names, self._batch.table.dropped_nanos
+        lossy = {place for place, column in self._columns.items() if column.dropped_nanos}
+        return [names[place] for place in self._shown if place in lossy or names[place] in before]
 
     def block(self, intake: Intake, start: int, stop: int) -> tuple[Block, list[Any]] | None:
         """A block and the late records. None changes nothing, and asks for `rows` to be read instead."""
@@ -83,7 +110,11 @@ class ArrowRecords:
         keys, inputs = (list(map(self._column_of, fields)) for fields in (plan.key, self._sources))
         times = None if plan.timestamp is None else self._column_of(plan.timestamp)
         read = intake.read_arrow(keys, inputs, times, start, stop)
-        return read and (read[0], self._picked(read[1]))
+        if read is None:
+            return None
+        for place in self._shown:
+            self._column(place).look_for_nanos(start, stop)
+        return read[0], list(map(plain, self._picked(read[1])))
 
     def _picked(self, picks: list[int]) -> list[Any]:
         if not picks or len(picks) * _LONE_ROW_COST < picks[-1] - picks[0]:
@@ -92,36 +123,47 @@ class ArrowRecords:
         return [rows[pick - picks[0]] for pick in picks]
 
     def rows(self, start: int, stop: int) -> list[Any]:
-        """Dicts; or tuples, if the plan picks columns by index. A row with a bad cell is Malformed."""
+        """Dicts; or tuples, if the plan picks columns by index."""
         names = self._batch.names
         by_index = any(isinstance(field, int) for field in self._places)
-        complete = by_index or self._plan.report_late  # `on_late` is given all that can be read of a record
-        places = range(len(names)) if complete else sorted({*self._columns, *self._places.values()})
-        errors: dict[int, Exception] = {}
-        columns = [self._cells(place, start, stop, errors) for place in places]
+        # `on_late` is given all that can be read of a record.
+        complete = self._is_whole or by_index or self._plan.report_late
+        places = range(len(names)) if complete else sorted(set(self._places.values()))
+        columns = [self._cells(place, start, stop) for place in places]
+        damaged: set[int] = set()
+        for place, cells in zip(places, columns, strict=True):
+            if has_unreadable(cells):
+                damaged.update(self._mark(place, cells))
         tuples: Iterable[tuple[Any, ...]] = zip(*columns, strict=True) if columns else [()] * (stop - start)
         rows: list[Any]
         if not by_index:
             rows = list(map(dict, map(zip, repeat([names[place] for place in places]), tuples)))
         elif any(isinstance(field, str) for field in self._places):
-            rows = list(map(Row, tuples))
-            for row in rows:
-                row.names = names
+            rows = [Row.of(names, cells) for cells in tuples]
         else:
             rows = list(tuples)
-        for at, error in errors.items():
-            rows[at] = Malformed(rows[at], error)
+        for at in damaged:
+            if None in self._sources:  # a combiner takes the whole row, and cannot reject it later
+                error = next(cells[at] for cells in columns if type(cells[at]) is Unreadable)
+                rows[at] = Malformed(plain(guarded(names, rows[at])), ValueError(str(error)))
+            else:
+                rows[at] = guarded(names, rows[at])
         return rows
 
-    def _cells(self, place: int, start: int, stop: int, errors: dict[int, Exception]) -> list[Any]:
-        """What cannot be read is None; in a column that the plan needs, it also goes into `errors`."""
-        if isinstance(self._batch.types[place], str):
-            return [None] * (stop - start)
-        cells = (self._columns.get(place) or self._batch.column(place)).cells(start, stop)
-        if ValueError in set(map(type, cells)):
-            for at, cell in enumerate(cells):
-                if type(cell) is ValueError:
-                    cells[at] = None
-                    if place in self._columns:
-                        errors.setdefault(at, ValueError(f"column {self._batch.names[place]!r}: {cell}"))
-        return cells
+    def _cells(self, place: int, start: int, stop: int) -> list[Any]:
+        batch = self._batch
+        if objects := batch.table.objects.get(batch.names[place]):
+            return objects(batch.first + start, batch.first + stop)
+        if isinstance(kind := batch.types[place], str):
+            return [Unreadable(refusal(kind))] * (stop - start)
+        return self._column(place).cells(start, stop)
+
+    def _mark(self, place: int, cells: list[Any]) -> list[int]:
+        """Name the column in its unreadable cells, and give their rows. Blank them if nothing reads it."""
+        bad = [at for at, cell in enumerate(cells) if type(cell) is Unreadable]
+        may_be_read = self._is_whole or place in self._named
+        for at in bad:
+            cells[at] = (
+                Unreadable(f"column {self._batch.names[place]!r}: {cells[at]}") if may_be_read else None
+            )
+        return bad if may_be_read else []

@@ -56,6 +56,8 @@ cdef int array_cell(const Array* array, int64_t row, int64_t* word, const char**
             return array_cell(array.dictionary, word[0], word, text)
         if array.tag >= DATE:
             return rescale(array, word)
+        if array.tag == BOOL:  # stored as a byte
+            word[0] = word[0] != 0
     return array.tag
 
 
@@ -75,6 +77,70 @@ cdef inline bint is_plain(const Array* array, int tag) noexcept nogil:
         array.tag == tag and array.width == 8 and array.form != UNSIGNED
         and not array.validity and not array.dictionary
     )
+
+
+cdef inline bint is_ascii(const char* text, int64_t size) noexcept nogil:
+    cdef uint8_t seen = 0
+    cdef int64_t at
+    for at in range(size):
+        seen |= <uint8_t>text[at]
+    return seen < 0x80
+
+
+cdef bint is_utf8(const uint8_t* text, int64_t size) noexcept nogil:
+    cdef const uint8_t* end = text + size
+    cdef uint8_t lead, low, high
+    cdef int rest
+    while text < end:
+        lead = text[0]
+        text += 1
+        if lead < 0x80:
+            continue
+        rest = 1 + (lead >= 0xE0) + (lead >= 0xF0)
+        if not 0xC2 <= lead <= 0xF4 or end - text < rest:
+            return False
+        # The second byte's range rules out overlong forms, surrogates, and code points past U+10FFFF.
+        low = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
+        high = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
+        while rest:
+            if not low <= text[0] <= high:
+                return False
+            text += 1
+            low, high, rest = 0x80, 0xBF, rest - 1
+    return True
+
+
+cdef bint are_short_ascii_views(const char* view, int64_t count) noexcept nogil:
+    cdef uint64_t seen = 0
+    cdef bint any_long = False
+    cdef int64_t at
+    for at in range(count):
+        any_long |= sc_load32(view + 16 * at) > 12
+        seen |= sc_load64(view + 16 * at) | sc_load64(view + 16 * at + 8)
+    return not any_long and not seen & <uint64_t>0x8080808080808080
+
+
+cdef bint has_valid_text(const Array* array, int64_t start, int64_t count) noexcept nogil:
+    """False if a text cell is not UTF-8, which Parquet readers do not check."""
+    cdef const Array* entries = array.dictionary
+    cdef int64_t first = array.offset + start, row, begin, size = 0
+    cdef const char* text = NULL
+    if (entries.tag if entries else array.tag) != TEXT or count == 0:
+        return True
+    if entries:
+        if entries.length <= count and has_valid_text(entries, 0, entries.length):
+            return True
+    elif array.form == OFFSETS:
+        begin = signed_at(array, first)
+        if is_ascii(array.text[0] + begin, signed_at(array, first + count) - begin):
+            return True
+    elif are_short_ascii_views(array.data + 16 * first, count):
+        return True
+    for row in range(start, start + count):
+        if array_cell(array, row, &size, &text) == TEXT and not is_ascii(text, size):
+            if not is_utf8(<const uint8_t*>text, size):
+                return False
+    return True
 
 
 @cython.final
@@ -98,6 +164,12 @@ cdef class ArrowColumn:
         if column.dictionary is not None:
             self.dictionary = ArrowColumn(column.dictionary)
             self.array.dictionary = &self.dictionary.array
+
+    cdef bint is_readable(self, Py_ssize_t start, Py_ssize_t count) noexcept:
+        cdef bint valid
+        with nogil:
+            valid = has_valid_text(&self.array, start, count)
+        return valid
 
     def __getitem__(self, Py_ssize_t row):
         cdef int64_t size

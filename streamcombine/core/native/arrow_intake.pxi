@@ -104,6 +104,8 @@ cdef Keys arrow_keys(list columns, bint composite, Py_ssize_t start, Py_ssize_t 
         return None
     for part in range(width):
         arrays[part] = &(<ArrowColumn>columns[part]).array
+        if not (<ArrowColumn>columns[part]).is_readable(start, count):
+            return None
     if not composite and is_plain(arrays[0], INT):
         return keys_of_words(arrays[0].data + 8 * (arrays[0].offset + start), count)
     cdef Keys keys = new_keys(count), entries = None
@@ -144,7 +146,7 @@ cdef Values arrow_values(ArrowColumn column, int role, Py_ssize_t start, Py_ssiz
     cdef Py_ssize_t at
     cdef int tag = array.tag
     values.objects = column
-    if role == AS_SIDED:
+    if role == AS_SIDED or not column.is_readable(start, count):
         return None
     with nogil:
         if role <= AS_ORDERED and (is_plain(array, INT) or is_plain(array, FLOAT) and role != AS_INTEGER):
@@ -168,6 +170,8 @@ cdef Ints arrow_times(
     cdef Py_ssize_t at
     cdef int64_t word, time = 0
     cdef int tag
+    if not column.is_readable(start, count):
+        return None
     with nogil:
         for at in range(count):
             tag = array_cell(&column.array, start + at, &word, &text)

@@ -9,6 +9,7 @@ no destructor, the data moves into pyarrow's own memory where that is installed,
 an exception is printed and goes on as a SystemError.
 """
 
+import struct
 import sys
 import traceback
 from collections import deque
@@ -81,13 +82,20 @@ def _pointers(addresses: list[int | None]) -> Any:
     return (c_void_p * len(addresses))(*addresses)
 
 
+def _metadata(extension: str) -> bytes:
+    """A count of pairs, then each key and value after its size."""
+    texts = [b"ARROW:extension:name", extension.encode(), b"ARROW:extension:metadata", b""]
+    return struct.pack("=i", 2) + b"".join(struct.pack("=i", len(text)) + text for text in texts)
+
+
 def _export_schema(node: Node, schema: ArrowSchema) -> ArrowSchema:
     children = [_export_schema(child, ArrowSchema()) for child in node.children]
     pointers = _pointers([addressof(child) for child in children])
     schema.format, schema.name = texts = node.format.encode(), node.name.encode()
     schema.flags, schema.n_children, schema.children = _NULLABLE, len(children), addressof(pointers)
-    schema.metadata = schema.dictionary = None
-    _hand_out(schema, children, pointers, texts)
+    metadata = _metadata(node.extension) if node.extension else None
+    schema.metadata, schema.dictionary = cast(c_char_p(metadata), c_void_p).value, None
+    _hand_out(schema, children, pointers, texts, metadata)
     return schema
 
 

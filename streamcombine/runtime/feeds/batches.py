@@ -1,9 +1,12 @@
 """Reading lists and Arrow data, from the middle if a checkpoint says so."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
 
+from streamcombine.core.arrow_rows import plain
 from streamcombine.core.records import brief
 from streamcombine.errors import CheckpointError, RecordError
 from streamcombine.runtime.feeds.base import Feed, Lane, Stopped
@@ -15,7 +18,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_ROWS_AS_OBJECTS = 2048
+_FEWEST_OBJECT_ROWS, _MOST_OBJECT_ROWS = 64, 2048
+
+_log = logging.getLogger("streamcombine")
+# The columns that each run has warned of, whichever of its files they were in.
+_warned_of_nanos: WeakKeyDictionary[Pump, set[str]] = WeakKeyDictionary()
 
 
 def is_table(item: Any) -> bool:
@@ -44,7 +51,8 @@ class BatchFeed(Feed):
             self.is_waiting = False
             raise CheckpointError(
                 f"{self.lane.name} has {self._offset} records, but the checkpoint had read "
-                f"{self.intake.position}; pass the same input, or another checkpoint directory"
+                f"{self.intake.position}; pass the same input, or a new directory as checkpoint=, "
+                "keeping the old one"
             )
 
     async def _read_batch(self, batch: Any, in_memory: bool = False) -> None:
@@ -54,11 +62,12 @@ class BatchFeed(Feed):
         elif hasattr(batch, "__arrow_c_stream__"):
             from streamcombine.core.arrow_import import batches  # ctypes is slow to import
 
+            parts = batches(batch, self.lane.plan.first_format)
             if in_memory or hasattr(type(batch), "nbytes"):
-                for part in batches(batch):
+                for part in parts:
                     await self._read_arrow(part)
             else:  # it may run a query or a conversion
-                await self._read_ahead(batches(batch), self._read_arrow, whole=True)
+                await self._read_ahead(parts, self._read_arrow, whole=True)
         elif isinstance(batch, Iterable) and not isinstance(batch, str | bytes | Mapping):
             await self._read_list(list(batch))
         else:
@@ -90,10 +99,14 @@ class BatchFeed(Feed):
             self._set_aside()
             made = records.block(intake, at, stop)
             if made is None:
-                for start in range(at, stop, _ROWS_AS_OBJECTS):
-                    self._offset = first + start
-                    await self._read_list(records.rows(start, min(start + _ROWS_AS_OBJECTS, stop)))
+                while at < stop:  # wide or nested rows are slow to make, so the step follows the clock
+                    end = min(at + min(max(self._step, _FEWEST_OBJECT_ROWS), _MOST_OBJECT_ROWS), stop)
+                    self._offset = first + at
+                    await self._read_list(records.rows(at, end))
+                    at = end
+                self._warn_of_nanos(records.dropped_nanos())
                 continue
+            self._warn_of_nanos(records.dropped_nanos())
             self._cut_at = intake.position
             self._blocks += [made[0]] if made[0] else []
             if made[1]:
@@ -102,6 +115,25 @@ class BatchFeed(Feed):
                         await self._pump.incident(record, None)
             await self._attend()
         self._offset = first + len(records)
+
+    def _warn_of_nanos(self, names: list[str]) -> None:
+        for name in names:
+            warned = _warned_of_nanos.setdefault(self._pump, set())
+            if name not in warned:
+                warned.add(name)
+                _log.warning(
+                    "column %r has nanoseconds, and Python's times end at microseconds, so values that "
+                    "differ by less count as equal; to tell them apart, store the column as 64-bit integers",
+                    name,
+                )
+
+    async def pass_incident(self) -> None:
+        if self.intake.incident is not None:
+            record, error = self.intake.incident
+            self.intake.incident = plain(record), error
+            if error is not None:
+                error.record = plain(error.record)
+        await super().pass_incident()
 
     def _stop_if_replayable(self) -> None:
         """What cannot be read again is read to the end of its batch."""

@@ -1,0 +1,107 @@
+"""Which columns of a Parquet file a run reads, and the logical types that pyarrow's tables leave out."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from streamcombine.connectors.files.inputs import named_fields
+from streamcombine.connectors.files.names import find_column
+from streamcombine.core.arrow_import import NotedTable
+from streamcombine.core.arrow_rows import Unreadable
+from streamcombine.model.protocols import Needs
+
+# Logical types that some or all versions of pyarrow read as bare bytes.
+_EXTENSIONS = {
+    "UUID": "arrow.uuid",
+    "JSON": "parquet.text",
+    "ENUM": "parquet.text",
+    "INTERVAL": "parquet.interval",
+}
+
+
+class Columns:
+    """`reads` has the column names and the options of each read whose table `records` takes."""
+
+    def __init__(self, file: Any, needs: Needs, path: str) -> None:
+        present = file.schema_arrow.names
+        self.are_whole_rows = needs.fields is None
+        # From each field of a record to its column's name in the file.
+        self._fields = {name: present[find_column(name, present, path)] for name in named_fields(needs)}
+        if self.are_whole_rows or not self._fields:
+            # A run that only counts still needs a column, for its length.
+            taken = set(self._fields.values())
+            others = present if self.are_whole_rows else present[:1]
+            self._fields |= {name: name for name in others if name not in taken}
+        places = {name: at for at, name in enumerate(present)}
+        self._in_file_order = dict(sorted(self._fields.items(), key=lambda field: places[field[1]]))
+        self.stored = list(dict.fromkeys(self._fields.values()))
+
+        self.leaves: list[int] = []
+        extensions: dict[str, list[str]] = {name: [] for name in self.stored}
+        int96 = []
+        for at, (name, *_) in enumerate(file.reader.column_paths):
+            if name in extensions:
+                leaf = file.schema.column(at)
+                self.leaves.append(at)
+                logical = _EXTENSIONS.get(leaf.logical_type.type) or _EXTENSIONS.get(leaf.converted_type, "")
+                extensions[name].append(logical)
+                int96 += [name] * (leaf.physical_type == "INT96")
+        self._extensions = {field: extensions[name] for field, name in self._fields.items()}
+        # INT96 in nanoseconds wraps outside the years 1677 to 2262, and in microseconds hides what it drops.
+        self.reads: list[tuple[list[str], dict[str, str]]] = [(self.stored, {})]
+        if int96:
+            self.reads.append((list(dict.fromkeys(int96)), {"coerce_int96_timestamp_unit": "us"}))
+
+    def records(self, table: Any, in_micros: Any = None) -> NotedTable:
+        mended, lossy = table, []
+        for field in [] if in_micros is None else in_micros.schema:
+            mended = mended.set_column(table.column_names.index(field.name), field, in_micros[field.name])
+            lossy += [field.name] * _has_nanos(table[field.name], in_micros[field.name])
+        # The keys in a format 1 checkpoint came from the columns as read; in whole rows, by way of pyarrow.
+        old = _renamed(table, self._fields)
+        objects = {
+            field: partial(_pyarrow_cells, old[field]) for field in self._fields if self.are_whole_rows
+        }
+        return NotedTable(
+            _renamed(mended, self._in_file_order),
+            extensions=self._extensions,
+            dropped_nanos=[field for field, name in self._fields.items() if name in lossy],
+            in_format_1=NotedTable(old, objects=objects),
+        )
+
+
+def _renamed(table: Any, fields: dict[str, str]) -> Any:
+    places = {name: at for at, name in enumerate(table.column_names)}
+    return table.select([places[name] for name in fields.values()]).rename_columns(list(fields))
+
+
+def _has_nanos(nanos: Any, micros: Any) -> bool:
+    import pyarrow.compute as pc
+
+    # Multiplying wraps just as reading did, so the two differ only by the digits that were dropped.
+    return any(
+        not fine.cast("int64").equals(pc.multiply(coarse.cast("int64"), 1000))
+        for fine, coarse in zip(
+            _leaves(nanos.combine_chunks()), _leaves(micros.combine_chunks()), strict=True
+        )
+        if fine.type != coarse.type
+    )
+
+
+def _leaves(array: Any) -> Iterator[Any]:
+    if not pa.types.is_nested(array.type):
+        yield array
+        return
+    for child in array.flatten() if pa.types.is_struct(array.type) else [array.values]:
+        yield from _leaves(child)
+
+
+def _pyarrow_cells(column: Any, start: int, stop: int) -> list[Any]:
+    try:
+        return list(column[start:stop].to_pylist())
+    except (ValueError, OverflowError) as error:
+        if stop - start == 1:
+            return [Unreadable(str(error))]
+        return [_pyarrow_cells(column, row, row + 1)[0] for row in range(start, stop)]

@@ -56,6 +56,8 @@ def pa():
 
 
 def array_of(pa, kind, values):
+    if kind[0] == "dictionary":  # older versions of pyarrow build only some of these directly
+        return pa.array(values, kind[2]).dictionary_encode().cast(pa.dictionary(*kind[1:]))
     if kind == "float16":  # older versions of pyarrow take only NumPy's own
         return pa.array(values, pa.float32()).cast(kind)
     return pa.array(

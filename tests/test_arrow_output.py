@@ -75,7 +75,7 @@ async def test_uuids_go_out_as_the_uuid_extension():
     assert need("duckdb").from_arrow(batch).fetchall() == [(one, [one]), (None, [None])]
 
 
-@pytest.mark.parametrize("zone", ["America/New_York", "-03:30", "UTC"])
+@pytest.mark.parametrize("zone", ["America/New_York", "-03:00", "UTC"])
 async def test_a_column_goes_out_in_the_zone_that_it_came_in(zone):
     pa = need("pyarrow")
     hours = range(1730606400, 1730624400, 3600)  # New York's clocks go back in the middle
@@ -83,6 +83,14 @@ async def test_a_column_goes_out_in_the_zone_that_it_came_in(zone):
     async with stc.stream(table, stc.Multi(last=stc.Max("at")), key="at") as run:
         (batch,) = [batch async for batch in run.batches()]
     assert pa.table(batch).sort_by("at").equals(table.append_column("last", table["at"]))
+
+
+async def test_polars_reads_times_whose_offset_has_minutes():
+    pa = need("pyarrow")
+    table = pa.table({"at": pa.array([0], pa.timestamp("s", "+05:30"))})
+    async with stc.stream(table, stc.Count(), key="at") as run:
+        (batch,) = [batch async for batch in run.batches()]
+    assert need("polars").DataFrame(batch).rows() == [(datetime(1970, 1, 1, tzinfo=UTC), 1)]
 
 
 def test_tuples_are_structs_and_sets_are_lists():

@@ -14,7 +14,7 @@ from streamcombine.core.arrow_records import ArrowRecords
 from streamcombine.errors import OptionError, RecordError
 from streamcombine.runtime.feeds.base import Feed
 from tests.arrow_support import IDS, TEN, TOKYO, parquet_of, typed_tables, with_extension
-from tests.support import need, run_to_end, windows_of
+from tests.support import ROOT, need, run_to_end, windows_of
 
 pytestmark = pytest.mark.one_loop
 
@@ -85,10 +85,12 @@ async def test_what_duckdb_and_polars_export(pa, tmp_path):
 
 
 async def test_int96_keeps_far_dates(pa, tmp_path, caplog):
-    moments = [datetime(9999, 12, 31), None, datetime(1, 1, 1), datetime(1969, 1, 1, 0, 0, 0, 1)]
+    moments = [datetime(9999, 12, 31), None, datetime(1, 1, 1), datetime(2300, 1, 1, 0, 0, 0, 1)]
     for values in (moments, [moments], [{"at": moments[0]}]):
         table = pa.table({"x": values})
         await assert_reads(parquet_of(table, tmp_path, use_deprecated_int96_timestamps=True), values)
+    by_pyarrow_16 = read_parquet(ROOT / "tests/fixtures/int96-negative-time.parquet")
+    await assert_reads(by_pyarrow_16, [datetime(1969, 1, 1, 0, 0, 0, 1), datetime(1700, 5, 6, 7, 8)])
     assert not caplog.records
 
 

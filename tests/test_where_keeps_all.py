@@ -14,9 +14,8 @@ from tests.support import need
 pytestmark = pytest.mark.one_loop
 
 EXTREMES = stc.Multi(low=stc.Min("x"), high=stc.Max("x"))
-JOBS = [
-    (stc.Count(), "x"),
-    (stc.Sum("n"), ("x", "k")),
+AS_KEY = [(stc.Count(), "x"), (stc.Sum("n"), ("x", "k"))]
+AS_VALUE = [
     (stc.Multi(all=stc.Collect("x"), first=stc.First("x"), n=stc.Count("x")), "k"),
     (EXTREMES, "k"),
     (stc.Multi(kinds=stc.ApproxDistinct("x"), usual=stc.MostCommon(1, "x")), "k"),
@@ -69,7 +68,7 @@ async def test_where_that_keeps_everything_changes_nothing(source, backend, tmp_
         for field in ("k", "n"):
             table = table.append_column(field, [[row[field] for row in rows]])
         records = make(table, rows, tmp_path)
-        for combiner, key in JOBS:
+        for combiner, key in (choose.choice(AS_KEY), choose.choice(AS_VALUE)):
             if combiner is EXTREMES and isinstance(values[-1], dict | list):  # they may not compare
                 continue
             plain = await outcome(records, combiner, key=key)

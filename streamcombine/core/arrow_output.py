@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
@@ -13,7 +14,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 
 from streamcombine import core
-from streamcombine.core.arrow_values import OFFSET_NAME
 from streamcombine.core.instants import EPOCH, MICROSECOND, NAIVE_EPOCH
 from streamcombine.core.records import INT64, brief
 from streamcombine.errors import SerializationError
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
 _MAX_DEPTH = 32
+# The name of a fixed offset that came from an Arrow column. Polars refuses those with minutes.
+_WHOLE_HOURS = re.compile(r"[+-]\d\d:00")
 
 
 class Instants(NamedTuple):
@@ -88,7 +90,7 @@ def _shared_zone(moments: list[datetime]) -> str:
     """
     zones = {moment.tzinfo for moment in moments}
     named = [zone for zone in zones if getattr(zone, "key", None)] or [
-        zone for zone in zones if isinstance(zone, timezone) and OFFSET_NAME.fullmatch(zone.tzname(None))
+        zone for zone in zones if isinstance(zone, timezone) and _WHOLE_HOURS.fullmatch(zone.tzname(None))
     ]
     if len(named) != 1:
         return "UTC"

@@ -13,7 +13,7 @@ from streamcombine.core.encoding import box
 from streamcombine.core.instants import DAY, NAIVE_EPOCH
 from streamcombine.core.spec import Tag
 
-OFFSET_NAME = re.compile(r"([+-])(\d\d):?(\d\d)?")
+_OFFSET = re.compile(r"([+-])(\d\d):?(\d\d)?")
 
 
 def duration(micros: int) -> timedelta:
@@ -55,7 +55,7 @@ def uuid(stored: bytes) -> UUID:
 
 @lru_cache
 def _zone(name: str) -> tzinfo:
-    if found := OFFSET_NAME.fullmatch(name):
+    if found := _OFFSET.fullmatch(name):
         sign, hours, minutes = found.groups("00")
         offset = timedelta(hours=int(sign + hours), minutes=int(sign + minutes))
         return timezone(offset, f"{sign}{hours}:{minutes}")

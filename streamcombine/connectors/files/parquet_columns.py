@@ -8,8 +8,10 @@ import pyarrow as pa
 
 from streamcombine.connectors.files.inputs import named_fields
 from streamcombine.connectors.files.names import find_column
-from streamcombine.core.arrow_import import NotedTable
+from streamcombine.core.arrow_import import NotedTable, batches
+from streamcombine.core.arrow_records import ArrowRecords
 from streamcombine.core.arrow_rows import Unreadable
+from streamcombine.core.spec import RecordPlan, Shape
 from streamcombine.model.protocols import Needs
 
 # Logical types that some or all versions of pyarrow read as bare bytes.
@@ -19,6 +21,18 @@ _EXTENSIONS = {
     "ENUM": "parquet.text",
     "INTERVAL": "parquet.interval",
 }
+_WHOLE_ROWS = RecordPlan(shape=Shape.FREE, key=(), composite=True, value=dict, inputs=())
+
+
+class _Records(NotedTable):
+    """Code that reads a split itself can count these, and go through them as dicts."""
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in batches(self):
+            yield from ArrowRecords(_WHOLE_ROWS, batch).rows(0, len(batch))
 
 
 class Columns:
@@ -57,14 +71,17 @@ class Columns:
     def records(self, table: Any, in_micros: Any = None) -> NotedTable:
         mended, lossy = table, []
         for field in [] if in_micros is None else in_micros.schema:
-            mended = mended.set_column(table.column_names.index(field.name), field, in_micros[field.name])
-            lossy += [field.name] * _has_nanos(table[field.name], in_micros[field.name])
+            nanos, micros = table[field.name], in_micros[field.name]
+            if pa.types.is_timestamp(field.type):
+                micros = _with_negative_times(nanos, micros)
+            mended = mended.set_column(table.column_names.index(field.name), field, micros)
+            lossy += [field.name] * _has_nanos(nanos, micros)
         # The keys in a format 1 checkpoint came from the columns as read; in whole rows, by way of pyarrow.
         old = _renamed(table, self._fields)
         objects = {
             field: partial(_pyarrow_cells, old[field]) for field in self._fields if self.are_whole_rows
         }
-        return NotedTable(
+        return _Records(
             _renamed(mended, self._in_file_order),
             extensions=self._extensions,
             dropped_nanos=[field for field, name in self._fields.items() if name in lossy],
@@ -75,6 +92,19 @@ class Columns:
 def _renamed(table: Any, fields: dict[str, str]) -> Any:
     places = {name: at for at, name in enumerate(table.column_names)}
     return table.select([places[name] for name in fields.values()]).rename_columns(list(fields))
+
+
+def _with_negative_times(nanos: Any, micros: Any) -> Any:
+    """Older versions of pyarrow wrote a negative time of day before 1970.
+
+    Read in microseconds, such a cell comes out 2**64 nanoseconds late, which is no whole number of them.
+    """
+    import pyarrow.compute as pc
+
+    fine, coarse = nanos.cast("int64"), micros.cast("int64")
+    may_be_late = pc.and_(pc.greater(coarse, 2**63 // 1000), pc.less_equal(coarse, 2**64 // 1000))
+    is_late = pc.and_(may_be_late, pc.not_equal(fine, pc.multiply(coarse, 1000)))
+    return pc.if_else(is_late, pc.divide(pc.subtract(fine, 999), 1000), coarse).cast(micros.type)
 
 
 def _has_nanos(nanos: Any, micros: Any) -> bool:

@@ -6,10 +6,13 @@ import json
 import random
 from collections import Counter
 
+import pytest
+
 import streamcombine as stc
 from streamcombine.connectors import read_csv, read_jsonl, read_parquet
 from streamcombine.connectors.files import csv as csv_source
 from streamcombine.connectors.files import inputs, jsonl, parquet
+from streamcombine.connectors.files.csv_arrow import ArrowReader
 from tests.support import need
 
 READERS = {"csv": read_csv, "jsonl": read_jsonl, "parquet": read_parquet}
@@ -32,6 +35,21 @@ def shrink(monkeypatch, chunk=256, split=2048):
     monkeypatch.setattr(jsonl, "CHUNK_BYTES", chunk)
     monkeypatch.setattr(inputs, "SPLIT_BYTES", split)
     monkeypatch.setattr(parquet, "STREAMED_ROWS", 16)
+
+
+def decline(*_):
+    """In the place of `ArrowReader.read`, this has every block read row by row."""
+    raise ValueError
+
+
+@pytest.fixture(params=["by column", "by row"])
+def either_way(request, monkeypatch):
+    if request.param == "by row":
+        monkeypatch.setattr(ArrowReader, "read", decline)
+
+
+def keep_all(row):
+    return True
 
 
 def sample_rows(count=600, seed=1):

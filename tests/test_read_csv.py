@@ -15,7 +15,7 @@ from streamcombine.connectors.files.blocks import MAX_RECORD_BYTES
 from streamcombine.connectors.files.csv_arrow import ArrowReader
 from streamcombine.connectors.files.csv_syntax import Syntax
 from streamcombine.errors import ConnectorError, OptionError, RecordError
-from tests.read_support import saved, shrink, times_of, total, total_and_errors
+from tests.read_support import decline, saved, shrink, times_of, total, total_and_errors
 from tests.support import need, run_to_end
 
 pytestmark = pytest.mark.one_loop
@@ -172,6 +172,7 @@ async def test_an_ambiguous_time_asks_for_its_format(path, cell, advice):
     ("content", "message"),
     [
         ("k,amount\na,1\n", "no column 'v'; its columns are 'k', 'amount'"),
+        ("k,vv,other\na,1,2\n", "no column 'v'; did you mean 'vv'\\? its columns are"),
         ("k,v,v\na,1,2\n", "columns 2 and 3 are both named 'v'"),
         ("k:v\na:1\n", "pass delimiter="),
         (b"PK\x03\x04rest", "zip archive or a workbook"),
@@ -249,7 +250,14 @@ async def test_a_long_cell_within_the_limit_is_read(path):
 @pytest.mark.once
 @pytest.mark.parametrize(
     "options",
-    [{"delimiter": ";;"}, {"decimal": "x"}, {"encoding": "nope"}, {"time_format": "dd/mm"}, {"numbers": [1]}],
+    [
+        {"delimiter": ";;"},
+        {"decimal": "x"},
+        {"encoding": "nope"},
+        {"time_format": "dd/mm"},
+        {"numbers": [1]},
+        {"nulls": [None]},
+    ],
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises(OptionError, match=next(iter(options))):
@@ -304,9 +312,6 @@ async def everything_read(path):
 
 @pytest.mark.once
 async def test_whole_columns_and_single_rows_are_read_alike(path, monkeypatch):
-    def give_up(self, block):
-        raise ValueError
-
     for seed in range(150):
         choose = random.Random(seed)
         text = messy_text(choose)
@@ -315,7 +320,7 @@ async def test_whole_columns_and_single_rows_are_read_alike(path, monkeypatch):
             shrink(patch, chunk=choose.choice([16, 64, 4096]))
             quick = await everything_read(path)
         with monkeypatch.context() as patch:
-            patch.setattr(ArrowReader, "read", give_up)
+            patch.setattr(ArrowReader, "read", decline)
             assert quick == await everything_read(path), text
 
 

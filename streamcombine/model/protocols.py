@@ -34,7 +34,9 @@ class Needs:
     """What a run reads from its records, so that a source can decode no more than that.
 
     `fields` is None when whole records are needed. `keys`, `numbers` and `ordered` name the fields
-    that are used as keys, in arithmetic, and in comparisons. `zone` is that of naive timestamps.
+    that are used as keys, in arithmetic, and in comparisons. `verbatim` names those whose values are
+    taken as they are, as by `Distinct`, `First` or custom code, and `counted` those given to `Count`.
+    `computed_key` says that a function makes the key, from any fields. `zone` is that of naive timestamps.
     `divisible` asks for large files as several splits, cut in a way that depends on the file alone.
     """
 
@@ -42,6 +44,9 @@ class Needs:
     keys: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
     ordered: tuple[str, ...] = ()
+    verbatim: tuple[str, ...] = ()
+    counted: tuple[str, ...] = ()
+    computed_key: bool = False
     timestamp: str | None = None
     zone: tzinfo | None = None
     divisible: bool = False

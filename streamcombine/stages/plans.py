@@ -52,13 +52,13 @@ def needs(settings: Settings, layout: Layout) -> Needs:
         reads = [(field, role) for field, role in layout.inputs]
     else:
         reads = [(settings.value, role if field is None else Role.ANY) for field, role in layout.inputs]
-        reads.append((settings.value, Role.ANY))
     used = [*_key_fields(settings), *(field for field, _ in reads)]
-    used += [field for field in (settings.timestamp, settings.where) if field is not None]
+    used += [field for field in (settings.value, settings.timestamp, settings.where) if field is not None]
 
     def named(fields: Iterable[object]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(field for field in fields if isinstance(field, str)))
 
+    as_they_are = (Role.ANY, Role.HASHABLE, Role.HASHED, Role.SIDED)
     # A checkpoint names its splits, and may be resumed with any number of workers.
     wants_parts = settings.checkpoint or (settings.executor in ("process", "ray") and settings.workers > 1)
     return Needs(
@@ -66,6 +66,9 @@ def needs(settings: Settings, layout: Layout) -> Needs:
         keys=named(_key_fields(settings)),
         numbers=named([field for field, role in reads if role in _ARITHMETIC]),
         ordered=named([field for field, role in reads if role == Role.ORDERED]),
+        verbatim=named([field for field, role in reads if role in as_they_are]),
+        counted=named([field for field, role in reads if role == Role.PRESENT]),
+        computed_key=any(map(callable, _key_fields(settings))),
         timestamp=settings.timestamp if isinstance(settings.timestamp, str) else None,
         zone=window._zone,
         divisible=bool(wants_parts) and settings.max_delay in (None, END) and not window._quota,

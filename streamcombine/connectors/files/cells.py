@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from streamcombine.core.records import brief
 
 PADDING = " \t"
-MISSING = ("", "NA", "N/A", "n/a", "null", "NULL")
+DUMPED_NULL = "\\N"  # as MySQL and PostgreSQL write it
+MISSING = ("", "NA", "N/A", "n/a", "null", "NULL", DUMPED_NULL)
+TRUTHS = {"true": 1, "false": 0}
 
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
@@ -22,6 +24,23 @@ _NUMBER = {
 _TO_PLAIN = {mark: str.maketrans(mark, ".", grouping) for mark, grouping in _GROUPING.items()}
 # A number, perhaps with a currency sign, a unit or an accountant's brackets.
 NUMBER_LIKE = re.compile(r"[^\w]{0,3}\d[\d.,'\s]*([eE][+-]?\d+)?([^\w]{1,2}|\s[^\d\s]{1,5})?")
+_CURRENCY = r"[A-Z]{0,2}[$¢-¥֏৳฿\u20a0-\u20c0\uffe5]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|kr|zł|Kč"
+_SIGN = "[-+\N{MINUS SIGN}]?"
+_AMOUNT = r"[.,]?[0-9](?:[0-9.,'\s]*[0-9])?"
+_MONEY = (
+    re.compile(rf"(?P<sign>{_SIGN})(?P<currency>{_CURRENCY})\s*(?P<amount>{_SIGN}{_AMOUNT}|\({_AMOUNT}\))"),
+    re.compile(rf"(?P<sign>{_SIGN})(?P<amount>{_AMOUNT})\s*(?P<currency>{_CURRENCY})"),
+)
+
+
+def split_currency(text: str) -> tuple[str | None, str]:
+    """The currency, if there is one, and the rest. An accountant's brackets around money are a minus."""
+    is_bracketed = text.startswith("(") and text.endswith(")")
+    for form in _MONEY:
+        if money := form.fullmatch(text[1:-1] if is_bracketed else text):
+            amount = money["amount"].replace("(", "-").removesuffix(")")
+            return money["currency"], "-" * is_bracketed + money["sign"] + amount
+    return None, text
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:

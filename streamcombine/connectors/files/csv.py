@@ -5,16 +5,26 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from streamcombine.connectors.files import cells, times
 from streamcombine.connectors.files.blocks import MAX_RECORD_BYTES, Block, after_last_line, too_long
 from streamcombine.connectors.files.csv_arrow import ArrowReader
-from streamcombine.connectors.files.csv_columns import ENCODING_ADVICE, Column, Kind, choose_columns
+from streamcombine.connectors.files.csv_columns import (
+    ENCODING_ADVICE,
+    Column,
+    Kind,
+    Options,
+    choose_columns,
+    is_undecoded,
+    named_columns,
+)
 from streamcombine.connectors.files.csv_header import HEADER_ROWS, SAMPLE_ROWS, Table, find_table, used_width
 from streamcombine.connectors.files.csv_syntax import Row, Syntax
-from streamcombine.connectors.files.inputs import FileSource, Paths, label, named_fields
+from streamcombine.connectors.files.csv_titles import SPLIT_ADVICE, LaterHeaders, check_title
+from streamcombine.connectors.files.inputs import FileSource, Paths, label
+from streamcombine.connectors.files.notices import Notice
 from streamcombine.connectors.files.text import Decoded, Decoder, TextSplit
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.extras import require
@@ -34,12 +44,27 @@ def read_csv(
     decimal: str | None = None,
     time_format: str | None = None,
     numbers: Iterable[str] = (),
+    nulls: Iterable[str] | None = None,
 ) -> Source:
-    """The rows of CSV or TSV files with a header: paths, globs, or "-" for standard input; gzip too.
+    """The rows of CSV or TSV files with a header.
 
-    Key columns stay text, and columns given to numeric combiners are numbers. Name in `numbers` any
-    others that your own functions need as numbers. `delimiter` and `decimal` are taken from the file
-    where it leaves no doubt. `time_format` is a strptime format, "epoch" or "spreadsheet".
+    Key columns stay text, and columns given to numeric combiners are numbers.
+
+    Args:
+        paths: Paths, globs, or "-" for standard input. They may be gzip.
+        delimiter: The character between cells. By default it is taken from the file.
+        encoding: That of the text.
+        decimal: "." or ",". By default it is taken from the file, where that leaves no doubt.
+        time_format: A strptime format, "epoch" or "spreadsheet".
+        numbers: Other columns that your own functions need as numbers.
+        nulls: All the words for a missing value. By default they are the empty cell, NA, N/A, n/a, null,
+            NULL and a backslash with N. With `[""]`, NA is text.
+
+    Returns:
+        A source, which opens no file until a run reads it.
+
+    Example:
+        >>> source = read_csv("visits-*.csv", nulls=["", "-"])
     """
     if delimiter is not None and not (
         isinstance(delimiter, str)
@@ -55,12 +80,24 @@ def read_csv(
     except (LookupError, TypeError):
         raise OptionError(f"encoding must name a text encoding such as 'cp1252', not {encoding!r}") from None
     times.check_time_format(time_format)
-    names = tuple(numbers) if isinstance(numbers, Iterable) and not isinstance(numbers, str) else (numbers,)
-    if not all(isinstance(name, str) for name in names):
-        raise OptionError(f"numbers must be names of columns, not {numbers!r}")
+    options = Options(
+        decimal,
+        time_format,
+        _texts("numbers", numbers, "names of columns"),
+        None
+        if nulls is None
+        else tuple(word.strip(cells.PADDING) for word in _texts("nulls", nulls, "words")),
+    )
     require("pyarrow", "files", "read_csv")
     encoding = codecs.lookup(encoding).name.removesuffix("-sig")
-    return _CsvSource(paths, _Csv(Needs(numbers=names), delimiter, encoding, decimal, time_format))
+    return _CsvSource(paths, _Csv(Needs(), delimiter, encoding, options))
+
+
+def _texts(option: str, given: Iterable[str], meaning: str) -> tuple[str, ...]:
+    texts = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(text, str) for text in texts):
+        raise OptionError(f"{option} must be {meaning}, not {given!r}")
+    return texts
 
 
 class _CsvSource(FileSource):
@@ -69,7 +106,7 @@ class _CsvSource(FileSource):
         self._format = format
 
     def _splits_of(self, path: str, needs: Needs) -> Sequence[Split]:
-        needs = replace(needs, numbers=needs.numbers + self._format.needs.numbers)
+        needs = replace(needs, numbers=needs.numbers + self._format.options.numbers)
         format = replace(self._format, needs=needs, chunk_bytes=CHUNK_BYTES)
         return TextSplit.all_of(path, format, self._meter, needs.divisible)
 
@@ -79,8 +116,7 @@ class _Csv:
     needs: Needs
     delimiter: str | None
     encoding: str
-    decimal: str | None
-    time_format: str | None
+    options: Options
     chunk_bytes: int = CHUNK_BYTES
     releases_gil: bool = True
 
@@ -88,7 +124,8 @@ class _Csv:
         _check_is_text(path, head)
         mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
         text = _as_text(head[mark : len(head) if ended else _sample_end(head)])
-        table = find_table(text, self.delimiter, named_fields(self.needs))
+        names = named_columns(self.needs)
+        table = find_table(text, self.delimiter, names)
         if not ended and not _shows_enough(table, text, eager):
             if len(head) <= MAX_RECORD_BYTES:
                 return None
@@ -96,10 +133,12 @@ class _Csv:
                 raise too_long(path, text.count("\n") + 1)
         if table is None:
             return _NoRows(len(head))
-        columns = choose_columns(table, self.needs, path, self.decimal, self.time_format)
+        columns = choose_columns(table, self.needs, path, self.options)
+        title = text[: table.header.end].rstrip("\r\n").removesuffix(table.header.text)
+        notices = check_title(table, title, path, bool(names))
         above = text[: table.header.end].encode(errors="surrogateescape")
         start = mark + len(above), len(above.splitlines()) + 1
-        return _Rows(table, columns, start, as_dicts=self.needs.fields is None)
+        return _Rows(path, table, columns, start, self.options.missing, notices, self.needs.fields is None)
 
 
 def _as_text(data: bytes) -> str:
@@ -152,19 +191,28 @@ def _label(row: Row) -> str:
 
 class _Rows:
     def __init__(
-        self, table: Table, columns: Sequence[Column], start: tuple[int, int], as_dicts: bool
+        self,
+        path: str,
+        table: Table,
+        columns: Sequence[Column],
+        start: tuple[int, int],
+        missing: Sequence[str],
+        notices: list[Notice],
+        as_dicts: bool,
     ) -> None:
         self.start = start
         self._syntax: Syntax = table.syntax
-        self._columns, self._as_dicts = columns, as_dicts
+        self._file, self._columns, self._missing, self._as_dicts = label(path), columns, missing, as_dicts
         self._width = used_width(table.header.cells)
-        self._header = table.header.text
-        self._header_line = self._header.encode(errors="surrogateescape")
+        self._headers = LaterHeaders(table.header, [c.index for c in columns if c.is_named] or [0], path)
+        self._header_line = table.header.text.encode(errors="surrogateescape")
         self._is_all_text = all(column.kind in (Kind.KEY, Kind.TEXT) for column in columns)
         # Rows may end in a delimiter that the header lacks, or the reverse.
         usual_width = max(self._width, min((len(row.cells) for row in table.sample), default=0))
-        self._arrow = ArrowReader(table.syntax, columns, usual_width, self._width)
+        self._arrow = ArrowReader(table.syntax, columns, usual_width, self._width, missing, self._headers)
         self._total_is_data = any(_TOTAL.fullmatch(_label(row)) for row in table.sample[:-1])
+        self._watched = frozenset(column for column in columns if column.doubt)
+        self.notices = notices + self._notices_of(table.sample)
 
     def after_last_record(self, data: bytes) -> int:
         """Holds back what looks like a row of totals, until more rows show that it is not the last."""
@@ -181,19 +229,46 @@ class _Rows:
         def lines() -> list[int]:
             return [row.line for row in self._rows(block)]
 
-        # A repeated header shows itself in a column of numbers or times. Among text it must be looked for.
         if not block.is_tail and not (self._is_all_text and self._header_line in block.data):
             with suppress(ValueError, OverflowError):
-                table = self._arrow.read(block)
-                return Decoded(_dicts(table) if self._as_dicts else table, lines)
+                table, doubtful = self._arrow.read(block, self._watched)
+                return Decoded(_dicts(table) if self._as_dicts else table, lines, self._doubts(doubtful))
         rows = list(self._rows(block))
         records = list(map(self._record, rows))
         if block.is_tail and rows and self._is_totals(rows[-1]):
             advice = (
-                "the last row looks like the totals of those above; remove it, or move it up if it is data"
+                "the last row looks like the totals of those above; "
+                "set it aside with on_error=, or move it up if it is data"
             )
             records[-1] = Malformed(rows[-1].text, ValueError(advice))
-        return Decoded(records, lines)
+        return Decoded(records, lines, self._notices_of(rows))
+
+    def _notices_of(self, rows: list[Row]) -> list[Notice]:
+        rows = [row for row in rows if len(row.cells) >= self._width]
+        doubtful = {
+            column: cell
+            for column in self._columns
+            if column in self._watched
+            for cell in islice(filter(column.is_doubtful, map(column.cell_of, rows)), 1)
+        }
+        undecoded = [row for row in rows if is_undecoded(row.text)] if self._as_dicts else []
+        return self._doubts(doubtful) + [
+            Notice(
+                self._file,
+                "encoding",
+                f"column {column.name!r} is not UTF-8; if a function reads it, {ENCODING_ADVICE}",
+            )
+            for column in self._columns
+            if not column.is_named and any(is_undecoded(column.cell_of(row)) for row in undecoded)
+        ]
+
+    def _doubts(self, doubtful: dict[Column, str]) -> list[Notice]:
+        self._watched = self._watched.difference(doubtful)
+        return [
+            Notice(self._file, f"column {column.name}", column.doubt.warning(column.name, cell))
+            for column, cell in doubtful.items()
+            if column.doubt
+        ]
 
     def _rows(self, block: Block) -> Iterator[Row]:
         return (row for row in self._syntax.rows(_as_text(block.data), block.line) if any(row.cells))
@@ -207,10 +282,10 @@ class _Rows:
     def _record(self, row: Row) -> Any:
         if not row.is_sound:
             return Malformed(row.text, ValueError("a quote opens a cell here and is not properly closed"))
-        if self._width > 1 and row.text.removeprefix("\ufeff") == self._header:
-            return Malformed(row.text, ValueError("this repeats the header; pass joined files one by one"))
+        if self._headers.is_header(row):
+            return Malformed(row.text, ValueError(f"this repeats the header; {SPLIT_ADVICE}"))
         if len(row.cells) < self._width or any(
-            cell not in cells.MISSING for cell in row.cells[self._width :]
+            cell not in self._missing for cell in row.cells[self._width :]
         ):
             problem = f"expected {self._width} cells, as in the header, but found {len(row.cells)}"
             if len(row.cells) > self._width:
@@ -219,7 +294,7 @@ class _Rows:
         record = {}
         for column in self._columns:
             try:
-                record[column.name] = column.value_of(row.cells[column.index])
+                record[column.name] = column.value_of(column.cell_of(row))
             except (ValueError, OverflowError) as error:
                 return Malformed(row.text, ValueError(f"column {column.name!r}: {error}"))
         return record

@@ -4,15 +4,20 @@ It gives up, with ValueError, on any block where it might differ from reading ro
 """
 
 import codecs
-from collections.abc import Sequence
+import re
+from array import array
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import accumulate
 from typing import Any
 
 from streamcombine.connectors.files.blocks import Block
-from streamcombine.connectors.files.cells import MISSING, PADDING
+from streamcombine.connectors.files.cells import PADDING
 from streamcombine.connectors.files.csv_columns import Column, Kind
+from streamcombine.connectors.files.csv_doubts import NullWords
 from streamcombine.connectors.files.csv_syntax import Syntax
+from streamcombine.connectors.files.csv_titles import LaterHeaders
 from streamcombine.extras import require
 
 _EXACT_IN_FLOAT = 1 << 53
@@ -29,31 +34,47 @@ def _has_points(column: Column) -> bool:
 
 
 class ArrowReader:
-    def __init__(self, syntax: Syntax, columns: Sequence[Column], width: int, named_width: int) -> None:
+    def __init__(
+        self,
+        syntax: Syntax,
+        columns: Sequence[Column],
+        width: int,
+        named_width: int,
+        missing: Sequence[str],
+        headers: LaterHeaders,
+    ) -> None:
         self._pa = require("pyarrow", "files", "read_csv")
         self._csv = require("pyarrow.csv", "files", "read_csv")
         self._compute = require("pyarrow.compute", "files", "read_csv")
         self._syntax, self._columns, self._width = syntax, columns, width
         self._unnamed = range(named_width, width)
+        self._missing = missing
         # A run that only counts still needs a column, for its length.
-        self._indexes = sorted({column.index for column in columns} or {0})
-        floats = {c.index for c in columns if c.kind is Kind.NUMBER and c.has_fractions and _has_points(c)}
-        self._floats = floats - {column.index for column in columns if column.kind is not Kind.NUMBER}
+        self._indexes = sorted({*(column.index for column in columns), *headers.watched})
+        # A later header shows itself in a column of numbers or times. Among text it must be looked for.
+        self._headers = headers if all(c.kind in (Kind.KEY, Kind.TEXT) for c in columns) else None
+        floats = {c.index for c in columns if c.has_fractions and _has_points(c)}
+        floats -= {c.index for c in columns if c.kind is not Kind.NUMBER or c.currency or c.doubt}
+        # pyarrow would miss a word such as -999 if it were padded.
+        self._floats = set() if re.search(r"(?i)\d|nan|inf", " ".join(missing)) else floats
 
-    def read(self, block: Block) -> Any:
+    def read(self, block: Block, watched: Collection[Column]) -> tuple[Any, dict[Column, str]]:
+        """A table, and the first doubtful cell of each of the `watched` columns that has one."""
         if self._floats:
             # Converting while splitting is quicker, but allows only plain numbers.
             with suppress(ValueError):
-                return self._read(block, self._floats)
-        return self._read(block, set())
+                return self._read(block, self._floats, watched)
+        return self._read(block, set(), watched)
 
-    def _read(self, block: Block, floats: set[int]) -> Any:
+    def _read(
+        self, block: Block, floats: set[int], watched: Collection[Column]
+    ) -> tuple[Any, dict[Column, str]]:
         data, syntax = block.data, self._syntax
         if syntax.has_padded_quote(data):
             raise ValueError("pyarrow would keep the quotes")
         if data.startswith(codecs.BOM_UTF8):
             raise ValueError("pyarrow would drop the mark here, but nowhere else")
-        texts = self._split(data, [*self._indexes, *self._unnamed], floats, MISSING)
+        texts = self._split(data, [*self._indexes, *self._unnamed], floats, self._missing)
         count = len(texts[self._indexes[0]])
         if count != block.line_ends and not syntax.has_tidy_quotes(data):
             raise ValueError("stray quotes may have swallowed rows")
@@ -64,19 +85,55 @@ class ArrowReader:
         if may_be_blank and syntax.has_row_of_empty_cells(data):
             raise ValueError("pyarrow would count a blank row")
 
-        # pyarrow has one list of null values for all columns, but "NA" is a key like any other.
-        keys = sorted({c.index for c in self._columns if c.kind is Kind.KEY and texts[c.index].null_count})
-        if keys:
-            trimmed |= {
-                index: self._trimmed(each) for index, each in self._split(data, keys, set(), ()).items()
-            }
-        arrays = {
-            column.name: self._convert(column, trimmed[column.index], texts[column.index])
-            for column in self._columns
-        }
+        def needs_words(column: Column) -> bool:
+            """pyarrow has one list of null words for all columns, and does not say which one it met."""
+            if column.kind not in (Kind.KEY, Kind.TEXT) or not texts[column.index].null_count:
+                return False
+            return set(column.nulls) != set(self._missing) or (
+                column in watched and any(word and word.encode() in data for word in column.nulls)
+            )
+
+        again = list(filter(needs_words, self._columns))
+        words = self._split(data, sorted({column.index for column in again}), set(), ()) if again else {}
+        if self._headers:
+            for at in self._headers.watched:
+                if self._is_in(trimmed[at], self._headers.spellings).true_count:
+                    raise ValueError("a row may be a header")
+        arrays = {}
+        doubtful: dict[Column, str] = {}
+        for column in self._columns:
+            written = (words if column in again else texts)[column.index]
+            cells = self._trimmed(written) if column in again else trimmed[column.index]
+            if column.keeps_spaces and cells is not written and syntax.may_pad_inside_quotes(data):
+                if syntax.pads_outside_quotes(data):
+                    raise ValueError("pyarrow does not say which spaces were quoted")
+                cells = written
+            present = cells
+            if column.nulls and cells is not texts[column.index]:
+                null = self._pa.nulls(1, cells.type)[0]
+                present = self._compute.if_else(self._is_in(cells, column.nulls), null, cells)
+            arrays[column.name] = self._convert(column, present)
+            if column in watched:
+                found = self._doubtful(column, cells if column.kind is Kind.TEXT else present)
+                doubtful |= {column: found[0].as_py()} if len(found) else {}
         arrays = arrays or {"": self._pa.nulls(count)}
         batch = self._pa.RecordBatch.from_arrays(list(arrays.values()), names=list(arrays))
-        return self._pa.Table.from_batches([batch])
+        return self._pa.Table.from_batches([batch]), doubtful
+
+    def _is_in(self, texts: Any, words: Collection[str]) -> Any:
+        # pyarrow.array would import pandas, which takes longer than reading most files.
+        pa, encoded = self._pa, [word.encode(errors="surrogateescape") for word in words]
+        offsets = array("i", accumulate(map(len, encoded), initial=0))
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+        choices = pa.Array.from_buffers(pa.binary(), len(encoded), buffers)
+        return self._compute.is_in(texts.view(pa.binary()), value_set=choices)
+
+    def _doubtful(self, column: Column, texts: Any) -> Any:
+        assert column.doubt is not None
+        if isinstance(column.doubt, NullWords):
+            return texts.filter(self._is_in(texts, column.doubt.words))
+        is_usual = self._compute.match_substring_regex(texts, f"^(?:{column.doubt.pattern})$")
+        return texts.filter(self._compute.invert(is_usual))
 
     def _split(
         self, data: bytes, indexes: list[int], floats: set[int], nulls: Sequence[str]
@@ -114,10 +171,10 @@ class ArrowReader:
         trimmed = self._compute.ascii_trim(texts, PADDING)
         return texts if trimmed.equals(texts) else trimmed
 
-    def _convert(self, column: Column, texts: Any, untrimmed: Any) -> Any:
+    def _convert(self, column: Column, texts: Any) -> Any:
         if texts.type == self._pa.float64():
             return self._if_exact(texts)
-        if column.kind is Kind.KEY or (column.kind is Kind.TEXT and texts is untrimmed):
+        if column.kind in (Kind.KEY, Kind.TEXT):
             return texts
         with suppress(ValueError):
             if column.kind is Kind.NUMBER:
@@ -127,6 +184,10 @@ class ArrowReader:
         return self._by_distinct_cell(column, texts)
 
     def _numbers(self, column: Column, texts: Any) -> Any:
+        if column.currency:
+            sign = re.escape(column.currency)
+            money = f"^(-?)(?:{sign} ?([0-9.,]*[0-9])|([0-9.,]*[0-9]) ?{sign})$"
+            texts = self._compute.replace_substring_regex(texts, money, r"\1\2\3")
         characters = _characters(texts)
         if b"." in characters:
             if not _has_points(column):
@@ -157,7 +218,7 @@ class ArrowReader:
         pa = self._pa
         present = [value for value in values if value is not None]
         kinds = set(map(type, present))
-        if kinds <= {str}:
+        if not kinds:
             return pa.string()
         if kinds == {datetime} and len({value.tzinfo is None for value in present}) == 1:
             return pa.timestamp("us", present[0].tzinfo and "UTC")

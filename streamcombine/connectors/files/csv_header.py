@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import NamedTuple
 
+from streamcombine.connectors.files import cells, times
 from streamcombine.connectors.files.csv_syntax import Row, Syntax
 from streamcombine.connectors.files.names import folded
 
@@ -22,12 +23,41 @@ class Table(NamedTuple):
     has_names: bool  # whether the header has all the names that were asked for
 
 
-def used_width(cells: Sequence[str]) -> int:
-    return max((at + 1 for at, cell in enumerate(cells) if cell), default=0)
+def used_width(texts: Sequence[str]) -> int:
+    return max((at + 1 for at, cell in enumerate(texts) if cell), default=0)
 
 
-def _filled(row: Row) -> int:
+def filled(row: Row) -> int:
     return len(row.cells) - row.cells.count("")
+
+
+def looks_like(cell: str) -> str:
+    """One of "date", "number" and "text", or "" for an empty cell."""
+    if times.DATE_LIKE.match(cell):
+        return "date"
+    return "number" if cells.NUMBER_LIKE.fullmatch(cells.split_currency(cell)[1]) else cell and "text"
+
+
+def shape(row: Row) -> tuple[str, ...]:
+    return tuple(map(looks_like, row.cells[: used_width(row.cells)]))
+
+
+def is_labelled(row: Row) -> bool:
+    """Whether it is a note such as "Exported:,2024-03-01" or "# by shop, in euros"."""
+    first = row.cells[0]
+    return first.endswith(":") or first.startswith("# ")
+
+
+def _is_fact(row: Row) -> bool:
+    """Whether it is one label and its value, which no header is."""
+    return filled(row) == 2 and row.cells[0].endswith(":") and not row.cells[1].endswith(":")
+
+
+def _delimiters_to_try(text: str) -> list[str]:
+    """Those that the text lacks all read it alike, so one stands for them."""
+    absent = [each for each in DELIMITERS if each not in text]
+    spare = "," if "," in absent else "".join(absent[:1])
+    return [each for each in DELIMITERS if each not in absent or each == spare]
 
 
 def _single_spaced(rows: Iterable[Row]) -> Iterator[Row]:
@@ -41,14 +71,14 @@ def find_table(text: str, delimiter: str | None, names: Sequence[str]) -> Table 
     hint = _EXCEL_HINT.match(text)
     wanted = {folded(name) for name in names}
     tables = []
-    for choice in delimiter or (hint[1] if hint and hint[1] in DELIMITERS else DELIMITERS):
+    for choice in delimiter or (hint[1] if hint and hint[1] in DELIMITERS else _delimiters_to_try(text)):
         syntax = Syntax(choice)
         rows = list(islice(_single_spaced(syntax.rows(text, 1)), 1 if hint else 0, SAMPLE_ROWS))
-        if not any(map(_filled, rows)):
+        if not any(map(filled, rows)):
             return None
         named = _row_with_names(rows, wanted)
         at = _first_wide_row(rows) if named is None else named
-        sample = [row for row in rows[at + 1 :] if _filled(row)]
+        sample = [row for row in rows[at + 1 :] if filled(row)]
         tables.append(Table(syntax, rows[at], sample, named is not None or not wanted))
     return max(tables, key=_merit)
 
@@ -58,7 +88,7 @@ def _merit(table: Table) -> tuple[bool, bool, int, bool]:
     fitting = sum(len(row.cells) >= used_width(table.header.cells) for row in table.sample)
     is_table = width > 1 and 2 * fitting >= len(table.sample)
     # Where nothing splits the header, taking commas for the delimiter shows up the rows that have some.
-    return table.has_names, is_table, _filled(table.header), width == 1 and table.syntax.delimiter == ","
+    return table.has_names, is_table, filled(table.header), width == 1 and table.syntax.delimiter == ","
 
 
 def _row_with_names(rows: list[Row], wanted: set[str]) -> int | None:
@@ -69,20 +99,20 @@ def _row_with_names(rows: list[Row], wanted: set[str]) -> int | None:
         has_names = wanted and wanted <= set(map(folded, row.cells))
         if has_names and (len(wanted) > 1 or len(row.cells) not in widths_above):
             found.append(at)
-        if not _filled(row):
+        if not filled(row):
             widths_above.clear()
-        elif 2 * _filled(row) > len(row.cells):
+        elif 2 * filled(row) > len(row.cells) and not _is_fact(row):
             widths_above.add(len(row.cells))
-    return max(found, key=lambda at: _filled(rows[at]), default=None)
+    return max(found, key=lambda at: filled(rows[at]), default=None)
 
 
 def _first_wide_row(rows: list[Row]) -> int:
     """Titles and notes are narrower than the table. A header may leave one column without a name."""
-    widths = Counter(used_width(row.cells) for row in rows if _filled(row))
+    widths = Counter(used_width(row.cells) for row in rows if filled(row))
     usual = max(widths, key=lambda width: (widths[width], width))
     wide = (
         at
         for at, row in enumerate(rows)
-        if used_width(row.cells) >= usual and _filled(row) >= used_width(row.cells) - 1
+        if used_width(row.cells) >= usual and filled(row) >= used_width(row.cells) - 1 and not _is_fact(row)
     )
-    return next(wide, next(at for at, row in enumerate(rows) if _filled(row)))
+    return next(wide, next(at for at, row in enumerate(rows) if filled(row)))

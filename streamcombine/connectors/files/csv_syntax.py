@@ -22,6 +22,7 @@ class Row(NamedTuple):
     cells: list[str]
     end: int  # where the next row begins
     is_sound: bool  # False if its quotes do not pair up
+    written: list[str]  # the cells, with any spaces that are inside quotes
 
 
 class Syntax:
@@ -38,6 +39,10 @@ class Syntax:
             rf'(?:[^"]*+(?:(?<![^{ends}])"(?:[^"]++|"")*+"(?![^{ends}])|(?<=[^{ends}])"))*+[^"]*+'.encode()
         )
         self._padded_quote = re.compile(rf'(?<![^{ends}]) +"'.encode())
+        self._quoted_cell = re.compile(rf"(?<![^{ends}]){_QUOTED}".encode())
+        pad = f"[{PADDING.replace(delimiter, '')}]"
+        self._padding = re.compile(rf"{pad}(?:(?![^{ends}])|(?<![^{ends}].))".encode())
+        self._padding_by_quote = re.compile(rf'"(?:{pad}|(?<={pad}"))'.encode())
         self._blank_row = re.compile(rf'[\r\n][ \t"{re.escape(delimiter)}]++(?![^\r\n])'.encode())
 
     def rows(self, text: str, line: int) -> Iterator[Row]:
@@ -51,27 +56,28 @@ class Syntax:
                 line += row.text.count("\n") or row.text.count("\r")
             else:
                 cells = [cell.strip(PADDING) for cell in whole[1].split(self.delimiter)]
-                row = Row(line, whole[1], cells, whole.end(), True)
+                row = Row(line, whole[1], cells, whole.end(), True, cells)
             yield row
             start, line = row.end, line + 1
 
     def _quoted_row(self, text: str, start: int, line: int) -> Row:
-        cells, is_sound, at = [], True, start
+        written, is_sound, at = [], True, start
         while True:
             cell = self._cell.match(text, at)
             assert cell is not None
             quoted, after, bare = cell.groups()
             if quoted is None:
                 is_sound &= not bare.lstrip(" ").startswith('"')
-                cells.append(bare.strip(PADDING))
+                written.append(bare.strip(PADDING))
             else:
                 # Such a cell is likely to be the rows between two stray quotes.
                 is_sound &= not (after.strip(PADDING) and ("\n" in quoted or "\r" in quoted))
-                cells.append((quoted.replace('""', '"') + after).strip(PADDING))
+                written.append(quoted.replace('""', '"') + after.rstrip(PADDING))
             at = cell.end()
             if not text.startswith(self.delimiter, at):
                 end = at + 2 if text.startswith("\r\n", at) else min(at + 1, len(text))
-                return Row(line, text[start:at], cells, end, is_sound)
+                cells = [each.strip(PADDING) for each in written]
+                return Row(line, text[start:at], cells, end, is_sound, written)
             at += 1
 
     def after_last_row(self, data: bytes, stop: int | None = None) -> int:
@@ -91,6 +97,12 @@ class Syntax:
 
     def has_padded_quote(self, data: bytes) -> bool:
         return b'"' in data and b' "' in data and self._padded_quote.search(data) is not None
+
+    def may_pad_inside_quotes(self, data: bytes) -> bool:
+        return self._padding_by_quote.search(data) is not None
+
+    def pads_outside_quotes(self, data: bytes) -> bool:
+        return self._padding.search(self._quoted_cell.sub(b'""', data)) is not None
 
     def has_tidy_quotes(self, data: bytes) -> bool:
         """Whether every quoted cell ends at its closing quote."""

@@ -39,5 +39,5 @@ class Fingerprint(NamedTuple):
 def replaced(path: str) -> CheckpointError:
     return CheckpointError(
         f"{path} was replaced or changed since the checkpoint; "
-        "put the old file back, or start again with an empty checkpoint directory"
+        "put the old file back, or pass a new checkpoint directory, keeping the old one"
     )

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from streamcombine.connectors.files.notices import Notice, Notices
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.model.protocols import Needs, Split
 
@@ -60,6 +61,23 @@ def _matches(pattern: str) -> list[str]:
     return [os.path.abspath(path) for path in found]
 
 
+class NoticingSplit(ABC):
+    """A split that may have something to warn of."""
+
+    @abstractmethod
+    def first_notices(self) -> Sequence[Notice]:
+        """What the start of the file shows. The caller asks, since a worker's log is not the caller's."""
+
+    @abstractmethod
+    def reporting_to(self, notices: Notices) -> Split: ...
+
+
+def _warning_once(splits: list[Split]) -> list[Split]:
+    notices = Notices()
+    notices.give(n for split in splits if isinstance(split, NoticingSplit) for n in split.first_notices())
+    return [split.reporting_to(notices) if isinstance(split, NoticingSplit) else split for split in splits]
+
+
 class FileSource(ABC):
     def __init__(self, paths: Paths) -> None:
         given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
@@ -90,7 +108,7 @@ class FileSource(ABC):
                 total += 0 if is_pipe(path) else os.path.getsize(path)
                 splits += self._splits_of(path, needs)
         self._total = total if self.finite and not any(map(is_pipe, paths)) else None
-        return splits
+        return _warning_once(splits)
 
     @abstractmethod
     def _splits_of(self, path: str, needs: Needs) -> Sequence[Split]:

@@ -6,9 +6,9 @@ unpacking, and the fingerprint of the file as it is stored.
 
 import os
 import re
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple, Protocol, Self
@@ -17,7 +17,8 @@ from streamcombine.connectors.files import chunks, inputs
 from streamcombine.connectors.files.ahead import Step, in_order
 from streamcombine.connectors.files.blocks import Block, cut_blocks
 from streamcombine.connectors.files.identity import Fingerprint, replaced
-from streamcombine.connectors.files.inputs import Meter, is_pipe, label, reading
+from streamcombine.connectors.files.inputs import Meter, NoticingSplit, is_pipe, label, reading
+from streamcombine.connectors.files.notices import Notice, Notices
 from streamcombine.errors import ConnectorError
 from streamcombine.model.protocols import Batch
 
@@ -34,9 +35,12 @@ class Decoded(NamedTuple):
     records: Any
     # Gives the line of each record. Called only for an error.
     lines: Callable[[], list[int]]
+    notices: Sequence[Notice] = ()
 
 
 class Decoder(Protocol):
+    """It may also have `notices`, about the start of its file."""
+
     @property
     def start(self) -> tuple[int, int]:
         """The offset and line at which the records begin."""
@@ -70,8 +74,11 @@ def _refuse_other_formats(path: str, head: bytes) -> None:
             raise ConnectorError(f"{label(path)} is {advice}")
 
 
-def batch_of(block: Block, decoder: Decoder, path: str, position: Any) -> Batch:
-    records, find_lines = decoder.decode(block)
+def batch_of(
+    block: Block, decoder: Decoder, path: str, position: Any, notices: Notices | None = None
+) -> Batch:
+    records, find_lines, noticed = decoder.decode(block)
+    (notices or Notices()).give(noticed)
     lines: list[int] = []
 
     def locate(index: int) -> str:
@@ -83,7 +90,7 @@ def batch_of(block: Block, decoder: Decoder, path: str, position: Any) -> Batch:
 
 
 @dataclass(frozen=True)
-class TextSplit:
+class TextSplit(NoticingSplit):
     path: str
     format: Format
     meter: Meter
@@ -91,6 +98,7 @@ class TextSplit:
     start: int = 0
     first_line: int = 1
     stop: int | None = None
+    notices: Notices = field(default_factory=Notices, compare=False)
 
     @classmethod
     def all_of(cls, path: str, format: Format, meter: Meter, divisible: bool) -> list[Self]:
@@ -111,6 +119,16 @@ class TextSplit:
             else:
                 steps = self._file_steps(cleanup.enter_context(open(self.path, "rb")), position)
             yield from in_order(steps)
+
+    def first_notices(self) -> Sequence[Notice]:
+        if not (self.local or self.start):
+            # Reading meets the same error, after the files before this one.
+            with suppress(OSError, ConnectorError), open(self.path, "rb") as file:
+                return getattr(self._file_decoder(file, os.fstat(file.fileno()).st_size), "notices", ())
+        return ()
+
+    def reporting_to(self, notices: Notices) -> Self:
+        return replace(self, notices=notices)
 
     def _divide(self, file: BinaryIO) -> list[Self]:
         """Only a pass from the start can tell a line end from one inside quotes. Appending moves no cut."""
@@ -194,6 +212,7 @@ class TextSplit:
     def _pipe_steps(self, descriptor: int) -> Iterator[Step]:
         text = self._text(self._metered(chunks.from_pipe(descriptor, self.format.chunk_bytes)))
         decoder, head = yield from self._await_decoder(text)
+        self.notices.give(getattr(decoder, "notices", ()))
         offset, line = decoder.start
         for block in cut_blocks(
             chain([head[offset:]], text), decoder.after_last_record, self.path, offset, line
@@ -204,5 +223,5 @@ class TextSplit:
     def _step(self, block: Block, decoder: Decoder, position: Any, at_once: bool = False) -> Step:
         if not block.data:
             return Batch([], position)
-        work = partial(batch_of, block, decoder, self.path, position)
+        work = partial(batch_of, block, decoder, self.path, position, self.notices)
         return work if self.format.releases_gil and not at_once else work()

@@ -106,6 +106,25 @@ async def test_workers_are_spread_over_the_nodes_and_use_the_callers_backend(bac
 
 
 @pytest.mark.once
+async def test_workers_are_placed_on_nodes_whose_cpus_are_all_taken(monkeypatch):
+    monkeypatch.setattr("streamcombine.runtime.executors.cluster._START_SECONDS", 60)
+
+    @ray.remote(num_cpus=1)
+    class Tenant:
+        def ready(self):
+            pass
+
+    tenants = [Tenant.remote() for _ in range(int(ray.cluster_resources()["CPU"]))]
+    try:
+        for tenant in tenants:
+            await tenant.ready.remote()
+        assert await stc.combine_by_key([("a", 1), ("a", 2)], stc.Sum(), **ON_RAY) == {"a": 3}
+    finally:
+        for tenant in tenants:
+            ray.kill(tenant)
+
+
+@pytest.mark.once
 async def test_file_data_does_not_pass_through_the_caller(tmp_path, monkeypatch):
     for name in "ab":
         (tmp_path / f"{name}.csv").write_text("k,v\n" + "x,1\ny,2\n" * 200_000)

@@ -1,18 +1,23 @@
 """The Redis Streams source, against a real server."""
 
+import asyncio
 import os
 import pickle
 import shutil
 import socket
 import subprocess
+import threading
 import time
+import traceback
 from contextlib import closing
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 
 import streamcombine as stc
-from streamcombine.connectors import redis, redis_source
+from streamcombine.connectors import redis_source
+from streamcombine.connectors.brokers import redis_cursor
 from streamcombine.errors import ConnectorError, OptionError, RecordError
 from streamcombine.model.protocols import Needs
 from tests.connector_support import read_all, take
@@ -73,12 +78,12 @@ def server(tmp_path):
 
 @pytest.mark.parametrize("protocol", [2, 3])
 async def test_every_position_replays_the_rest(server, monkeypatch, protocol):
-    monkeypatch.setattr(redis, "_BATCH_ENTRIES", 4)
+    monkeypatch.setattr(redis_cursor, "_BATCH_ENTRIES", 4)
     server.add(*range(1, 11))
     split = pickle.loads(pickle.dumps(await server.split(follow=False, config={"protocol": protocol})))
     server.add(99)
     batches, seen = list(split.read(None)), 0
-    assert [len(batch.records) for batch in batches] == [0, 4, 4, 2]
+    assert [len(batch.records) for batch in batches] == [4, 4, 2]
     for batch in batches:
         seen += len(batch.records)
         assert batch.position is not None
@@ -219,6 +224,142 @@ async def test_a_run_resumes_in_the_middle_of_a_window(server, tmp_path):
         async with stc.stream(source, stc.Sum("n"), checkpoint=tmp_path / "state", **options) as run:
             found.append(await anext(run))
     assert rows(found) == [((), 0, 10, 1), ((), 10, 20, 23)]
+
+
+@pytest.mark.parametrize("follow", [True, False])
+@pytest.mark.parametrize("deleted", [None, "3-0", "5-0", "6-0"])
+@pytest.mark.parametrize("resumes", [True, False])
+async def test_a_deletion_below_an_older_one_is_seen(server, monkeypatch, follow, deleted, resumes):
+    monkeypatch.setattr(redis_cursor, "_BATCH_ENTRIES", 2)
+    server.add(*range(1, 8))
+    server.client.xdel("s", "7-0")
+    batches = (await server.split(follow=follow)).read(None)
+    assert take(batches, 2) == ([1, 2], ["2-0", 3, "7-0"])  # the position as format 1 has it
+    server.client.xdel("s", deleted or "1-0")
+    server.add(8)
+    if resumes:
+        batches = (await server.split(follow=follow)).read(["2-0", 3, "7-0"])
+    if deleted:
+        with pytest.raises(ConnectorError, match=r"no longer has all its entries.*keep the old one"):
+            take(batches, 5)
+    else:
+        expected = [3, 4, 5, 6, 8] if follow or resumes else [3, 4, 5, 6]
+        assert take(batches, len(expected))[0] == expected
+        assert not any(batch.records for batch in islice(batches, 2))
+
+
+@pytest.mark.parametrize(
+    ("follow", "keep_from", "expected"), [(True, 2, [2, 3, 4, 5]), (False, 2, [2, 3]), (False, 5, [5])]
+)
+async def test_a_stream_trimmed_while_the_run_starts_is_read(server, caplog, follow, keep_from, expected):
+    server.add(1, 2, 3)
+    split = await server.split(follow=follow)
+    server.add(4, 5)
+    trim_below(keep_from)(server)
+    assert take(split.read(None), len(expected))[0] == expected
+    assert f"lost {keep_from - 1} entries to trimming" in caplog.text
+
+
+async def test_trimming_may_overtake_latest_only_before_the_first_read(server, caplog):
+    server.add(1)
+    split = await server.split(start="latest")
+    server.add(2, 3)
+    trim_below(3)(server)
+    with closing(split.read(None)) as batches:
+        assert take(batches, 1)[0] == [3]
+        assert "lost 1 entries to trimming" in caplog.text
+        server.add(4, 5)
+        trim_below(5)(server)
+        with pytest.raises(ConnectorError, match="no longer has all its entries after 3-0"):
+            take(batches, 1)
+
+
+async def test_a_capped_stream_is_read_beside_its_producer(server):
+    stop = threading.Event()
+
+    def produce():
+        while not stop.is_set():
+            server.client.xadd("s", {"k": "a"}, maxlen=500, approximate=False)
+
+    for _ in range(500):
+        server.client.xadd("s", {"k": "a"})
+    producer = threading.Thread(target=produce)
+    producer.start()
+    try:
+        for _ in range(10):
+            source = redis_source("s", url=server.url, follow=False)
+            assert 0 < (await stc.combine_by_key(source, stc.Count(), key="k"))["a"] <= 500
+    finally:
+        stop.set()
+        producer.join()
+
+
+@pytest.mark.parametrize("follow", [True, False])
+@pytest.mark.parametrize(
+    "restriction",
+    ["ACL SETUSER reader -@all +@read", "CONFIG SET maxmemory 1"],
+    ids=["a user who may only read", "out of memory"],
+)
+async def test_a_restricted_server_is_read(server, restriction, follow):
+    server.add(1, 2)
+    server.client.execute_command("ACL", "SETUSER", "reader", "on", ">pw", "~s", "+@all")
+    server.client.execute_command(*restriction.split())
+    split = await server.split(follow=follow, config={"username": "reader", "password": "pw"})
+    with closing(split.read(None)) as batches:
+        assert take(batches, 2)[0] == [1, 2]
+        assert not any(batch.records for batch in islice(batches, 2))
+
+
+async def test_a_long_script_is_waited_out(server):
+    server.add(1)
+    server.client.config_set("busy-reply-threshold", 1)
+    with closing((await server.split()).read(None)) as batches:
+        assert take(batches, 1)[0] == [1]
+        with socket.create_connection(("127.0.0.1", server.port)) as other:
+            other.sendall(b'EVAL "while true do end" 0\r\n')
+            assert not any(batch.records for batch in islice(batches, 3))
+            server.client.script_kill()
+            other.recv(1000)
+        server.add(2)
+        assert take(batches, 1)[0] == [2]
+
+
+@pytest.mark.parametrize("password", ["hunter2/x", "hunter2?x", "hunter2#x", "2222/hunter2"])
+def test_a_password_that_cuts_the_url_is_not_shown(password):
+    need("redis")
+    url = f"redis://ann:{password}@127.0.0.1"
+    with pytest.raises(OptionError, match="%2F") as caught:
+        redis_source("s", url=url)
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_an_async_decode_is_refused():
+    need("redis")
+    with pytest.raises(OptionError, match="decode must be a plain function"):
+        redis_source("s", url="redis://127.0.0.1", decode=asyncio.sleep)
+
+
+@pytest.mark.parametrize(
+    ("uses", "values", "warning"),
+    [
+        ({"ordered": ["f"], "verbatim": ["f"]}, ["00501", "00502"], "'00501' becomes 501"),
+        ({"numbers": ["f"], "keys": ["f"]}, ["7", "007"], "'007' becomes 7"),
+        ({"numbers": ["f"], "verbatim": ["f"]}, ["1.10", "1.1"], "'1.1' becomes 1.1"),
+        ({"ordered": ["f"]}, ["US", "NA", "NA"], "'NA', which is read as a missing value"),
+        ({"numbers": ["f"], "verbatim": ["f"]}, ["12.50", "3", "NA"], None),
+        ({"ordered": ["f"]}, ["00501", ""], None),
+        ({"keys": ["f"]}, ["00501", "NA"], None),
+    ],
+)
+async def test_text_that_is_changed_for_one_use_is_warned_of_once(server, caplog, uses, values, warning):
+    for stream in "ab":
+        for value in values:
+            server.client.xadd(stream, {"f": value})
+    needs = SimpleNamespace(**vars(Needs()) | uses)
+    for split in await redis_source(["a", "b"], url=server.url, follow=False).splits(needs):
+        assert len(read_all(split)) == len(values)
+    found = ["field 'f'" in message and warning in message for message in caplog.messages]
+    assert found == ([True] if warning else [])
 
 
 async def test_the_documented_example(server):

@@ -1,13 +1,14 @@
 """Sources and sinks for files and outside systems. Each imports its extra only when it is used."""
 
+from streamcombine.connectors.brokers.kafka_sink import kafka_sink
+from streamcombine.connectors.brokers.kafka_source import kafka_source
+from streamcombine.connectors.brokers.redis import redis_source
 from streamcombine.connectors.file_sinks import csv_sink, jsonl_sink
 from streamcombine.connectors.files.csv import read_csv
 from streamcombine.connectors.files.jsonl import read_jsonl
 from streamcombine.connectors.files.parquet import read_parquet
-from streamcombine.connectors.kafka import kafka_sink, kafka_source
 from streamcombine.connectors.parquet_output import parquet_sink
 from streamcombine.connectors.prometheus import prometheus_collector
-from streamcombine.connectors.redis import redis_source
 from streamcombine.connectors.spark import spark_combine
 from streamcombine.connectors.sqlite import sqlite_sink
 

@@ -73,13 +73,16 @@ def _host_class() -> Any:
     return _ray().remote(Host)
 
 
-def _placements(workers: int) -> list[Any]:
-    """A node for each worker, in proportion to CPUs. Ray's own SPREAD sometimes puts all on one."""
+def _placements(workers: int) -> list[dict[str, Any]]:
+    """Options that give each worker a node, in proportion to CPUs. Ray's SPREAD sometimes puts all on one."""
     cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in _ray().nodes() if node["Alive"]}
     turns = sorted((turn / cpus[node], node) for node in cpus if cpus[node] for turn in range(workers))
+    if not turns:
+        # By default an actor asks for one CPU until it is placed, which makes an autoscaler add nodes.
+        return [{"scheduling_strategy": "SPREAD"}] * workers
     prefer = _ray().util.scheduling_strategies.NodeAffinitySchedulingStrategy
-    # With no CPU yet, the request is what makes an autoscaler add nodes.
-    return [prefer(node, soft=True) for _, node in turns[:workers]] or ["SPREAD"] * workers
+    # Asking for no CPU places an actor on a busy node too, and on those that are left after a failure.
+    return [{"scheduling_strategy": prefer(node, soft=True), "num_cpus": 0} for _, node in turns[:workers]]
 
 
 def _create(actors: list[Any], workers: int) -> None:
@@ -87,12 +90,11 @@ def _create(actors: list[Any], workers: int) -> None:
         raise OptionError(
             'executor="ray" runs on the cluster that you are connected to; call ray.init() first'
         )
-    # Actors reserve no CPU, so that the nodes left after a failure always have room for all of them.
     options: dict[str, Any] = {"max_concurrency": CALLS_IN_FLIGHT * workers + 3}
     if core.backend.NAME == "python":
         options["runtime_env"] = {"env_vars": {"STREAMCOMBINE_NO_EXTENSIONS": "1"}}
     for number, placement in enumerate(_placements(workers)):
-        actors.append(_host_class().options(scheduling_strategy=placement, **options).remote(number, workers))
+        actors.append(_host_class().options(**placement, **options).remote(number, workers))
 
 
 def _release(actors: list[Any]) -> None:
@@ -113,7 +115,8 @@ async def start(job: Job, replies: Channel, tasks: Tasks, cleanup: AsyncExitStac
                 await _call(thread, number, actor.ready)
     except TimeoutError:
         raise WorkerError(
-            f"Ray did not start {job.workers} workers in {_START_SECONDS} s; they need a node with a free CPU"
+            f"Ray did not start {job.workers} workers in {_START_SECONDS} s; "
+            "see with `ray status` that the cluster has a live node with CPUs"
         ) from None
     pipes = [CallPipe() for _ in actors]
     for number, (actor, pipe) in enumerate(zip(actors, pipes, strict=True)):

@@ -1,0 +1,129 @@
+"""A place in one Kafka partition, and the reading on from it.
+
+An offset alone would fit any topic of the same name. So a position is `[offset, landmark's offset,
+landmark's checksum]`, where the landmark is the last message before the offset, and reading begins by
+looking at that message again. With no landmark, as in format 1 checkpoints, a position is the bare offset.
+"""
+
+from bisect import bisect_left
+from operator import methodcaller
+from typing import Any
+from zlib import crc32
+
+from streamcombine.connectors.brokers.arguments import WAIT_SECONDS
+from streamcombine.connectors.brokers.kafka_client import library, may_pass
+from streamcombine.connectors.brokers.records import BEGIN_AGAIN, WarnOnce
+from streamcombine.errors import ConnectorError
+
+_BATCH_MESSAGES = 4096
+_OFFSET = methodcaller("offset")
+
+
+def offset_of(position: int | list[int]) -> int:
+    return position if isinstance(position, int) else position[0]
+
+
+def messages_lost(name: str, offset: int) -> ConnectorError:
+    return ConnectorError(
+        f"{name} no longer has the messages from offset {offset}: retention removed them before "
+        f"they were read, or the topic was made anew; {BEGIN_AGAIN}"
+    )
+
+
+def _landmark(message: Any) -> list[int]:
+    checksum = crc32(str(message.timestamp()[1]).encode())
+    for part in (message.key(), message.value()):
+        checksum = crc32(part or b"", checksum)
+    return [message.offset(), checksum]
+
+
+class PartitionCursor:
+    """Reads up to the offset `end`, or for good if that is None."""
+
+    def __init__(
+        self, consumer: Any, name: str, topic: str, number: int, end: int | None, warn: WarnOnce
+    ) -> None:
+        self._consumer, self._name, self._topic, self._number = consumer, name, topic, number
+        self._end, self._warn = end, warn
+        self._offset = 0
+        self._landmark: list[int] = []
+        self._saw_end = False
+        self.looks_back = False  # whether the consumer has yet to get from the landmark to the offset
+
+    @property
+    def position(self) -> int | list[int]:
+        return [self._offset, *self._landmark] if self._landmark else self._offset
+
+    @property
+    def at_end(self) -> bool:
+        return self._end is not None and not self.looks_back and (self._saw_end or self._offset >= self._end)
+
+    def seek(self, position: int | list[int], low: int) -> None:
+        """`low` is the partition's first offset."""
+        self._offset, *self._landmark = [position] if isinstance(position, int) else position
+        before = self._landmark[0] if self._landmark else self._offset - 1
+        self._assign(before if before >= low else self._offset)
+
+    def _assign(self, offset: int) -> None:
+        self.looks_back = offset < self._offset
+        self._consumer.assign([library().TopicPartition(self._topic, self._number, offset)])
+
+    def fetch(self) -> list[Any]:
+        """The next messages, if any come soon."""
+        # Asking for a whole batch with a timeout would make a lone message wait for all of it.
+        messages: list[Any] = self._consumer.consume(1, WAIT_SECONDS)
+        messages += self._consumer.consume(_BATCH_MESSAGES - 1, 0)
+        events = list(filter(methodcaller("error"), messages))
+        if events:
+            messages = [message for message in messages if not message.error()]
+        if self.looks_back and messages:
+            messages = self._recognize(messages)
+        if messages:
+            reached = messages[-1].offset() + 1
+            if self._end is not None and reached > self._end:
+                del messages[bisect_left(messages, self._end, key=_OFFSET) :]
+            if messages:
+                self._landmark = _landmark(messages[-1])
+            self._advance(reached)
+        for event in events:
+            self._note(event)
+        return messages
+
+    def _advance(self, offset: int) -> None:
+        self._offset = max(self._offset, offset if self._end is None else min(offset, self._end))
+
+    def _recognize(self, messages: list[Any]) -> list[Any]:
+        """Checks the landmark, unless compaction has removed it, and gives the messages not yet read."""
+        self.looks_back = messages[-1].offset() + 1 < self._offset
+        found = _landmark(messages[0])
+        if not self._landmark and found[0] < self._offset:
+            self._landmark = found
+        elif self._landmark[:1] == found[:1] and self._landmark != found:
+            raise ConnectorError(
+                f"{self._name} is not the partition that the checkpoint had read: the message at offset "
+                f"{found[0]} is another, so the topic was made anew or this is another cluster. "
+                f"Check servers=; or, {BEGIN_AGAIN}"
+            )
+        return messages[bisect_left(messages, self._offset, key=_OFFSET) :]
+
+    def _note(self, event: Any) -> None:
+        error = event.error()
+        is_end = error.code() == error._PARTITION_EOF
+        if is_end and event.offset() >= self._offset:
+            # The last offsets may hold transaction markers, which are never delivered. A position that
+            # stayed before them would seem to have lost messages once retention removed the markers.
+            self._advance(event.offset())
+            self._saw_end, self.looks_back = True, False
+        elif is_end:
+            if self.looks_back:
+                self._assign(self._offset)  # the broker will say whether it has that offset
+        elif error.code() in (error._AUTO_OFFSET_RESET, error.OFFSET_OUT_OF_RANGE):
+            if not self.looks_back:
+                raise messages_lost(self._name, self._offset)
+            self._assign(self._offset)  # retention may have taken the landmark and no more
+        elif error.code() == error.GROUP_AUTHORIZATION_FAILED:
+            pass  # the client looks for its group's coordinator, which reading does not need
+        elif may_pass(error):
+            self._warn(error.name(), f"reading Kafka topic {self._topic!r} goes on after: {error.str()}")
+        else:
+            raise ConnectorError(f"cannot read {self._name}: {error.str()}")

@@ -1,0 +1,113 @@
+"""Making records of a broker's messages."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import repeat
+from typing import Any
+
+from streamcombine.model.protocols import Malformed, Needs
+
+BEGIN_AGAIN = (
+    "to count afresh from what is there now, run again, and if the run has a checkpoint= directory, "
+    "pass a new one and keep the old one"
+)
+
+_NULL_WORDS = frozenset(["", "NA", "N/A", "null"])
+_NUMERIC = re.compile(r"\s*[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
+_PLAIN_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_SPELLINGS_KEPT = 10_000
+
+
+def decoded(messages: Iterable[Any], decode: Callable[[Any], Any], raw: Callable[[Any], Any]) -> list[Any]:
+    """One record for each message. `raw` gives what `on_error` sees of one that does not decode."""
+    records = []
+    for message in messages:
+        try:
+            records.append(decode(message))
+        except Exception as error:
+            records.append(Malformed(raw(message), error))
+    return records
+
+
+class WarnOnce:
+    """Logs one warning for each cause. The splits of a run share it."""
+
+    def __init__(self, logger: logging.Logger) -> None:
+        self._logger = logger
+        self._given: dict[object, object] = {}
+
+    def __call__(self, cause: object, message: str) -> None:
+        claim = object()
+        if self._given.setdefault(cause, claim) is claim:  # one step, since each split has its own thread
+            self._logger.warning("%s", message)
+
+
+class NumberFields:
+    """Reads text as numbers in the fields where a run needs them, and warns where that may mislead."""
+
+    def __init__(self, needs: Needs, broker: str, warn: WarnOnce) -> None:
+        self._broker, self._warn = broker, warn
+        self._summed, self._keys = frozenset(needs.numbers), frozenset(needs.keys)
+        self._only_ordered = frozenset(needs.ordered) - self._summed - {needs.timestamp}
+        self._numeric = {name for name in (*needs.numbers, *needs.ordered, needs.timestamp) if name}
+        self._also_verbatim = self._keys | set(getattr(needs, "verbatim", ()))
+        self._spellings: dict[tuple[str, float], str] = {}
+
+    def convert(self, record: dict[str, Any]) -> None:
+        """For a record whose values are all text."""
+        for name in self._numeric & record.keys():
+            record[name] = self._read(name, record[name])
+
+    def unquote(self, records: list[Any]) -> None:
+        """For JSON, where a quoted number is text unless arithmetic leaves no doubt."""
+        if not self._summed and not self._only_ordered:
+            return
+        objects = list(filter(dict.__instancecheck__, records))
+        for name in self._summed:
+            if str in map(type, map(dict.get, objects, repeat(name))):
+                for record in objects:
+                    if type(text := record.get(name)) is str:
+                        record[name] = self._read(name, text)
+        for name in self._only_ordered:
+            texts = filter(str.__instancecheck__, map(dict.get, objects, repeat(name)))
+            if text := next(filter(_NUMERIC.fullmatch, texts), None):
+                self._warn(
+                    ("quoted", name),
+                    f"{self._broker} field {name!r} holds numbers in quotes, such as {text!r:.40}, which "
+                    "compare as text: '900' is above '1000'. To compare them as numbers, send them without "
+                    "quotes, or convert them in decode=",
+                )
+
+    def _read(self, name: str, text: str) -> Any:
+        """Other text is left as it is, for a timestamp or `Min` to take, or `Sum` to refuse."""
+        word = text.strip()
+        if word in _NULL_WORDS:
+            if word and (name in self._only_ordered or name in self._keys):
+                self._warn(
+                    ("null", name),
+                    f"{self._broker} field {name!r} holds {word!r}, which is read as a missing value; "
+                    "if it is real text, build the record in decode=",
+                )
+            return None
+        if "_" not in word:
+            with suppress(ValueError):
+                number = int(word) if word.lstrip("+-").isdigit() else float(word)
+                if name in self._also_verbatim:
+                    self._check_spelling(name, word, number)
+                return number
+        return text
+
+    def _check_spelling(self, name: str, text: str, number: float) -> None:
+        """Warns of a code such as 00501 at once, and of 1.10 only when 1.1 is there too."""
+        earlier = self._spellings.get((name, number), text)
+        if len(self._spellings) < _SPELLINGS_KEPT:
+            self._spellings[name, number] = earlier
+        if earlier != text or not _PLAIN_DECIMAL.fullmatch(text):
+            self._warn(
+                ("spelling", name),
+                f"{self._broker} field {name!r} is needed as a number, so its other uses get a number too: "
+                f"{text!r:.40} becomes {number!r:.40}, and equals any other spelling of it. To keep the "
+                "text, give the text and the number a field each in decode=",
+            )

@@ -82,7 +82,9 @@ def _placements(workers: int) -> list[dict[str, Any]]:
         return [{"scheduling_strategy": "SPREAD"}] * workers
     prefer = _ray().util.scheduling_strategies.NodeAffinitySchedulingStrategy
     # Asking for no CPU places an actor on a busy node too, and on those that are left after a failure.
-    return [{"scheduling_strategy": prefer(node, soft=True), "num_cpus": 0} for _, node in turns[:workers]]
+    # It asks for a byte of memory, since Ray puts an actor that asks for nothing on a random node.
+    request = {"num_cpus": 0, "memory": 1}
+    return [{"scheduling_strategy": prefer(node, soft=True), **request} for _, node in turns[:workers]]
 
 
 def _create(actors: list[Any], workers: int) -> None:

@@ -116,6 +116,13 @@ async def test_added_partitions_are_an_error_not_a_gap(cluster, monkeypatch):
         take(split.read(None), 1)
 
 
+async def test_a_topic_deleted_during_the_run_is_an_error(cluster, monkeypatch):
+    monkeypatch.setattr(source_module, "_RECOUNT_SECONDS", 0)
+    split = replace(await split_of(cluster), topic="absent")  # the oldest mock cannot delete a topic
+    with pytest.raises(ConnectorError, match="'absent' was deleted"):
+        take(split.read(None), 1)
+
+
 async def test_the_source_survives_a_lost_connection(cluster):
     cluster.send("in", numbers(3))
     heard = []

@@ -157,7 +157,7 @@ class _Partition:
                 if cursor.at_end:
                     return
                 if self.number == 0 and not finite and monotonic() - counted_at > _RECOUNT_SECONDS:
-                    self._check_partition_count(consumer)
+                    self._check_topic(consumer)
                     counted_at = monotonic()
                 messages = cursor.fetch()
 
@@ -172,12 +172,14 @@ class _Partition:
     def _locate(self, offsets: list[int], index: int) -> str:
         return f"{self.name}, offset {offsets[index]}"
 
-    def _check_partition_count(self, consumer: Any) -> None:
+    def _check_topic(self, consumer: Any) -> None:
         try:
-            count = len(consumer.list_topics(self.topic, 1).topics[self.topic].partitions)
+            described = consumer.list_topics(self.topic, 1).topics[self.topic]
         except library().KafkaException:
             return  # the connection is down, and the next count will tell
-        if count > self.partitions:
+        if described.error and described.error.code() == described.error.UNKNOWN_TOPIC_OR_PART:
+            raise ConnectorError(f"Kafka topic {self.topic!r} was deleted while the run was reading it")
+        if (count := len(described.partitions)) > self.partitions:
             raise ConnectorError(
                 f"Kafka topic {self.topic!r} has grown from {self.partitions} to {count} partitions; "
                 'run again with start="earliest", which reads the new ones whole while a checkpoint '

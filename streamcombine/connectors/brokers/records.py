@@ -71,7 +71,7 @@ class NumberFields:
                     if type(text := record.get(name)) is str:
                         record[name] = self._read(name, text)
         for name in self._only_ordered:
-            texts = filter(str.__instancecheck__, map(dict.get, objects, repeat(name)))
+            texts: Iterable[Any] = filter(str.__instancecheck__, map(dict.get, objects, repeat(name)))
             if text := next(filter(_NUMERIC.fullmatch, texts), None):
                 self._warn(
                     ("quoted", name),

@@ -219,7 +219,7 @@ async def test_the_offset_of_a_sliced_struct_counts(pa):
     ("options", "message"),
     [
         ({"key": "kk", "value": "v"}, r"no column 'kk'.*'k', 'v', 'tags'"),
-        ({"key": "Tgas", "value": "v"}, r"no column 'Tgas' \(did you mean 'tags'\?\)"),
+        ({"key": "Tgas", "value": "v"}, r"no column 'Tgas'.*; did you mean 'tags'\?"),
         ({"key": "k", "value": 7}, "no column 7"),
         ({"key": "k", "value": "tags"}, "'tags' cannot be read: it holds the Arrow type union"),
         ({"key": "k", "value": "twice"}, "more than one column 'twice'"),

@@ -294,3 +294,10 @@ def test_a_misspelt_column_gets_near_names_and_no_advice_to_skip_rows(text):
 def test_a_run_that_rejects_every_row_says_so_even_when_quiet():
     said = command("run sales.csv --agg sum:item --skip-bad-rows bad.jsonl --quiet").stderr
     assert "all 3 that were read were rejected" in said
+
+
+@once
+def test_the_latest_of_ambiguous_dates_takes_the_flag_that_its_error_names():
+    days = "day\n01/03/2024\n02/01/2024\n"
+    assert "--time-format '%d/%m/%Y'" in command("run - --agg max:day", days, status=1).stderr
+    assert "2024-03-01" in command("run - --agg max:day --time-format %d/%m/%Y", days).stdout

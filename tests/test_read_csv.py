@@ -172,7 +172,7 @@ async def test_an_ambiguous_time_asks_for_its_format(path, cell, advice):
     ("content", "message"),
     [
         ("k,amount\na,1\n", "no column 'v'; its columns are 'k', 'amount'"),
-        ("k,vv,other\na,1,2\n", "no column 'v'; did you mean 'vv'\\? its columns are"),
+        ("k,vv,other\na,1,2\n", "no column 'v'; its columns are .*; did you mean 'vv'\\?"),
         ("k,v,v\na,1,2\n", "columns 2 and 3 are both named 'v'"),
         ("k:v\na:1\n", "pass delimiter="),
         (b"PK\x03\x04rest", "zip archive or a workbook"),

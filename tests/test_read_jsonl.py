@@ -225,7 +225,7 @@ class TestUnknownField:
     @pytest.mark.parametrize(("name", "asked"), [("bytes", "byts"), ("Bytes Sent", "bytes sent")])
     async def test_near_names_are_suggested(self, path, name, asked, executor):
         source = read_jsonl(with_values(path, 1, 2, name=name))
-        with pytest.raises(RecordError, match=f"line 1.*any of 2 lines.*Did you mean '{name}'") as caught:
+        with pytest.raises(RecordError, match=f"line 1.*any of 2 lines.*did you mean '{name}'") as caught:
             await stc.combine_by_key(source, stc.Sum(asked), key="k", executor=executor)
         assert isinstance(caught.value.__cause__, UnknownFieldError)
 
@@ -241,7 +241,7 @@ class TestUnknownField:
     async def test_where_may_leave_such_lines_out(self, path, caplog):
         source = read_jsonl(with_values(path, 1, 2, name="V"))
         assert await total(source, where=lambda record: "v" in record) == {}
-        assert "Did you mean 'V'" in caplog.text
+        assert "did you mean 'V'" in caplog.text
 
 
 ODD_VALUES = {"huge float": b"1e999", "huge integer": b"9" * 5000, "not UTF-8": b'["\xfc"]'}

@@ -50,5 +50,10 @@ def _named_combiner(text: str) -> tuple[str, Combiner[Any, Any, Any]]:
     return f"{name}_{column}" if column else name, make(column or None)
 
 
+def compares(aggregate: str) -> bool:
+    """Whether it puts its column in order, which may then hold dates."""
+    return aggregate.partition(":")[0].strip().lower() in ("min", "max")
+
+
 def combiner_of(aggregates: Sequence[str]) -> Combiner[Any, Any, dict[str, Any]]:
     return Multi(**dict(map(_named_combiner, aggregates)))

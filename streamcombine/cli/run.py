@@ -12,7 +12,7 @@ import typer
 from streamcombine import connectors
 from streamcombine.api import stream
 from streamcombine.cli import flags, outputs
-from streamcombine.cli.aggregates import combiner_of
+from streamcombine.cli.aggregates import combiner_of, compares
 from streamcombine.cli.attend import Attendant, interruptions
 from streamcombine.cli.inputs import Inputs
 from streamcombine.cli.messages import account, reporting, say
@@ -88,7 +88,7 @@ def run(
         windowing = window_of(window, every, session, tz)
         if windowing and time is None and not source.is_live:
             raise OptionError("a window over files needs --time COLUMN, to say when each row happened")
-        if time_format is not None and time is None:
+        if time_format is not None and time is None and not any(map(compares, agg or ())):
             raise OptionError("--time-format describes the column of --time; add that, or leave it out")
         combiner, keys, screen = combiner_of(agg or ["count"]), tuple(dict.fromkeys(key or ())), Screen()
         output = None if output == Path("-") else output

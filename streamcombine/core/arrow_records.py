@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from difflib import get_close_matches
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from streamcombine.core.pieces import Block
 from streamcombine.core.spec import Field, RecordPlan, Role, Shape
 from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Malformed
+from streamcombine.wording import near_names
 
 if TYPE_CHECKING:
     from streamcombine.core.pure import Intake
@@ -81,12 +81,8 @@ class ArrowRecords:
         if names.count(field) == 1:
             return names.index(field)
         problem = "more than one column" if field in names else "no column"
-        by_folded = {name.casefold(): name for name in names if isinstance(field, str) and field not in names}
-        near = " or ".join(
-            repr(by_folded[name]) for name in get_close_matches(str(field).casefold(), by_folded)
-        )
-        guess = f" (did you mean {near}?)" if near else ""
-        raise OptionError(f"there is {problem} {field!r}{guess}; the columns are {list(names)}")
+        near = near_names(field, names) if isinstance(field, str) and field not in names else ""
+        raise OptionError(f"there is {problem} {field!r}; the columns are {list(names)}{near}")
 
     def _column(self, place: int) -> Column:
         if place not in self._columns:

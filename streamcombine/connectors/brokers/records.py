@@ -52,7 +52,7 @@ class NumberFields:
         self._summed, self._keys = frozenset(needs.numbers), frozenset(needs.keys)
         self._only_ordered = frozenset(needs.ordered) - self._summed - {needs.timestamp}
         self._numeric = {name for name in (*needs.numbers, *needs.ordered, needs.timestamp) if name}
-        self._also_verbatim = self._keys | set(getattr(needs, "verbatim", ()))
+        self._also_verbatim = self._keys | set(needs.verbatim)
         self._spellings: dict[tuple[str, float], str] = {}
 
     def convert(self, record: dict[str, Any]) -> None:

@@ -1,9 +1,8 @@
 """Decoding blocks of JSON Lines into records, and saying what is wrong with a line that does not decode."""
 
 import codecs
-import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from types import GenericAlias
 from typing import Any
@@ -11,10 +10,11 @@ from typing import Any
 from streamcombine.connectors.files.blocks import Block, after_last_line
 from streamcombine.connectors.files.inputs import named_fields
 from streamcombine.connectors.files.json_fields import FieldConverter, FieldRules
-from streamcombine.connectors.files.names import folded, listed
+from streamcombine.connectors.files.names import listed
 from streamcombine.connectors.files.text import Decoded
 from streamcombine.extras import require
 from streamcombine.model.protocols import Malformed
+from streamcombine.wording import near_names
 
 _NOT_FINITE = re.compile(rb"[:,\[]\s*+-?(NaN|Infinity)\b")
 # What a log has before its next line when it was truncated under a writer that keeps its own offset.
@@ -165,10 +165,9 @@ class LineDecoder:
                 objects.append((index, line))
         if not objects:
             return
-        near = _near_names(unknown[0], found)
+        near = near_names(unknown[0], found)
         message = f"no field {unknown[0]!r}" + (f" in any of {len(objects):,} lines" * (len(objects) > 1))
-        message += f"; the fields are {listed(list(found))}"
-        message += f". Did you mean {' or '.join(map(repr, near))}?" if near else ""
+        message += f"; the fields are {listed(list(found))}{near}"
         if self._rules.needs.fields is not None:
             for index, line in objects:
                 records[index] = _malformed(line, UnknownFieldError(message))
@@ -199,11 +198,6 @@ class LineDecoder:
 
 def _malformed(line: bytes, error: Exception) -> Malformed:
     return Malformed(line.decode(errors="surrogateescape"), error)
-
-
-def _near_names(name: str, names: Iterable[str]) -> list[str]:
-    by_folded = {folded(each): each for each in names}
-    return [by_folded[each] for each in difflib.get_close_matches(folded(name), by_folded)]
 
 
 def _numbered(block: Block) -> Iterator[tuple[int, bytes]]:

@@ -22,9 +22,9 @@ class OutputFormat(StrEnum):
 
 
 class Earlier(StrEnum):
-    replace = "replace"
-    append = "append"
-    error = "error"
+    REPLACE = "replace"
+    APPEND = "append"
+    ERROR = "error"
 
 
 def _flag(metavar: str | None, help: str, *names: str) -> Any:

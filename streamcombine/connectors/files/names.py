@@ -29,7 +29,6 @@ def find_column(name: str, columns: Sequence[str], path: str) -> int:
         raise ConnectorError(f"{label(path)}: columns {places} are both named {name!r}; rename one")
     if not found:
         present = [column for column in columns if column]
-        raise ConnectorError(
-            f"{label(path)} has no column {name!r}; its columns are {listed(present)}{near_names(name, present)}"
-        )
+        near = near_names(name, present)
+        raise ConnectorError(f"{label(path)} has no column {name!r}; its columns are {listed(present)}{near}")
     return found[0]

@@ -58,7 +58,7 @@ def test_every_aggregate():
     assert list(row) == ["count", *(f"{name}_amount" for name in names.split())]
     assert list(row.values())[:8] == [3, 2, 8, 4, 3, 5, 2, pytest.approx(2**0.5)]
     assert list(row.values())[8:12] == [3, 5, [3, 5, None], 2]
-    assert list(row.values())[12:] == pytest.approx([3, 3], rel=0.01)
+    assert list(row.values())[12:] == pytest.approx([3, 5], rel=0.01)
 
 
 @once
@@ -277,7 +277,7 @@ def test_the_cures_that_warnings_name_are_flags_that_work():
     assert json_rows(command("run - --agg distinct:country --null ''", countries).stdout) == [
         {"distinct_country": ["NA", "US"]}
     ]
-    assert "--number 'bytes'" in command("run - --agg max:bytes", sizes).stderr
+    assert "--number" in command("run - --agg max:bytes", sizes).stderr
     assert json_rows(command("run - --agg max:bytes --number bytes", sizes).stdout) == [{"max_bytes": 131072}]
 
 

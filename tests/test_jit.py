@@ -167,5 +167,5 @@ def test_what_cannot_be_compiled_is_refused_at_once(functions, reason):
 @pytest.mark.once
 def test_without_numba_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
-    with pytest.raises(MissingExtraError, match=r"streamcombine\[jit\]"):
+    with pytest.raises(MissingExtraError, match=r"'jit' extra: pip install numba"):
         stc.jit(*FUNCTIONS["totals"])

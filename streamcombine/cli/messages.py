@@ -54,9 +54,10 @@ _PHRASES = {
 }
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _LIST_OPTION = re.compile(rf"\b(nulls|numbers)=\[((?:(?:{_QUOTED})(?:, )?)+)\]")
-# Quoted text is matched first, so that the user's own data is left as it is.
+# Quoted text and a stored window are matched first, so that they are left as they are.
 _OPTION = re.compile(
-    rf"""(?<![\w=])('[^']*'|"[^"]*")|(?<![^\s(])({"|".join(_FLAGS)})(?:=(?=(\S?))|(?= must be ))"""
+    rf"""(?<![\w=])('[^']*'|"[^"]*"|Tumbling\([^)]*\))|"""
+    rf"""(?<![^\s(])({"|".join(_FLAGS)})(?:=(?=(\S?))|(?= must be ))"""
 )
 
 

@@ -1,8 +1,12 @@
 """Float totals that keep what rounding drops, so that a long sum does not drift."""
 
 import math
-from collections.abc import Iterable
+from contextlib import suppress
+from functools import reduce
+from operator import add
 from typing import Any
+
+_FEW = 16  # numbers that are not worth adding in bulk
 
 
 class FloatTotal(float):
@@ -22,19 +26,22 @@ class FloatTotal(float):
     def __reduce__(self) -> tuple[Any, ...]:
         return FloatTotal, (float(self), self.error)
 
-    def plus(self, numbers: Iterable[float], their_error: float = 0.0) -> "FloatTotal":
-        total, error = float(self), self.error + their_error
-        for number in numbers:
-            rounded = total + number
-            taken = rounded - total
-            error += (total - (rounded - taken)) + (number - taken)
-            total = rounded
-        return FloatTotal(total, error)
-
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, int | float):
             return settled(self) + other
-        return self.plus([float(other)], getattr(other, "error", 0.0))
+        total, number = float(self), float(other)
+        rounded = total + number
+        taken = rounded - total
+        error = self.error + getattr(other, "error", 0.0)
+        return FloatTotal(rounded, error + ((total - (rounded - taken)) + (number - taken)))
+
+    def plus_all(self, numbers: list[float]) -> "FloatTotal":
+        """What adding them one by one gives, but for rounding in the error itself."""
+        if len(numbers) > _FEW:
+            rounded = reduce(add, numbers, float(self))
+            with suppress(OverflowError, ValueError):  # fsum refuses what is not finite
+                return FloatTotal(rounded, math.fsum([float(self), self.error, *numbers, -rounded]))
+        return reduce(add, numbers, self)
 
     def __radd__(self, other: Any) -> Any:
         return self + other if isinstance(other, int | float) else other + settled(self)

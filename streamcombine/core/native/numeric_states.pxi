@@ -24,7 +24,7 @@ cdef class CountStates(CellStates):
 
 
 cdef inline void add_real(int64_t* cell, double number) noexcept nogil:
-    """Add to the float total of a cell of (head, total, error), as `FloatTotal.plus` does."""
+    """Add to the float total of a cell of (head, total, error), as FloatTotal does."""
     cdef double total = sc_real(cell[1]), rounded = total + number, taken = rounded - total
     cell[1] = sc_word(rounded)
     cell[2] = sc_word(sc_real(cell[2]) + ((total - (rounded - taken)) + (number - taken)))

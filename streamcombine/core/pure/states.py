@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from array import array
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from types import NoneType
@@ -18,6 +19,7 @@ from streamcombine.core.totals import FloatTotal
 
 KeyAt = Callable[[int], Any]
 _EMPTY: Any = object()
+_WAITING_PER_ROW, _MOST_WAITING = 256, 1 << 18
 
 
 class States:
@@ -45,12 +47,7 @@ class States:
             times = repeat(0) if block.times is None else block.times[start:stop]
             inputs = zip(times, block.places[start:stop], inputs, strict=False)
         pairs = zip(rows, inputs, strict=False)
-        kinds = set() if values is None or self.kernel.kind not in encoding.TOTALS else set(map(type, inputs))
-        if float in kinds:
-            (self._update_float_totals if kinds <= {float, NoneType} else self._update)(pairs, key_at)
-        elif self.kernel.kind == Kind.MEAN:
-            self._update_means(pairs, key_at)
-        elif self.kernel.kind in (Kind.SUM, Kind.COUNT):
+        if self.kernel.kind == Kind.COUNT:
             self._update_sums(pairs, key_at)
         else:
             self._update(pairs, key_at)
@@ -65,19 +62,7 @@ class States:
                 step = "create" if state is _EMPTY else "merge_value"
                 raise kernel_failure(error, self.kernel, step, key_at(row))  # noqa: B904
 
-    # The commonest folds, without a call for each record. An empty state or a None lands in `except`.
-    def _update_means(self, pairs: Iterable[tuple[int, Any]], key_at: KeyAt) -> None:
-        states = self._states
-        for row, value in pairs:
-            state = states[row]
-            try:
-                state[0] += value
-                state[1] += 1
-                continue
-            except Exception:
-                pass
-            self._update([(row, value)], key_at)
-
+    # Without a call for each record. An empty state or a None lands in `except`.
     def _update_sums(self, pairs: Iterable[tuple[int, Any]], key_at: KeyAt) -> None:
         states = self._states
         for row, value in pairs:
@@ -87,26 +72,6 @@ class States:
             except Exception:
                 pass
             self._update([(row, value)], key_at)
-
-    def _update_float_totals(self, pairs: Iterable[tuple[int, Any]], key_at: KeyAt) -> None:
-        """Once a row's total is a float, its further values are added in one call."""
-        states, is_mean = self._states, self.kernel.kind == Kind.MEAN
-        waiting: dict[int, list[float]] = {}
-        try:
-            for row, value in pairs:
-                if row in waiting:
-                    if value is not None:
-                        waiting[row].append(value)
-                    continue
-                self._update([(row, value)], key_at)
-                if type(states[row][0] if is_mean else states[row]) is FloatTotal:
-                    waiting[row] = []
-        finally:
-            for row, numbers in waiting.items():
-                if numbers and is_mean:
-                    states[row] = [states[row][0].plus(numbers), states[row][1] + len(numbers)]
-                elif numbers:
-                    states[row] = states[row].plus(numbers)
 
     def merge(self, rows: Ints, other: States, picks: Ints, key_at: KeyAt) -> None:
         """Merge `other[picks[i]]` into `rows[i]`, in order. `other` may be this column."""
@@ -145,5 +110,79 @@ class States:
         self._states = encoding.load_states(self.kernel.kind, stored)
 
 
+class TotalStates(States):
+    """Sum and Mean, without a call for each record.
+
+    Once a row's total is a float, its further floats wait in an array, to be added in bulk. Reading `_states`
+    adds them all.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._waiting: dict[int, array[float]] = {}
+        self._waiting_count = 0
+        self._is_mean = kernel.kind == Kind.MEAN
+        super().__init__(kernel)
+
+    def _add_waiting(self) -> list[Any]:
+        states = self._settled
+        for row, numbers in self._waiting.items():
+            if self._is_mean:
+                states[row] = [states[row][0].plus_all(numbers.tolist()), states[row][1] + len(numbers)]
+            else:
+                states[row] = states[row].plus_all(numbers.tolist())
+        self._waiting, self._waiting_count = {}, 0
+        return states
+
+    @property
+    def _states(self) -> list[Any]:
+        return self._add_waiting()
+
+    @_states.setter
+    def _states(self, states: list[Any]) -> None:
+        self._settled = states
+
+    def resize(self, size: int) -> None:
+        self._settled += [_EMPTY] * (size - len(self._settled))
+
+    def update(self, rows: Ints, values: Values | None, block: Block, start: int, key_at: KeyAt) -> None:
+        assert values is not None
+        inputs = values.between(start, start + len(rows))
+        kinds, pairs = set(map(type, inputs)), zip(rows, inputs, strict=False)
+        if float not in kinds:
+            (self._update_means if self._is_mean else self._update_sums)(pairs, key_at)
+        elif kinds <= {float, NoneType}:
+            self._update_floats(pairs, key_at)
+            self._waiting_count += len(rows)
+            if self._waiting_count > min(_WAITING_PER_ROW * len(self._waiting), _MOST_WAITING):
+                self._add_waiting()
+        else:
+            self._update(pairs, key_at)
+
+    def _update_means(self, pairs: Iterable[tuple[int, Any]], key_at: KeyAt) -> None:
+        states = self._states
+        for row, value in pairs:
+            state = states[row]
+            try:
+                state[0] += value
+                state[1] += 1
+                continue
+            except Exception:
+                pass
+            self._update([(row, value)], key_at)
+
+    def _update_floats(self, pairs: Iterable[tuple[int, Any]], key_at: KeyAt) -> None:
+        waiting, states, others = self._waiting, self._settled, States(self.kernel)
+        others._states = states
+        for row, value in pairs:
+            try:
+                waiting[row].append(value)
+                continue
+            except (KeyError, TypeError):  # the row has no float yet, or the value is None
+                pass
+            others._update([(row, value)], key_at)
+            if type(states[row][0] if self._is_mean else states[row]) is FloatTotal:
+                waiting.setdefault(row, array("d"))
+
+
 def new_states(kernel: Kernel) -> States:
-    return States(kernel)
+    return TotalStates(kernel) if kernel.kind in encoding.TOTALS else States(kernel)

@@ -1,9 +1,7 @@
 """Spark's combineByKey as an asyncio library."""
 
-import sys as _sys
-from typing import TYPE_CHECKING
-
 from streamcombine import core as _core
+from streamcombine.api import combine_by_key, stream
 from streamcombine.combiners.base import Combiner
 from streamcombine.combiners.builtin import (
     ApproxDistinct,
@@ -53,25 +51,23 @@ from streamcombine.model.protocols import (
     Split,
 )
 from streamcombine.model.results import Result, Stats, Window
+from streamcombine.pairs import (
+    aggregate_by_key,
+    cogroup,
+    count_by_key,
+    fold_by_key,
+    group_by_key,
+    join,
+    reduce_by_key,
+    stream_join,
+)
+from streamcombine.plan.options import Options
+from streamcombine.plan.sources import from_batches, merge
+from streamcombine.runtime.input.inlet import Inlet
+from streamcombine.runtime.loops import run_sync
+from streamcombine.runtime.run import Run
 from streamcombine.state.serializers import Msgpack, Pickle
 from streamcombine.windows.kinds import CountWindow, Session, Sliding, Tumbling
-
-# The engine is half of the import time, and code that only declares combiners does without it. But where
-# an event loop may be running, loading it later would hold that up.
-if TYPE_CHECKING or "asyncio" in _sys.modules:
-    from streamcombine._engine_names import *  # noqa: F403
-else:
-
-    def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from streamcombine import _engine_names
-
-        return getattr(_engine_names, name)
-
-    def __dir__() -> list[str]:
-        return __all__
-
 
 BACKEND: str = _core.backend.NAME
 
@@ -106,6 +102,7 @@ __all__ = [
     "Multi",
     "Needs",
     "OptionError",
+    "Options",
     "Partitioner",
     "Pickle",
     "Quantile",

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from streamcombine.combiners.base import Combiner, as_combiner
 from streamcombine.errors import OptionError
-from streamcombine.options import Options
-from streamcombine.runtime.program import program_of
+from streamcombine.plan.options import Options
+from streamcombine.plan.plan import plan_of
 from streamcombine.runtime.run import Run
 
 K = TypeVar("K")
@@ -46,7 +46,7 @@ def stream(source: object, /, *combiner: Any, **options: Unpack[Options]) -> Run
 
     After the source comes one Combiner, or Spark's three functions in Spark's order.
     """
-    return Run(program_of(source, as_combiner(combiner), options))
+    return Run(plan_of(source, as_combiner(combiner), options))
 
 
 @overload
@@ -86,8 +86,8 @@ async def combine_by_key(source: object, /, *combiner: Any, **options: Unpack[Op
                 f"{name}= needs stream(); this function gives one value for each key, at the end"
             )
     combined: dict[Any, Any] = {}
-    run: Run[Any, Any] = Run(program_of(source, as_combiner(combiner), options, returns_all=True))
+    run: Run[Any, Any] = Run(plan_of(source, as_combiner(combiner), options, returns_all=True))
     async with run:
         async for batch in run.batches():
-            combined.update(batch._pairs())
+            combined.update(batch.pairs())
     return combined

@@ -8,10 +8,10 @@ from streamcombine.api import combine_by_key
 from streamcombine.combiners.builtin import Collect, Count, Sides
 from streamcombine.combiners.composed import Aggregate, Fold, Reduce
 from streamcombine.errors import OptionError
-from streamcombine.options import Options
-from streamcombine.runtime.program import program_of
+from streamcombine.plan.options import Options
+from streamcombine.plan.plan import plan_of
+from streamcombine.plan.sources import sided
 from streamcombine.runtime.run import Run
-from streamcombine.runtime.sources import sided
 
 V = TypeVar("V")
 C = TypeVar("C")
@@ -84,4 +84,4 @@ def stream_join(
     a: object, b: object, how: How = "inner", **options: Unpack[Options]
 ) -> Run[Any, tuple[Any, Any]]:
     """`join` within each window. Every pair of values is a result of its own."""
-    return Run(program_of(sided([a, b]), Sides(2).map(_pairing(how)), _ungrouped(options), flattens=True))
+    return Run(plan_of(sided([a, b]), Sides(2).map(_pairing(how)), _ungrouped(options), flattens=True))

@@ -1,46 +1,97 @@
 """Help for users' own tests: a clock to move by hand, and a check of a combiner's laws."""
 
+import asyncio
 import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from streamcombine.combiners.base import Combiner
 from streamcombine.core.instants import SECOND, to_micros
 from streamcombine.core.records import brief
 from streamcombine.errors import OptionError
-from streamcombine.runtime.engine import Engine
-from streamcombine.runtime.supervisor import Supervisor
+from streamcombine.runtime.driver import Driver
+from streamcombine.runtime.supervisor import running
+from streamcombine.stages.messages import Action
 from streamcombine.windows.durations import Duration, micros
 
 __all__ = ["ManualClock", "check_combiner"]
 
 _SAMPLES_PER_SIZE = 40
+_SETTLING_TURNS = 20
+# For a run whose consumer was waited for, how many results it had taken by then. It is not waited for twice.
+_stuck_at: WeakKeyDictionary[Driver, int] = WeakKeyDictionary()
 
 
 class ManualClock:
-    """A clock, for `clock=`, that stands still until it is told to move."""
+    """A clock, for `clock=`, that stands still until it is told to move. So a test never sleeps.
+
+    Args:
+        start: The time, in seconds since the epoch.
+
+    Example:
+        >>> from streamcombine.testing import ManualClock
+        >>> clock, inlet, closed = ManualClock(), stc.Inlet(), []
+        >>> minutes = stc.Tumbling("1m")
+        >>> async with stc.stream(inlet, stc.Sum(), window=minutes, clock=clock, sink=closed.extend):
+        ...     await inlet.send(("a", 2))
+        ...     await clock.advance("1m")
+        ...     print(closed[0].value)
+        2
+    """
 
     def __init__(self, start: float = 0) -> None:
         self._micros = to_micros(start)
-        self._followers: list[Supervisor] = []
 
     def now(self) -> float:
+        """The time, in seconds since the epoch."""
         return self._micros / SECOND
 
     async def advance(self, seconds: Duration) -> None:
-        """Move on, and return once the runs on this clock have delivered the results then due."""
-        step = micros("seconds", seconds, least=0)
-        await self._settle()
-        self._micros += step
-        await self._settle()
+        """Move on, and return once the runs on this clock have delivered the results then due.
 
-    async def _settle(self) -> None:
-        for run in self._followers[::-1]:  # a run upstream starts after the one that reads it
-            run.callbacks.refuse_reentry("advance")
-            await run.command(Engine.settle, quietly=True)
+        Args:
+            seconds: How far: a number, a timedelta, or text such as "5s".
+        """
+        step = micros("seconds", seconds, least=0)
+        await self._settle_runs()
+        self._micros += step
+        await self._settle_runs()
+
+    async def _settle_runs(self) -> None:
+        for run in running[::-1]:  # a run upstream starts after the one that reads it
+            if run.plan.clock is self:
+                run.check_callable("advance")
+                has_sink = any(aggregation.sink is not None for aggregation in run.plan.aggregations)
+                await run.command(partial(self._settle, has_sink), quietly=True)
+
+    async def _settle(self, has_sink: bool, driver: Driver) -> None:
+        await self._await_delivery(driver, has_sink)
+        await driver.pass_barrier(Action.SETTLE)
+        await driver.tick()
+        for periodic in driver.periodic:
+            await periodic.do_if_due()
+        await driver.pass_barrier(Action.SETTLE)
+        await self._await_delivery(driver, has_sink)
+
+    async def _await_delivery(self, driver: Driver, has_sink: bool) -> None:
+        """Gives up on a consumer that takes nothing, which may be the very task that waits here."""
+        outbox = driver.outbox
+        while True:
+            before = outbox.confirmed(True)
+            for _ in range(_SETTLING_TURNS):
+                await asyncio.sleep(0)
+            if outbox.confirmed(True) != before:
+                continue
+            if before == _stuck_at.get(driver) or not driver.has_undelivered:
+                return
+            if outbox.has_results and not has_sink:
+                return
+            _stuck_at[driver] = before
+            await driver.await_next_delivery()
 
 
 def _agree(left: Any, right: Any) -> bool:

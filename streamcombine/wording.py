@@ -1,7 +1,10 @@
-"""Pieces of messages that several parts of the library need."""
+"""The library's logger, and pieces of messages that several of its parts need."""
 
+import logging
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+log = logging.getLogger("streamcombine")
 
 _UNITS = {"d": 86_400_000_000, "h": 3_600_000_000, "m": 60_000_000, "s": 1_000_000, "ms": 1000, "us": 1}
 

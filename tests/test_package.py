@@ -14,7 +14,7 @@ import pytest
 import streamcombine as stc
 from streamcombine import connectors, testing
 from streamcombine.extras import PACKAGES
-from streamcombine.options import Options, Settings
+from streamcombine.plan.options import Options, Settings
 from tests.support import ROOT, need, run_code
 
 pytestmark = pytest.mark.once
@@ -24,12 +24,14 @@ LAYERS = [
     {"errors", "extras", "wording"},
     {"model"},
     {"core"},
+    {"arrow"},
+    {"compiler"},
     {"combiners", "windows"},
     {"state"},
-    {"options"},
+    {"plan"},
     {"stages"},
     {"runtime"},
-    {"api", "pairs", "_engine_names"},
+    {"api", "pairs"},
     {"connectors"},
     {"cli", "testing", "__init__", "__main__"},
 ]
@@ -69,16 +71,6 @@ def test_importing_loads_no_extra_and_changes_nothing_of_the_hosts():
     """)
     assert "streamcombine.connectors" in loaded.split()
     assert set(loaded.split()).isdisjoint([*EXTRAS.split(), "uvloop"])
-
-
-def test_every_name_is_there_when_the_engine_is_loaded_on_first_use():
-    printed = run_code("""
-        import sys, streamcombine as stc
-        print("asyncio" in sys.modules, hasattr(stc, "absent"), "stream" in dir(stc))
-        from streamcombine import *
-        print(run_sync(count_by_key([("a", 1)])))
-    """)
-    assert printed.splitlines() == ["False False True", "{'a': 1}"]
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,8 @@ jobs:
       - run: pip install -e ".[test]"
       - name: The tests that need no server, extra or POSIX feature
         run: >-
-          pytest -q -n auto tests/test_arrow.py tests/test_combine_by_key.py tests/test_combiners.py
-          tests/test_core_twins.py tests/test_pairs.py tests/test_sketches.py tests/test_windows.py
+          pytest -q -n auto tests/arrow/test_arrow.py tests/api/test_combine_by_key.py tests/combiners/test_combiners.py
+          tests/core/test_core_twins.py tests/api/test_pairs.py tests/core/test_sketches.py tests/windows/test_windows.py
 
   wheels:
     if: startsWith(github.ref, 'refs/tags/v')

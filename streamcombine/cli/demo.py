@@ -11,8 +11,8 @@ from streamcombine.cli.messages import reporting
 from streamcombine.cli.table import Table
 from streamcombine.combiners.builtin import Count, Max, Mean
 from streamcombine.combiners.composed import Multi
+from streamcombine.plan.sources import from_batches
 from streamcombine.runtime.loops import run_sync
-from streamcombine.runtime.sources import from_batches
 
 _TYPICAL_MS = {"/": 12, "/cart": 35, "/checkout": 140, "/login": 60, "/search": 85}
 _DISTINCT_REQUESTS = 100_000

@@ -12,7 +12,7 @@ from streamcombine.cli.table import Table
 from streamcombine.core.instants import SECOND, to_datetime
 from streamcombine.core.spec import BEGIN, END
 from streamcombine.errors import CheckpointError
-from streamcombine.runtime.program import as_shown
+from streamcombine.plan.plan import as_shown
 from streamcombine.state.checkpoints import Saved, latest
 
 
@@ -54,7 +54,10 @@ def description(saved: Saved, now: float) -> list[str]:
         [
             (
                 name,
-                *mark[:4],
+                mark.records,
+                mark.late,
+                mark.rejected,
+                mark.filtered,
                 _instant(mark.watermark),
                 f"{mark.position!r}" + f" + {mark.skip}" * bool(mark.skip),
             )

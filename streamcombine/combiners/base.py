@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, overload
 
 from streamcombine.core.folds import same
-from streamcombine.core.spec import Field, Input, Kernel, Kind, Role
+from streamcombine.core.spec import Field, Kernel, KernelInput, Kind, Role
 from streamcombine.errors import OptionError
 
 V = TypeVar("V")
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 class Leaf(NamedTuple):
     kernel: Kernel
-    input: Input | None
+    input: KernelInput | None
 
 
 class Named(NamedTuple):
@@ -97,7 +97,7 @@ class Combiner(Generic[V, C, R]):
         kernel = Kernel(
             "Combiner", Kind.CUSTOM, create_combiner, merge_value, merge_combiners, finish, order_matters=True
         )
-        self._tree: Tree = Leaf(kernel, Input(None, Role.ANY))
+        self._tree: Tree = Leaf(kernel, KernelInput(None, Role.ANY))
 
     def map(self, function: Callable[[R], T]) -> Combiner[V, C, T]:
         """The same combiner, as fast, with `function` applied to each result."""

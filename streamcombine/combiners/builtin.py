@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 from streamcombine.combiners.base import Combiner, Leaf, checked_field, plain_function, whole_number
 from streamcombine.core import folds, sketches
 from streamcombine.core.records import admit, read_field
-from streamcombine.core.spec import Field, Input, Kernel, Kind, Role
+from streamcombine.core.spec import Field, Kernel, KernelInput, Kind, Role
 from streamcombine.errors import OptionError
 
 R = TypeVar("R")
@@ -33,7 +33,7 @@ class Builtin(Combiner[Any, Any, R]):
             kernel.merge_combiners,
             kernel.finish or folds.same,
         )
-        self._tree = Leaf(kernel, None if role is None else Input(field, role))
+        self._tree = Leaf(kernel, None if role is None else KernelInput(field, role))
 
 
 def _warning_of_conditions(field: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from streamcombine.combiners.base import Combiner, Leaf, plain_function
 from streamcombine.core.folds import same
-from streamcombine.core.spec import Input, Kernel, Kind, Role
+from streamcombine.core.spec import Kernel, KernelInput, Kind, Role
 from streamcombine.extras import require
 
 
@@ -29,8 +29,8 @@ def jit(
     )
     last_step = same if finish is None else plain_function("finish", finish)
     require("numba", "jit", "jit")
-    from streamcombine.core.jit_program import Program
-    from streamcombine.core.jit_states import JitStates
+    from streamcombine.compiler.jit.loops import Program
+    from streamcombine.compiler.jit.states import JitStates
 
     program = Program(*functions)
     combiner = Combiner(
@@ -41,7 +41,7 @@ def jit(
     )
     new_states = partial(JitStates, program)
     kernel = Kernel("jit", Kind.CUSTOM, *functions, finish, order_matters=True, new_states=new_states)
-    combiner._tree = Leaf(kernel, Input(None, Role.MACHINE if program.takes_floats else Role.INTEGER))
+    combiner._tree = Leaf(kernel, KernelInput(None, Role.MACHINE if program.takes_floats else Role.INTEGER))
     return combiner
 
 

@@ -10,7 +10,7 @@ from streamcombine import core
 from streamcombine.combiners.base import Combiner, Leaf, Mapped, Named, Tree
 from streamcombine.core.pieces import Partial
 from streamcombine.core.records import blamed, brief
-from streamcombine.core.spec import Input, Kind, Slot
+from streamcombine.core.spec import KernelInput, Kind, Slot
 
 if TYPE_CHECKING:
     from streamcombine.core.pure import States, Values
@@ -49,7 +49,7 @@ class Layout:
         tree = combiner._tree
         leaves = _leaves(tree)
         # Kernels that read the same field in the same way share a column.
-        self.inputs: list[Input] = []
+        self.inputs: list[KernelInput] = []
         for leaf in leaves:
             if leaf.input is not None and leaf.input not in self.inputs:
                 self.inputs.append(leaf.input)

@@ -17,7 +17,7 @@ from streamcombine.model.protocols import Results
 class BlockingSink(ABC):
     """One thread makes every call in turn, so `close` comes after a write that was cancelled."""
 
-    _writes_finals_only = True
+    writes_finals_only = True
 
     def __init__(self, name: str) -> None:
         self._name = name

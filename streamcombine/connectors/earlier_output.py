@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from streamcombine.errors import ConnectorError, OptionError
-from streamcombine.runtime.delivery import opening_for_service
+from streamcombine.runtime.output.delivery import opening_for_service
 from streamcombine.state.durable import sync_directory
 
 IfExists = Literal["replace", "append", "error"]

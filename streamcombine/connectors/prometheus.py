@@ -6,7 +6,7 @@ from typing import Any
 
 from streamcombine.errors import OptionError
 from streamcombine.extras import require
-from streamcombine.runtime.run import Run
+from streamcombine.runtime.run import Run, clock_of
 
 _COUNTERS = {
     "records_in": "Records read from the sources.",
@@ -37,7 +37,7 @@ def prometheus_collector(runs: Run[Any, Any] | Mapping[str, Run[Any, Any]], /) -
 
 
 def _figures(run: Run[Any, Any]) -> dict[str, float | None]:
-    stats, now = run.stats, run._program.settings.clock.now()
+    stats, now = run.stats, clock_of(run).now()
 
     def age(moment: datetime | None) -> float | None:
         return None if moment is None else now - moment.timestamp()

@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from streamcombine import core, options
+from streamcombine import core
 from streamcombine.combiners.base import Combiner, Mapped, Named, Tree, as_combiner
 from streamcombine.combiners.layout import Layout
 from streamcombine.core.encoding import load_states
 from streamcombine.core.pieces import Partial, ranges
 from streamcombine.core.spec import Kind, RecordPlan, Shape, Slot
 from streamcombine.core.table import UNBOUNDED, Table
+from streamcombine.plan import options
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from streamcombine import core
 
 if TYPE_CHECKING:
-    from streamcombine.core.pure import Ints, Keys, States, Values
+    from streamcombine.core.pure import Grid, Ints, Keys, States, Values
 
 Span: TypeAlias = tuple[int, int]
 
@@ -90,3 +90,14 @@ def divide(piece: Piece, labels: Ints) -> Iterator[tuple[int, Piece]]:
     """The rows of each label, in their order."""
     for label, picks in labels.groups():
         yield label, piece if picks is None else piece.take(picks)
+
+
+def by_slice(piece: Piece, grid: Grid | None) -> Iterator[tuple[Span | None, Piece]]:
+    """The parts of `piece` that belong in the table of each slice of time."""
+    if not isinstance(piece, Block):
+        yield piece.span, piece
+    elif grid is None or piece.times is None:
+        yield None, piece
+    else:
+        for start, part in divide(piece, grid.slice_starts(piece.times)):
+            yield grid.slice_at(start), part

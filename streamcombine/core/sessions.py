@@ -56,6 +56,10 @@ class SessionTable(Table):
     def _key_at(self, row: int) -> Any:
         return self.index.keys[self.sessions.describe(core.backend.Ints.of([row]))[0][0]]
 
+    def next_end(self) -> int:
+        """No session ends before this."""
+        return self.sessions.next_end()
+
     def rows(self) -> Ints:
         return self.sessions.rows()
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import tzinfo
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 Field: TypeAlias = str | int | Callable[[Any], Any]
@@ -79,7 +79,7 @@ class Shape(IntEnum):
     PAIR = 2
 
 
-class Input(NamedTuple):
+class KernelInput(NamedTuple):
     """One column of a block: a field of the record's value, or all of it."""
 
     field: Field | None
@@ -112,6 +112,34 @@ class Slot(NamedTuple):
     column: int | None
 
 
+class Purpose(Enum):
+    KEY = auto()
+    VALUE = auto()
+    TIMESTAMP = auto()
+    WHERE = auto()
+
+
+class FieldRead(NamedTuple):
+    """One thing that a run reads from a record: apply `steps` in turn, then validate it for `role`.
+
+    With no steps it is the whole record. With no role it is read, but no kernel takes it.
+    """
+
+    purpose: Purpose
+    steps: tuple[Field, ...]
+    role: Role | None
+
+    @property
+    def column(self) -> str | int | None:
+        """The one field of the record that this needs; None if it may need any."""
+        return self.steps[0] if self.steps and not callable(self.steps[0]) else None
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether this is a field of the record, as it stands."""
+        return len(self.steps) == 1 and self.column is not None
+
+
 @dataclass(frozen=True, kw_only=True)
 class RecordPlan:
     """How one source's records become the columns of a block."""
@@ -120,7 +148,7 @@ class RecordPlan:
     key: tuple[Field, ...]
     composite: bool
     value: Field | None
-    inputs: tuple[Input, ...]
+    inputs: tuple[KernelInput, ...]
     where: Callable[[Any], Any] | None = None
     side: int = 0
     numbered: bool = False  # First and Last need each record's place in the input
@@ -135,6 +163,20 @@ class RecordPlan:
     grid: "GridSpec | None" = None
     report_late: bool = False
     first_format: int = FORMAT  # of the checkpoint in which the job began; its keys must go on matching
+
+    @property
+    def reads(self) -> list[FieldRead]:
+        """All that is read from a record: the parts of the key, then `inputs`, then the rest."""
+        value = () if self.value is None else (self.value,)
+        reads = [FieldRead(Purpose.KEY, (field,), Role.ANY) for field in self.key]
+        reads += [
+            FieldRead(Purpose.VALUE, value if field is None else (*value, field), role)
+            for field, role in self.inputs
+        ]
+        rest = {Purpose.VALUE: self.value, Purpose.TIMESTAMP: self.timestamp, Purpose.WHERE: self.where}
+        return reads + [
+            FieldRead(purpose, (field,), None) for purpose, field in rest.items() if field is not None
+        ]
 
 
 class GridSpec(NamedTuple):

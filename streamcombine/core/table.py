@@ -38,6 +38,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.index.keys)
 
+    @property
+    def key_count(self) -> int:
+        return len(self.index.keys)
+
     def nbytes(self) -> int:
         return self.index.nbytes() + sum(column.nbytes() for column in self.columns)
 

@@ -2,15 +2,14 @@
 
 import asyncio
 import inspect
-import logging
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
 from streamcombine.core.records import blamed
 from streamcombine.errors import RunStateError, StreamCombineError
-
-_PARTING_SECONDS = 5.0
+from streamcombine.runtime.tasks import STOP_SECONDS
+from streamcombine.wording import log
 
 _current_call: ContextVar[object] = ContextVar("streamcombine_callback", default=None)
 
@@ -19,8 +18,8 @@ class Callbacks:
     def __init__(self) -> None:
         # A task that a callback started inherits its mark, which must not outlive the call.
         self._open_calls: set[object] = set()
-        self._parting: asyncio.Timeout | None = None
-        self._is_patient = True
+        self._closing: asyncio.Timeout | None = None
+        self._is_limited = False
 
     async def call(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         mark = object()
@@ -37,25 +36,24 @@ class Callbacks:
             _current_call.reset(token)
             self._open_calls.discard(mark)
 
-    async def part_with(self, name: str, close: Callable[[], Awaitable[object]]) -> None:
-        """Await a last call into a user's code, which must not hold a cancelled caller for ever."""
-        limit = self._parting = asyncio.timeout(None if self._is_patient else _PARTING_SECONDS)
+    async def close(self, name: str, close: Callable[[], Awaitable[object]]) -> None:
+        """Await a last call into a user's code. After `limit_closing`, give up on one that takes too long."""
+        limit = self._closing = asyncio.timeout(STOP_SECONDS if self._is_limited else None)
         try:
             async with limit:
                 await close()
         except TimeoutError:
             if not limit.expired():
                 raise
-            logging.getLogger("streamcombine").warning(
-                "%s was still busy %g s after the run was cancelled", name, _PARTING_SECONDS
-            )
+            log.warning("%s was still busy %g s after the run was cancelled", name, STOP_SECONDS)
         finally:
-            self._parting = None
+            self._closing = None
 
-    def lose_patience(self) -> None:
-        if self._is_patient and self._parting is not None:
-            self._parting.reschedule(asyncio.get_running_loop().time() + _PARTING_SECONDS)
-        self._is_patient = False
+    def limit_closing(self) -> None:
+        """The run's caller was cancelled, and must not be held for ever."""
+        if not self._is_limited and self._closing is not None:
+            self._closing.reschedule(asyncio.get_running_loop().time() + STOP_SECONDS)
+        self._is_limited = True
 
     def refuse_reentry(self, method: str) -> None:
         if _current_call.get() in self._open_calls:

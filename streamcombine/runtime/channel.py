@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamcombine.runtime.tasks import Signal
 from streamcombine.stages.messages import Message
@@ -26,12 +26,12 @@ class Channel:
         self.post(message)
 
     def post(self, message: Message) -> None:
-        """Put without waiting. For credit, which is bounded by what it pays for."""
+        """Put without waiting. For a message that answers another, so that their number is bounded too."""
         self._messages.append(message)
         self._filled.notify()
 
     def get_while(self, wanted: Callable[[Message], bool]) -> list[Any]:
-        """Those of the next messages that are here already."""
+        """Take the messages that are here already, up to the first that is not `wanted`."""
         taken = [self._messages.popleft() for _ in list(takewhile(wanted, self._messages))]
         self._emptied.notify()
         return taken
@@ -41,3 +41,10 @@ class Channel:
             await self._filled.wait()
         self._emptied.notify()
         return self._messages.popleft()
+
+
+class Links(NamedTuple):
+    """The inbox of each worker and merge stage. When the two are fused, they are the same."""
+
+    workers: list[Channel]
+    stages: list[Channel]

@@ -6,75 +6,159 @@ from contextlib import AsyncExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
+from streamcombine.core.spec import BEGIN
 from streamcombine.errors import RunStateError
-from streamcombine.model.results import Stats
+from streamcombine.model.results import Result, Stats
+from streamcombine.plan.plan import Plan
+from streamcombine.plan.sources import LiveSource
 from streamcombine.runtime.callbacks import Callbacks
-from streamcombine.runtime.engine import Engine
-from streamcombine.runtime.executors import WorkerLost
-from streamcombine.runtime.feeds.splits import is_local
-from streamcombine.runtime.program import Program
-from streamcombine.runtime.sources import LiveSource
-from streamcombine.runtime.tasks import Pacer, Signal, outlast
-from streamcombine.runtime.timing import log
-from streamcombine.stages.results import ResultBatch
+from streamcombine.runtime.driver import Attempt, Driver
+from streamcombine.runtime.executors.remote import WorkerLost
+from streamcombine.runtime.input.opening import close_source
+from streamcombine.runtime.output.results import ResultBatch
+from streamcombine.runtime.tasks import Pacer, Signal, Tasks, wait_uncancelled
+from streamcombine.wording import log
 
 T = TypeVar("T")
 
 MAX_RESTARTS = 3
 
+running: list["Supervisor"] = []  # all of this process, in the order in which they started
+
 
 class Supervisor:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.callbacks = Callbacks()
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
         self.changed = Signal()
-        self.engine = Engine(program, self.callbacks, self.changed)
         self.error: BaseException | None = None
-        self.is_done = self.is_draining = False
-        self.has_consumer = program.settings.sink is not None
-        self._error_seen = False
-        self._stop_asked = self._abandoned = False
-        self._stats = Stats()
+        self.is_done = False
+        self._callbacks = Callbacks()
+        self._tasks = Tasks()
+        self._driver: Driver | None = None  # of the latest attempt, once that has started
+        self._task: asyncio.Task[None] | None = None
+        self._host: asyncio.Task[Any] | None = None  # the task that entered the run
+        self._host_waits = 0  # its calls in progress that would raise the run's error
+        self._has_consumer = any(aggregation.sink is not None for aggregation in plan.aggregations)
+        self._is_chained = self._is_draining = self._stop_asked = self._abandoned = self._error_seen = False
+        self._stats, self._has_final_stats = Stats(), False
         self._pacer = Pacer()
-        self._host = asyncio.current_task()  # the task that entered the run
-        self._host_waits = 0
-        self.is_chained = False
-        self._task = asyncio.create_task(self._supervise(), name="streamcombine")
+
+    # The life of a run
 
     @property
-    def stats(self) -> Stats:
-        return self.engine.stats() if self.engine.has_started and not self.is_done else self._stats
+    def is_entered(self) -> bool:
+        return self._task is not None
+
+    async def start(self, is_chained: bool = False) -> None:
+        """With `is_chained`, another run takes the results, and reports an error."""
+        self._host, self._is_chained = asyncio.current_task(), is_chained
+        self._task = asyncio.create_task(self._supervise(), name="streamcombine")
+        try:
+            await self._until(lambda: self._driver or self.is_done)
+            if self._driver is None:
+                self.raise_error()
+        except BaseException:
+            await self.stop(abandoned=True)
+            raise
 
     async def _supervise(self) -> None:
-        followers: list[Supervisor] = getattr(self.program.settings.clock, "_followers", [])
-        followers.append(self)
+        running.append(self)
         try:
             await self._attempt_until_done()
-            if (on_stats := self.program.settings.on_stats) and not self._abandoned:
-                last_call = partial(self.callbacks.call, "on_stats", on_stats, self._stats)
-                await self.callbacks.part_with("on_stats", last_call)
+            if (on_stats := self.plan.on_stats) and not self._abandoned:
+                last_call = partial(self._callbacks.call, "on_stats", on_stats, self._stats)
+                await self._callbacks.close("on_stats", last_call)
         except BaseException as error:
             self._fail(error)
-        followers.remove(self)
+        running.remove(self)
         try:
-            await self._close_inputs(self.error)
+            await self.close_sources(self.error)
         except Exception as error:
             self._fail(error)
         finally:
             self.is_done = True
             self.changed.notify()
 
+    async def _attempt_until_done(self) -> None:
+        for restarts in range(MAX_RESTARTS + 1):
+            try:
+                return await self._attempt(
+                    Attempt(self._tasks, AsyncExitStack(), self._callbacks, self.changed)
+                )
+            except WorkerLost as error:
+                if restarts == MAX_RESTARTS or not self._can_restart():
+                    raise
+                log.warning("%s; starting again from the last checkpoint", error)
+            self._tasks, self._driver, self._has_final_stats = Tasks(), None, False
+
+    async def _attempt(self, attempt: Attempt) -> None:
+        tasks, cleanup = attempt.tasks, attempt.cleanup
+        tasks.spawn(self._drive(attempt))
+        try:
+            await tasks.join()
+        except Exception as error:
+            if not isinstance(error, WorkerLost):  # now, since cleaning up may take long
+                self._fail(error)
+            raise
+        finally:
+            if self._driver:
+                self._driver.outbox.hold()
+                self._stats, self._has_final_stats = self._driver.stats(), True
+            # First of all, or an Inlet would take records for as long as the rest takes to close.
+            cleanup.push_async_callback(self.close_sources, tasks.error, only_live=True)
+            try:
+                await cleanup.aclose()
+            except Exception:
+                if tasks.error is None:  # or else it is a consequence, and would hide the cause
+                    raise
+
+    async def _drive(self, attempt: Attempt) -> None:
+        self._driver = driver = await Driver.start(self.plan, attempt)
+        self.changed.notify()
+        await driver.run_to_end()
+
+    def _can_restart(self) -> bool:
+        """Only if no record would be lost by it."""
+        return (
+            self.plan.checkpoint is not None
+            and not (self._stop_asked or self._is_draining)  # a new attempt would read on
+            and all(source.can_be_read_again for source in self.plan.input.sources)
+            and (self._driver is None or self._driver.can_read_again)
+        )
+
+    async def close_sources(self, cause: BaseException | None, only_live: bool = False) -> None:
+        async with AsyncExitStack() as closing:
+            for number, planned in enumerate(self.plan.input.sources):
+                if isinstance(planned.source, LiveSource) or not only_live:
+                    close = partial(close_source, planned, cause)
+                    closing.push_async_callback(self._callbacks.close, f"source {number}", close)
+
+    async def stop(self, abandoned: bool, cause: BaseException | None = None) -> None:
+        """End at once, and wait for the cleaning up whatever happens."""
+        assert self._task is not None
+        self._stop_asked, self._abandoned = True, abandoned
+        self._tasks.finish(cause)
+        if (caller := asyncio.current_task()) and caller.cancelling():
+            self._callbacks.limit_closing()
+        await wait_uncancelled(self._task, self._callbacks.limit_closing)
+
+    # Its outcome
+
     def _fail(self, error: BaseException) -> None:
         """Logs the error, unless the task that entered the run is waiting here and so gets it next."""
         if self.error is not None:
             return
         self.error = error
-        if isinstance(error, Exception) and not (self._host_waits or self._stop_asked or self.is_chained):
+        if isinstance(error, Exception) and not (self._host_waits or self._stop_asked or self._is_chained):
             log.error("a run has failed, and takes no more records: %r", error, exc_info=error)
 
+    def raise_error(self, once: bool = False) -> None:
+        if self.error is not None and not (once and self._error_seen):
+            self._error_seen = True
+            raise self.error
+
     @contextmanager
-    def waiting(self) -> Iterator[None]:
-        """For a call that raises the run's error."""
+    def _waiting(self) -> Iterator[None]:
         is_host = asyncio.current_task() is self._host
         self._host_waits += is_host
         try:
@@ -82,109 +166,85 @@ class Supervisor:
         finally:
             self._host_waits -= is_host
 
-    async def _attempt_until_done(self) -> None:
-        for restarts in range(MAX_RESTARTS + 1):
-            try:
-                return await self._attempt(self.engine)
-            except WorkerLost as error:
-                if restarts == MAX_RESTARTS or not self._can_restart():
-                    raise
-                log.warning("%s; starting again from the last checkpoint", error)
-            self.engine = Engine(self.program, self.callbacks, self.changed)
+    async def _until(self, condition: Callable[[], object]) -> None:
+        with self._waiting():
+            await self.changed.until(condition)
 
-    async def _attempt(self, engine: Engine) -> None:
-        engine.tasks.spawn(engine.run())
-        try:
-            await engine.tasks.join()
-        except Exception as error:
-            if not isinstance(error, WorkerLost):  # at once, since cleaning up may take long
-                self._fail(error)
-            raise
-        finally:
-            if engine.has_started:
-                engine.pipeline.outbox.hold()
-                engine.pipeline.ledger.note_backpressure(False)
-                self._stats = engine.stats()
-            # First of all, or an Inlet would take records for as long as the rest takes to close.
-            engine.cleanup.push_async_callback(self._close_inputs, engine.tasks.error, only_live=True)
-            try:
-                await engine.cleanup.aclose()
-            except Exception:
-                if engine.tasks.error is None:  # or else it is a consequence, and would hide the cause
-                    raise
+    async def ended(self) -> None:
+        await self._until(lambda: self.is_done)
+        self.raise_error()
 
-    def _can_restart(self) -> bool:
-        """Only if no record would be lost by it."""
-        return (
-            self.program.settings.checkpoint is not None
-            and not (self._stop_asked or self.is_draining)  # a new attempt would read on
-            and all(part.can_be_read_again for part in self.program.inputs)
-            and not any(route.split and is_local(route.split) for route in self.engine.routes)
-        )
+    async def wait(self) -> None:
+        """Until the run has ended; or, if nothing takes its results, until its input has."""
 
-    async def _close_inputs(self, cause: BaseException | None, only_live: bool = False) -> None:
-        pump = self.engine.pipeline.pump if hasattr(self.engine, "pipeline") else None
-        async with AsyncExitStack() as closing:
-            for number, part in enumerate(self.program.inputs):
-                if isinstance(part.source, LiveSource) or not only_live:
-                    close = partial(part.close, pump, cause)
-                    closing.push_async_callback(self.callbacks.part_with, f"source {number}", close)
+        def is_over() -> bool:
+            driver = self._live_driver
+            return self.is_done or bool(driver and driver.has_read_all and not self._has_consumer)
 
-    def raise_error(self, once: bool = False) -> None:
-        if self.error is not None and not (once and self._error_seen):
-            self._error_seen = True
-            raise self.error
+        with self._waiting():
+            await asyncio.sleep(0)  # lets a task that was just made to iterate begin
+        await self._until(is_over)
+        self.raise_error()
 
     def check_saved(self) -> None:
         """For a run that has ended without an error of its own."""
-        if not self.engine.has_saved_all:
+        if not (self._driver and self._driver.has_saved_all):
             raise RunStateError("nothing was saved, since an error or a cancellation has stopped the run")
 
-    async def started(self) -> None:
-        with self.waiting():
-            await self.changed.until(lambda: self.engine.has_started or self.is_done)
-        if not self.engine.has_started:
-            self.raise_error()
+    @property
+    def stats(self) -> Stats:
+        return self._driver.stats() if self._driver and not self._has_final_stats else self._stats
 
-    async def ended(self) -> None:
-        with self.waiting():
-            await self.changed.until(lambda: self.is_done)
-        self.raise_error()
+    # Commands and results
 
-    async def stop(self, abandoned: bool, cause: BaseException | None = None) -> None:
-        """End at once, and wait for the cleaning up whatever happens."""
-        self._stop_asked, self._abandoned = True, abandoned
-        self.engine.tasks.finish(cause)
-        if (caller := asyncio.current_task()) and caller.cancelling():
-            self.callbacks.lose_patience()
-        await outlast(self._task, self.callbacks.lose_patience)
+    @property
+    def _live_driver(self) -> Driver | None:
+        return None if self._tasks.is_finished else self._driver
+
+    def check_callable(self, method: str) -> None:
+        if not self.is_entered:
+            raise RunStateError("a run starts when it is entered: write `async with stream(...) as run:`")
+        self._callbacks.refuse_reentry(method)
 
     async def command(
-        self, work: Callable[[Engine], Coroutine[Any, Any, T]], quietly: bool = False
+        self, work: Callable[[Driver], Coroutine[Any, Any, T]], quietly: bool = False
     ) -> T | None:
         """Do `work` in a task of the run, which the caller's cancellation leaves to finish.
 
         Gives None if the run ends first; or raises the run's error, unless `quietly`.
         """
-        while True:
-            with nullcontext() if quietly else self.waiting():
-                await self.changed.until(lambda: self.engine.is_live or self.is_done)
-            if self.is_done:
-                if not quietly:
-                    self.raise_error()
-                return None
-            task = self.engine.tasks.spawn(work(self.engine))
-            with nullcontext() if quietly else self.waiting():
-                await asyncio.wait([task])
-            if not task.cancelled() and task.exception() is None:
-                return task.result()
+        with nullcontext() if quietly else self._waiting():
+            while not self.is_done:
+                if driver := self._live_driver:
+                    task = self._tasks.spawn(work(driver))
+                    await asyncio.wait([task])
+                    if not task.cancelled() and task.exception() is None:
+                        return task.result()
+                await self.changed.until(lambda: self._live_driver or self.is_done)
+        if not quietly:
+            self.raise_error()
+        return None
+
+    async def drain(self) -> None:
+        self._is_draining = True
+        await self.command(Driver.drain)
+
+    @property
+    def frontier(self) -> int:
+        """Every final that ends at or before this has been taken."""
+        return self._driver.outbox.frontier if self._driver else BEGIN
+
+    def next_unread(self) -> Result[Any, Any] | None:
+        """The next result of a batch that was taken `one_by_one`."""
+        driver = self._live_driver
+        return next(driver.outbox.unread, None) if driver else None
 
     async def next_batch(self, one_by_one: bool = False) -> ResultBatch[Any, Any] | None:
         """The next results, or None at the end. Cancelling this loses nothing."""
-        self.has_consumer = True
-        with self.waiting():
+        self._has_consumer = True
+        with self._waiting():
             while True:
-                await self._pacer.breathe()
+                await self._pacer.give_turn()
                 if (batch := self.poll(one_by_one)) is None:
                     if self.is_done:
                         self.raise_error()
@@ -194,14 +254,9 @@ class Supervisor:
                     return batch
 
     def poll(self, one_by_one: bool = False) -> ResultBatch[Any, Any] | None:
-        engine = self.engine
-        if not engine.is_live:
-            return None
+        self._has_consumer = True
         try:
-            batch = engine.take()
-            if batch is not None and one_by_one:
-                engine.pipeline.outbox.read_one_by_one(batch)
+            return driver.outbox.take(one_by_one) if (driver := self._live_driver) else None
         except Exception as error:  # from a user's finish or partitioner
-            engine.tasks.finish(error)
+            self._tasks.finish(error)
             return None
-        return batch

@@ -1,18 +1,18 @@
-"""Owning tasks and threads, waiting for conditions, and sharing the event loop fairly."""
+"""Owning tasks, waiting for conditions, and sharing the event loop fairly."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from collections.abc import Awaitable, Callable, Coroutine
 from time import perf_counter
 from typing import Any, TypeVar
 
+from streamcombine.core.instants import SECOND
 from streamcombine.errors import RunStateError
 
 T = TypeVar("T")
 
 SLICE_SECONDS = 0.001  # how long one task keeps the loop
-_PATIENCE_SECONDS = 5.0  # with a user's code that ignores a request to stop
+STOP_SECONDS = 5.0  # how long to wait for a user's code that ignores a request to stop
+LONGEST_NAP = SECOND // 10  # between looks at the clock, since a user's own may run at any pace
 
 
 class Tasks:
@@ -58,14 +58,14 @@ class Tasks:
         finally:
             self.finish()
             while self._running:
-                _, stubborn = await asyncio.wait(self._running, timeout=_PATIENCE_SECONDS)
+                _, stubborn = await asyncio.wait(self._running, timeout=STOP_SECONDS)
                 for task in stubborn:
                     task.cancel()
         if self.error is not None:
             raise self.error
 
 
-async def outlast(task: asyncio.Future[Any], on_cancel: Callable[[], None] = lambda: None) -> None:
+async def wait_uncancelled(task: asyncio.Future[Any], on_cancel: Callable[[], None] = lambda: None) -> None:
     """Wait for `task` however often the caller is cancelled, and only then pass that on."""
     cancellation = None
     while not task.done():
@@ -106,35 +106,28 @@ class Pacer:
     def is_due(self) -> bool:
         return perf_counter() > self._deadline
 
-    async def breathe(self) -> None:
+    async def give_turn(self) -> None:
         if perf_counter() > self._deadline:
             await asyncio.sleep(0)
             self._deadline = perf_counter() + SLICE_SECONDS
 
 
-class Offload:
-    """A thread that makes calls in order. It starts with the first."""
+class Periodic:
+    """Something to do every `period` of a clock, never twice at once, and for at most half of the time."""
 
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(1, "streamcombine")
-        self._used = False
+    def __init__(self, now: Callable[[], int], period: int, action: Callable[[], Awaitable[object]]) -> None:
+        self._now, self._period, self._action = now, period, action
+        self._due = now() + period
+        self._lock = asyncio.Lock()
 
-    def start(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
-        self._used = True
-        # The context holds, for one, the precision of Decimal arithmetic.
-        return self._pool.submit(copy_context().run, function, *arguments)
+    async def do_if_due(self) -> None:
+        async with self._lock:
+            if (began := self._now()) >= self._due:
+                await self._action()
+                rested = 2 * self._now() - began
+                self._due += self._period * (max(rested - self._due, 0) // self._period + 1)
 
-    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.wrap_future(self.start(function, *arguments))
-
-    async def close(self, last: Callable[[], object] | None = None) -> None:
-        """Call `last` after any call that a cancelled task left running."""
-        used, self._used = self._used, False
-        if not used:
-            if last:
-                last()
-            return
-        closing = asyncio.wrap_future(self._pool.submit(last or (lambda: None)))
-        self._pool.shutdown(wait=False)
-        if (await asyncio.wait([closing], timeout=_PATIENCE_SECONDS))[0]:
-            closing.result()
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(min(max(self._due - self._now(), 1000), LONGEST_NAP) / SECOND)
+            await self.do_if_due()

@@ -1,1 +1,1 @@
-"""The partition worker and the merge stage, as state machines without I/O. Time is passed in."""
+"""The partition worker, the merge stage and their coordinator, as state machines with no loop or clock."""

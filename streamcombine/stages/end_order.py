@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from itertools import count
 
 from streamcombine.core.pieces import Partial
+from streamcombine.core.sessions import SessionTable
 from streamcombine.core.spec import BEGIN, END
-from streamcombine.stages.job import Job
+from streamcombine.plan.job import Job
 from streamcombine.stages.messages import Chunk
 
 
@@ -28,8 +29,9 @@ class EndOrder:
         self._reached = [BEGIN] * lanes  # no final still in the lane, or to come, ends before this
         self._taken: list[tuple[int, int, Partial]] = []  # a heap, by end
         self._turn = count()
+        table = job.new_table() if lanes > 1 else None
         # Sessions interleave row by row, which a table of them does without a Python step for each.
-        self._sessions = job.new_session_table() if job.window._gap and lanes > 1 else None
+        self._sessions = table if isinstance(table, SessionTable) else None
 
     def put(self, lane: int, item: Chunk | int) -> None:
         waiting = self._lanes[lane]
@@ -46,7 +48,7 @@ class EndOrder:
         """Every final that ends at or before this has been popped."""
         firsts = [*self._reached, *(end for end, _, _ in self._taken[:1])]
         if self._sessions:
-            firsts.append(self._sessions.sessions.next_end())
+            firsts.append(self._sessions.next_end())
         return min(firsts) - 1
 
     def pop(self) -> Chunk | None:

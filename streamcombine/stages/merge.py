@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from streamcombine import core
 from streamcombine.core.pieces import Partial, ranges
 from streamcombine.core.table import Table
-from streamcombine.stages.job import Job
+from streamcombine.plan.job import Job
 from streamcombine.stages.messages import Action, Barrier, Chunk, Copy, Data, Message, StageStatus, Watermark
 from streamcombine.stages.pane import Bucket
 from streamcombine.stages.session_store import SessionStore
@@ -27,7 +27,7 @@ _LARGE_STORE = 50_000  # past the processor's cache, where each row costs severa
 
 
 def cost(job: Job, chunk: Chunk) -> int:
-    """A small chunk takes more credit than its rows, since it weighs more than they do."""
+    """The credit that a chunk uses up. A small one costs more than its rows, for its own overhead."""
     return max(len(chunk.piece), job.chunk_rows // 64)
 
 
@@ -52,8 +52,8 @@ class MergeStage:
     def __init__(self, job: Job, number: int) -> None:
         self._job = job
         self._number = number
-        self.spill = Spill(job.spill_dir, job.codec())
-        self._store: Store = (SessionStore if job.window._gap else WindowStore)(job, self.spill)
+        self._spill = Spill(job.spill_dir, job.codec())
+        self._store: Store = (SessionStore if job.window.is_per_key() else WindowStore)(job, self._spill)
         self._watermarks = [job.resumed_at] * job.workers
         self._ready: deque[_Ready] = deque()
         self._shuffled_records = self._shuffled_bytes = 0
@@ -67,6 +67,13 @@ class MergeStage:
         return self._store.watermark
 
     @property
+    def uses_disk(self) -> bool:
+        return self._spill.in_use or self.over_budget
+
+    def close(self) -> None:
+        self._spill.close()
+
+    @property
     def over_budget(self) -> bool:
         return self._store.nbytes > self._job.stage_budget
 
@@ -76,7 +83,7 @@ class MergeStage:
 
     @property
     def closing_reads_everything(self) -> bool:
-        return isinstance(self._store, SessionStore) and self.spill.in_use and not self._ready
+        return isinstance(self._store, SessionStore) and self._spill.in_use and not self._ready
 
     def _is_due(self) -> bool:
         """Nothing closes before the first watermark, which follows the last restored piece."""
@@ -93,7 +100,7 @@ class MergeStage:
             self._store.rows,
             self._shuffled_records,
             self._shuffled_bytes,
-            self.spill.bytes_written,
+            self._spill.bytes_written,
         )
 
     def is_heavy(self, message: Message) -> bool:
@@ -152,16 +159,16 @@ class MergeStage:
             if isinstance(piece, Bucket):
                 self._ready.append(_Ready(piece, final))
             elif piece:
-                held += piece.nbytes() if self.spill.in_use else 0
-                if self.spill.in_use and held > self._job.stage_budget // 2:
+                held += piece.nbytes() if self._spill.in_use else 0
+                if self._spill.in_use and held > self._job.stage_budget // 2:
                     for rows in ranges(0, len(piece), 8 * self._job.chunk_rows):
-                        self._ready.append(_Ready(self.spill.write(piece.take(rows)), final))
+                        self._ready.append(_Ready(self._spill.write(piece.take(rows)), final))
                 else:
                     self._ready.append(_Ready(piece, final))
             yield None
 
     def _loaded(self, ready: _Ready) -> Partial:
-        piece = self.spill.read(ready.rows) if isinstance(ready.rows, Extent) else ready.rows
+        piece = self._spill.read(ready.rows) if isinstance(ready.rows, Extent) else ready.rows
         assert isinstance(piece, Partial)
         return piece
 

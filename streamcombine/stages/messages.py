@@ -1,4 +1,4 @@
-"""All that the caller, the workers and the merge stages say to each other. Each link keeps its order."""
+"""The messages between the coordinator, the workers and the merge stages. Each link keeps their order."""
 
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
@@ -41,13 +41,13 @@ class Resume(NamedTuple):
 
 
 class Credit(NamedTuple):
-    """Leave for a merge stage to send more rows of results."""
+    """Allows a merge stage to send this many more rows of results."""
 
     amount: int
 
 
 class Chunk(NamedTuple):
-    """Results, not yet finished."""
+    """Rows of state that are to become results."""
 
     piece: Partial
     final: bool
@@ -80,9 +80,12 @@ class WorkerStatus(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """How far a source has been read. To go on, open it at `position` and skip `skip` records."""
+    """How far a split has been read. To go on, open it at `position` and skip `skip` records.
 
-    source: int
+    `split` is its number, which checkpoints keep. First and Last order records of one time by it.
+    """
+
+    split: int
     records: int = 0
     late: int = 0
     rejected: int = 0
@@ -93,7 +96,7 @@ class Progress(NamedTuple):
     ended: bool = False
 
 
-class Read(NamedTuple):
+class ReadSplits(NamedTuple):
     """Asks a worker to read splits itself. `order` is pickled, since it holds users' functions."""
 
     order: bytes
@@ -106,7 +109,7 @@ class Report(NamedTuple):
     news: bytes
 
 
-class Heard(NamedTuple):
+class ReadOn(NamedTuple):
     """Answers a Report, and so lets the worker read on."""
 
 
@@ -131,9 +134,9 @@ Message: TypeAlias = (
     | Passed
     | StageStatus
     | WorkerStatus
-    | Read
+    | ReadSplits
     | Report
-    | Heard
+    | ReadOn
     | Logged
     | Failed
 )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from streamcombine.core.hashing import within_process
 from streamcombine.core.pieces import Partial, Piece, Span, divide, ranges
 from streamcombine.core.table import STEP, Table
-from streamcombine.stages.job import Job
+from streamcombine.plan.job import Job
 from streamcombine.state.spill import Extent, Spill
 
 BUCKETS = 32
@@ -110,7 +110,7 @@ class Pane:
         budget = max(self._job.stage_budget // 2, LEAST_BUCKET_BYTES)
         for extent in extents:
             bucket.add(self._spill.read(extent))
-            can_split = bucket.buckets or len(bucket.table.index.keys) > 1
+            can_split = bucket.buckets or bucket.table.key_count > 1
             if bucket.nbytes > budget and can_split and self._depth < MAX_DEPTH:
                 yield from bucket.spill()
             yield None

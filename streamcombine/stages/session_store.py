@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from streamcombine.core.pieces import Partial, Piece
 from streamcombine.core.sessions import SessionTable
 from streamcombine.core.spec import BEGIN, END
-from streamcombine.core.table import STEP, Table
+from streamcombine.core.table import STEP
+from streamcombine.plan.job import Job
 from streamcombine.stages.end_order import EndOrder
-from streamcombine.stages.job import Job
 from streamcombine.stages.messages import Chunk
 from streamcombine.stages.pane import Pane, pieces_of
 from streamcombine.stages.store import Store
@@ -21,12 +21,8 @@ class SessionStore(Store):
     def __init__(self, job: Job, spill: Spill) -> None:
         super().__init__(job, spill)
         self._pane = Pane(job, spill, None)
-        self._changed = self._new_changes()
+        self._changed = job.window.new_change_table()
         self._first_spilled_end = END
-
-    def _new_changes(self) -> Table:
-        window = self.job.window
-        return Table(()) if window._quota else SessionTable((), window._gap)
 
     def panes(self) -> Iterable[Pane]:
         return [self._pane]
@@ -47,17 +43,17 @@ class SessionStore(Store):
     def add(self, piece: Piece) -> Iterator[None]:
         self._pane.add(piece)
         if self._pane.buckets:
-            self._first_spilled_end = BEGIN  # reading may spill this unseen, so assume the worst
+            self._first_spilled_end = BEGIN  # a snapshot may spill these rows without their ends being noted
         if self.job.tracks_changes:
             self._changed.add(piece)
         yield None
 
     def _spill_pane(self, pane: Pane) -> Iterator[None]:
-        self._first_spilled_end = min(self._first_spilled_end, self._table.sessions.next_end())
+        self._first_spilled_end = min(self._first_spilled_end, self._table.next_end())
         return pane.spill()
 
     def is_due(self) -> bool:
-        first_end = min(self._first_spilled_end, self._table.sessions.next_end())
+        first_end = min(self._first_spilled_end, self._table.next_end())
         return len(self._pane) > 0 and self.watermark > BEGIN and first_end <= self.watermark
 
     def close_next(self) -> Iterator[Partial | None]:
@@ -78,7 +74,7 @@ class SessionStore(Store):
                 runs.append(deque())
                 while closed := table.close(self.watermark, self.job.chunk_rows // 4):
                     runs[-1].append(self.spill.write(closed))
-                self._first_spilled_end = min(self._first_spilled_end, table.sessions.next_end())
+                self._first_spilled_end = min(self._first_spilled_end, table.next_end())
                 for piece in pieces_of(table, None, STEP):
                     self._pane.add(piece)
                 if self._pane.nbytes > self.job.stage_budget // 2:
@@ -104,5 +100,5 @@ class SessionStore(Store):
         return self._copies([self._pane], None, probe)
 
     def changes(self) -> Iterator[Partial | None]:
-        probe, self._changed = self._changed.drain(), self._new_changes()
+        probe, self._changed = self._changed.drain(), self.job.window.new_change_table()
         return self.view(probe) if len(probe) else iter(())

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 
 from streamcombine.core.pieces import Partial, Piece, Span
-from streamcombine.stages.job import Job
+from streamcombine.plan.job import Job
 from streamcombine.stages.pane import Bucket, Pane, pieces_of
 from streamcombine.state.spill import Spill
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 
-from streamcombine.core.pieces import Partial, Piece, Span
+from streamcombine.core.pieces import Partial, Piece, Span, by_slice
 from streamcombine.core.spec import BEGIN, END
 from streamcombine.core.table import Table
-from streamcombine.stages.job import Job, by_slice
+from streamcombine.plan.job import Job
 from streamcombine.stages.pane import Bucket, Pane
 from streamcombine.stages.store import Store
 from streamcombine.state.spill import Spill
@@ -24,12 +24,11 @@ class WindowStore(Store):
 
     def __init__(self, job: Job, spill: Spill) -> None:
         super().__init__(job, spill)
-        self._grid = job.new_grid()
-        grid = job.window._grid
-        self._sliding_size = grid.size if grid and grid.every < grid.size else 0
+        self._grid = job.window.new_grid()
+        self._sliding_size = job.window.overlap_size()
         self._panes: dict[Span, Pane] = {}
-        self._whole: list[Span] = []  # both in order
-        self._slices: list[Span] = []
+        self._whole: list[Span] = []  # the spans of panes that are whole windows, in order
+        self._slices: list[Span] = []  # and of those that are slices
         self._closed_through = job.resumed_at
         self._changed: dict[Span, Table] = {}
         self._rows = self._nbytes = 0

@@ -7,10 +7,10 @@ import heapq
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from streamcombine.core.pieces import Block, Piece, Span, divide, ranges
+from streamcombine.core.pieces import Block, Piece, Span, by_slice, divide, ranges
 from streamcombine.core.spec import END
 from streamcombine.core.table import STEP, Table
-from streamcombine.stages.job import Job, by_slice
+from streamcombine.plan.job import Job
 
 Routed: TypeAlias = Iterator[tuple[int, Piece]]
 
@@ -19,7 +19,7 @@ class PartitionWorker:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._combines = job.map_side_combine and not job.needs_records
-        self._grid = job.new_grid()
+        self._grid = job.window.new_grid()
         self._tables: dict[Span | None, Table] = {}
         self._due: list[tuple[int, Span]] = []  # a heap of slices, by when their first window ends
         self.held = 0
@@ -45,7 +45,7 @@ class PartitionWorker:
 
     def _is_full(self) -> bool:
         """A table of sessions takes only as many records at once as it has room for, so it flushes early."""
-        return not self._job.window._gap or 4 * self.held >= 3 * self._job.max_keys
+        return not self._job.window.is_per_key() or 4 * self.held >= 3 * self._job.max_keys
 
     def _table(self, span: Span | None) -> Table:
         if span not in self._tables:
@@ -56,7 +56,7 @@ class PartitionWorker:
 
     def advance(self, watermark: int) -> Routed:
         """Flush what the merge stages need before they can act on `watermark`."""
-        if watermark == END or self._job.window._gap:  # any open session may extend one that is due
+        if watermark == END or self._job.window.is_per_key():  # any open session may extend one that is due
             yield from self.flush()
         while self._due and self._due[0][0] <= watermark:
             yield from self._flush_table(heapq.heappop(self._due)[1])

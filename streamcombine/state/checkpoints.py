@@ -27,6 +27,7 @@ START_ANEW = "start anew with another directory as checkpoint=, and keep this on
 class SourceMark(NamedTuple):
     """How far one source or split was read. To go on, open it at `position` and skip `skip` records."""
 
+    split: int  # its number, by which stored states of First and Last refer to it
     records: int
     late: int
     rejected: int
@@ -101,13 +102,14 @@ def _is_possible(manifest: Manifest) -> bool:
     offsets = [piece.offset for piece in view.pieces]
     texts = [manifest.serializer, *manifest.sources, *view.job.keys(), *view.job.values()]
     counts = [manifest.first_format, view.results_out, *offsets]
-    counts += (n for m in marks for n in (m.records, m.late, m.rejected, m.filtered, m.skip))
+    counts += (n for m in marks for n in (m.split, m.records, m.late, m.rejected, m.filtered, m.skip))
     times = [manifest.saved_at, view.watermark, *(mark.watermark for mark in marks)]
     return (
         all(type(text) is str for text in texts)
         and all(type(count) is int and 0 <= count < END for count in counts)
         and all(type(time) is int and BEGIN <= time <= END for time in times)
         and all(m.records >= max(m.skip, m.late + m.rejected + m.filtered) for m in marks)
+        and len({m.split for m in marks}) == len(marks)
         and len(set(offsets)) == len(offsets)
     )
 

@@ -15,7 +15,8 @@ ONLY_VIEW = ""  # the name of the one aggregation of a `stream`
 def upgraded_manifest(fields: dict[str, Any]) -> dict[str, Any]:
     view = {name: fields.pop(name) for name in ("job", "watermark", "results_out", "sink")}
     view["pieces"] = [{"offset": offset} for offset in fields.pop("pieces")]
-    return fields | {"first_format": 1, "views": {ONLY_VIEW: view}}
+    sources = {name: mark | {"split": at} for at, (name, mark) in enumerate(fields["sources"].items())}
+    return fields | {"first_format": 1, "sources": sources, "views": {ONLY_VIEW: view}}
 
 
 def upgraded_states(kind: Kind, stored: Stored) -> Stored:

@@ -4,6 +4,7 @@ import re
 from datetime import tzinfo
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from streamcombine.combiners.base import whole_number
 from streamcombine.core.instants import DAY, SECOND
@@ -11,14 +12,13 @@ from streamcombine.core.spec import END, GridSpec
 from streamcombine.errors import OptionError
 from streamcombine.windows.calendar import FIRST_MONDAY, Calendar
 from streamcombine.windows.durations import Duration, calendar_units, micros
+from streamcombine.windows.rules import CountRule, GridRule, SessionRule, WindowRule
 from streamcombine.wording import duration_text
 
 
 def time_zone(tz: Any) -> tzinfo:
     if isinstance(tz, tzinfo):
         return tz
-    from zoneinfo import ZoneInfo
-
     try:
         return ZoneInfo(tz)
     except (KeyError, ValueError, TypeError, OSError):
@@ -28,20 +28,17 @@ def time_zone(tz: Any) -> tzinfo:
 
 
 class Windowing:
-    """Either `_grid` cuts time alike for all keys, or each key has spans that end `_gap` later."""
+    """A kind of window. Its `repr`, made of `arguments`, is part of a checkpoint's identity."""
 
-    _grid: GridSpec | None = None
-    _zone: tzinfo | None = None
-    _gap = 0
-    _quota = 0
-    _arguments: tuple[object, ...] = ()
-
-    @property
-    def _spans_time(self) -> bool:
-        return bool(self._grid or self._gap) and not self._quota
+    def __init__(self, rule: WindowRule, *arguments: object) -> None:
+        self._rule, self._arguments = rule, arguments
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(str, self._arguments))})"
+
+
+def rule_of(window: Windowing | None) -> WindowRule:
+    return WindowRule() if window is None else window._rule
 
 
 def _seconds(length: int) -> str:
@@ -63,45 +60,43 @@ class Tumbling(Windowing):
             length, months, origin = 7 * DAY * whole_number("size", units[0]), 0, FIRST_MONDAY
         else:
             length, months, origin = 31 * DAY * whole_number("size", units[0]), units[0], 0
-        self._zone = None if tz is None else time_zone(tz)
-        locate = Calendar(self._zone, length, months, origin + shift).locate if self._zone else None
-        self._grid = GridSpec(length, length, shift, locate)
-        self._arguments = (
+        zone = None if tz is None else time_zone(tz)
+        locate = Calendar(zone, length, months, origin + shift).locate if zone else None
+        super().__init__(
+            GridRule(GridSpec(length, length, shift, locate), zone),
             repr(f"{units[0]}{units[1]}") if units else _seconds(length),
             f"offset={_seconds(shift)}",
+            *([f"tz={str(zone)!r}"] if zone else []),
         )
-        if self._zone:
-            self._arguments += (f"tz={str(self._zone)!r}",)
 
 
 class Sliding(Windowing):
     """Windows of `size` that start every `every`. A record is combined once, however many hold it."""
 
     def __init__(self, size: Duration, every: Duration) -> None:
-        self._grid = GridSpec(micros("size", size), micros("every", every))
-        if self._grid.every > self._grid.size:
+        grid = GridSpec(micros("size", size), micros("every", every))
+        if grid.every > grid.size:
             raise OptionError(
                 f"every={every!r} is longer than size={size!r}, so some records would be in no window; "
                 "write Sliding(size, every) with every at most size"
             )
-        self._arguments = (_seconds(self._grid.size), _seconds(self._grid.every))
+        super().__init__(GridRule(grid), _seconds(grid.size), _seconds(grid.every))
 
 
 class Session(Windowing):
     """For each key, runs of records less than `gap` apart. A session ends `gap` after its last record."""
 
     def __init__(self, gap: Duration) -> None:
-        self._gap = micros("gap", gap)
-        self._arguments = (_seconds(self._gap),)
+        length = micros("gap", gap)
+        super().__init__(SessionRule(length), _seconds(length))
 
 
 class CountWindow(Windowing):
     """For each key, every `n` records; or fewer, once `timeout` has passed on the clock since the first."""
 
     def __init__(self, n: int, timeout: Duration | None = None) -> None:
-        self._quota = whole_number("n", n)
-        self._gap = END if timeout is None else micros("timeout", timeout)
-        self._arguments = (n,) if timeout is None else (n, _seconds(self._gap))
+        rule = CountRule(whole_number("n", n), END if timeout is None else micros("timeout", timeout))
+        super().__init__(rule, n, *([] if timeout is None else [_seconds(rule.timeout)]))
 
 
 def as_written(stored: str) -> str:

@@ -6,11 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamcombine.arrow.records import ArrowRecords
+from streamcombine.arrow.rows import Unreadable
+from streamcombine.arrow.streams import NotedTable, batches
 from streamcombine.connectors.files.inputs import named_fields
 from streamcombine.connectors.files.names import find_column
-from streamcombine.core.arrow_import import NotedTable, batches
-from streamcombine.core.arrow_records import ArrowRecords
-from streamcombine.core.arrow_rows import Unreadable
 from streamcombine.core.spec import RecordPlan, Shape
 from streamcombine.model.protocols import Needs
 

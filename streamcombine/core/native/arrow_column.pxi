@@ -1,4 +1,4 @@
-# Reading single cells of an Arrow array that core/arrow_column.py has opened.
+# Reading single cells of an Arrow array that arrow/column.py has opened.
 
 cdef enum:  # mirrors arrow_types.Form
     NULLS, BITS, SIGNED, UNSIGNED, REALS, OFFSETS, VIEWS

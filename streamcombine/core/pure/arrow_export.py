@@ -19,7 +19,7 @@ from itertools import count
 from types import SimpleNamespace
 from typing import Any
 
-from streamcombine.core.arrow_abi import (
+from streamcombine.arrow.abi import (
     CAPSULE_NAME,
     ArrowArray,
     ArrowArrayStream,
@@ -28,7 +28,7 @@ from streamcombine.core.arrow_abi import (
     LastError,
     Release,
 )
-from streamcombine.core.arrow_output import Node
+from streamcombine.arrow.output import Node
 
 _NULLABLE = 2
 

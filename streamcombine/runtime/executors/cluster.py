@@ -8,13 +8,12 @@ from typing import Any
 from streamcombine import core
 from streamcombine.errors import OptionError, WorkerError
 from streamcombine.extras import require
-from streamcombine.runtime.channel import Channel
-from streamcombine.runtime.executors import WorkerLost
+from streamcombine.plan.job import Job
+from streamcombine.runtime.channel import Channel, Links
 from streamcombine.runtime.executors.calls import CALLS_IN_FLIGHT, CallPipe
-from streamcombine.runtime.executors.remote import connect, serve
-from streamcombine.runtime.shuffle import Links
-from streamcombine.runtime.tasks import Offload, Tasks
-from streamcombine.stages.job import Job
+from streamcombine.runtime.executors.remote import WorkerLost, connect, serve
+from streamcombine.runtime.tasks import Tasks
+from streamcombine.runtime.threads import Threads
 from streamcombine.state.serializers import Pickle
 
 _CALLER = -1
@@ -26,7 +25,7 @@ def _ray() -> Any:
     return require("ray", "ray", 'executor="ray"')
 
 
-async def _call(thread: Offload, worker: int, method: Any, *arguments: Any) -> Any:
+async def _call(thread: Threads, worker: int, method: Any, *arguments: Any) -> Any:
     """Submitting a call can block, so that is done on a thread."""
     try:
         return await asyncio.wrap_future(await thread.call(lambda: method.remote(*arguments).future()))
@@ -36,7 +35,7 @@ async def _call(thread: Offload, worker: int, method: Any, *arguments: Any) -> A
 
 
 def _start_pushing(
-    pipe: CallPipe, sender: int, receiver: int, actor: Any, thread: Offload, tasks: Tasks
+    pipe: CallPipe, sender: int, receiver: int, actor: Any, thread: Threads, tasks: Tasks
 ) -> None:
     for _ in range(CALLS_IN_FLIGHT):
         tasks.spawn(pipe.push(partial(_call, thread, receiver, actor.deliver, sender)))
@@ -54,7 +53,7 @@ class Host:
 
     async def serve(self, order: bytes, actors: list[Any]) -> None:
         """Ends only by raising, when a peer cannot be reached."""
-        tasks, thread = Tasks(), Offload()
+        tasks, thread = Tasks(), Threads()
         peers = {other: pipe for other, pipe in self._pipes.items() if other != _CALLER}
         for other, pipe in peers.items():
             _start_pushing(pipe, self._number, other, actors[other], thread, tasks)
@@ -108,7 +107,7 @@ def _release(actors: list[Any]) -> None:
 async def start(job: Job, replies: Channel, tasks: Tasks, cleanup: AsyncExitStack) -> Links:
     order = Pickle().dumps(job)
     actors: list[Any] = []
-    thread = Offload()
+    thread = Threads()
     cleanup.push_async_callback(thread.close, partial(_release, actors))
     await thread.call(_create, actors, job.workers)
     try:

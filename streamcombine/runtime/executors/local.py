@@ -2,11 +2,10 @@
 
 from contextlib import AsyncExitStack
 
-from streamcombine.runtime.channel import Channel
-from streamcombine.runtime.nodes import StageNode, WorkerNode
-from streamcombine.runtime.shuffle import Links
+from streamcombine.plan.job import Job
+from streamcombine.runtime.channel import Channel, Links
+from streamcombine.runtime.executors.nodes import StageNode, WorkerNode
 from streamcombine.runtime.tasks import Tasks
-from streamcombine.stages.job import Job
 
 
 def launch(node: WorkerNode | StageNode, tasks: Tasks, cleanup: AsyncExitStack) -> Channel:

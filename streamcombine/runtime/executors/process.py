@@ -16,13 +16,13 @@ from typing import NoReturn
 
 from streamcombine import core
 from streamcombine.errors import OptionError, WorkerError
-from streamcombine.runtime.channel import Channel
+from streamcombine.plan.job import Job
+from streamcombine.runtime.channel import Channel, Links
 from streamcombine.runtime.executors.remote import connect, serve
 from streamcombine.runtime.executors.sockets import SocketPipe
 from streamcombine.runtime.loops import run_sync
-from streamcombine.runtime.shuffle import Links
-from streamcombine.runtime.tasks import Offload, Tasks
-from streamcombine.stages.job import Job
+from streamcombine.runtime.tasks import Tasks
+from streamcombine.runtime.threads import Threads
 from streamcombine.state.serializers import Pickle
 
 _BOOT = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import main; main()"
@@ -88,7 +88,7 @@ async def start(job: Job, replies: Channel, tasks: Tasks, cleanup: AsyncExitStac
             'executor="process" needs Linux, macOS or another POSIX system; use executor="thread"'
         )
     order = Pickle().dumps(job)
-    processes, thread = _Processes(), Offload()
+    processes, thread = _Processes(), Threads()
     cleanup.push_async_callback(thread.close, processes.kill)
     try:
         await thread.call(processes.spawn, job)

@@ -8,20 +8,22 @@ from typing import Any
 from streamcombine.core.pieces import Block
 from streamcombine.core.spec import END
 from streamcombine.errors import RecordError
-from streamcombine.options import SystemClock
+from streamcombine.plan.job import Job
+from streamcombine.plan.options import SystemClock
+from streamcombine.plan.plan import Batching
 from streamcombine.runtime.channel import Channel
 from streamcombine.runtime.executors.wire import portable
-from streamcombine.runtime.feeds.splits import SplitFeed
-from streamcombine.runtime.pump import Pump
+from streamcombine.runtime.input.feed import SplitPlan
+from streamcombine.runtime.input.pump import Pump
+from streamcombine.runtime.input.splits import SplitFeed
 from streamcombine.runtime.tasks import Tasks
-from streamcombine.stages.job import Job
 from streamcombine.stages.messages import (
     Barrier,
     Data,
-    Heard,
     Message,
     Progress,
-    Read,
+    ReadOn,
+    ReadSplits,
     Report,
     Resume,
     Watermark,
@@ -32,8 +34,8 @@ REPORTS_IN_FLIGHT = 16
 _ROUTINE_SECONDS = 0.5  # how long a report may wait if it only brings the counters up to date
 
 
-class Reader:
-    """Stands before a worker, and fits what it reads in between the caller's messages."""
+class WorkerReader:
+    """Passes the caller's messages on to a worker, and puts the blocks that it reads between them."""
 
     def __init__(
         self, job: Job, number: int, worker: Channel, replies: Channel, tasks: Tasks, cleanup: AsyncExitStack
@@ -44,46 +46,50 @@ class Reader:
         self._pump: Pump | None = None
         self._incidents: list[tuple[Any, RecordError | None, BaseException | None]] = []
         self._unanswered = 0
-        self._has_windows = bool(job.window._grid or job.window._gap)
-        self._routine: dict[int, Progress] = {}  # by source
+        self._until_resumed = AsyncExitStack()  # keeps the pump paused from a Barrier to its Resume
+        self._has_windows = job.window.has_spans()
+        self._routine: dict[int, Progress] = {}  # by split
 
     async def pass_on(self, message: Message) -> None:
         pump = self._pump
         match message:
-            case Read(order):
-                return await self._start(order)
-            case Heard() if pump:
+            case ReadSplits(order):
+                return await self._read(*pickle.loads(order))
+            case ReadOn() if pump:
                 self._unanswered -= 1
                 return pump.set_open(self._unanswered < REPORTS_IN_FLIGHT)
             case Watermark(time) if pump and time == END:
                 await pump.stop()
             case Watermark(time) if pump:
-                async with pump.lock:  # what was judged on time by the old floor goes first
+                async with pump.paused():  # records that the old floor let through must precede the watermark
                     pump.raise_floor(time)
                     await pump.flush()
             case Barrier() if pump:
-                await pump.lock.acquire()
+                await self._until_resumed.enter_async_context(pump.paused())
                 await pump.flush()
                 await self._send_routine()
-            case Resume() if pump:
-                pump.lock.release()
+            case Resume():
+                await self._until_resumed.aclose()
+        if isinstance(message, Watermark):
+            self._floor = message.time
         await self._worker.put(message)
 
-    async def _start(self, order: bytes) -> None:
-        reading, lanes = pickle.loads(order)
-        pump = self._pump = Pump(reading, SystemClock(), self, self._tasks)
-        for lane, split in lanes:
-            pump.feeds.append(feed := SplitFeed(pump, lane, split))
+    async def _read(self, batching: Batching, splits: list[SplitPlan]) -> None:
+        if self._pump is None:
+            self._pump = Pump(batching, SystemClock(), self, self._tasks)
+            self._pump.raise_floor(self._floor)
+            self._pump.start()
+            self._tasks.spawn(self._keep_caller_informed(self._pump))
+        for split in splits:
+            await self._send(split.start)
+        for split in splits:
+            self._pump.add(feed := SplitFeed(self._pump, split))
             self._cleanup.push_async_callback(feed.close)
-            await self._send(lane.progress)
-        pump.raise_floor(self._floor)
-        pump.start()
-        self._tasks.spawn(self._keep_caller_informed(pump))
 
     async def _keep_caller_informed(self, pump: Pump) -> None:
         while True:
             await asyncio.sleep(_ROUTINE_SECONDS)
-            async with pump.lock:
+            async with pump.paused():
                 await self._send_routine()
 
     async def send(self, block: Block) -> None:
@@ -93,11 +99,11 @@ class Reader:
         self._incidents.append((record, error, error and portable(error.__cause__)))
 
     async def report(self, progress: Progress) -> None:
-        self._routine.pop(progress.source, None)
+        self._routine.pop(progress.split, None)
         if self._has_windows or self._incidents or progress.ended:
             await self._send(progress)
         else:
-            self._routine[progress.source] = progress
+            self._routine[progress.split] = progress
 
     async def _send_routine(self) -> None:
         while self._routine:

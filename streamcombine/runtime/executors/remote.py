@@ -6,15 +6,20 @@ import pickle
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 
-from streamcombine.runtime.channel import Channel
+from streamcombine.errors import WorkerError
+from streamcombine.plan.job import Job
+from streamcombine.runtime.channel import Channel, Links
 from streamcombine.runtime.executors.local import launch
-from streamcombine.runtime.executors.reader import Reader
+from streamcombine.runtime.executors.nodes import StageNode, WorkerNode
+from streamcombine.runtime.executors.reader import WorkerReader
 from streamcombine.runtime.executors.wire import Pipe, Wire, error_of, failure
-from streamcombine.runtime.nodes import StageNode, WorkerNode
-from streamcombine.runtime.shuffle import Links
 from streamcombine.runtime.tasks import Pacer, Tasks
-from streamcombine.stages.job import Job
 from streamcombine.stages.messages import Credit, Failed, Logged
+from streamcombine.wording import log
+
+
+class WorkerLost(WorkerError):
+    """A cluster lost a worker, which it can replace."""
 
 
 def connect(job: Job, hosts: Sequence[Pipe], replies: Channel, tasks: Tasks) -> Links:
@@ -32,7 +37,7 @@ def connect(job: Job, hosts: Sequence[Pipe], replies: Channel, tasks: Tasks) -> 
                 await replies.put(message)
             elif first_to_log.setdefault(message, number) == number:  # each worker may find the same thing
                 logging.getLogger(message.logger).log(message.level, "%s", message.text)
-            await pacer.breathe()
+            await pacer.give_turn()
 
     outgoing = [Channel() for _ in hosts]
     for number, channel in enumerate(outgoing):
@@ -77,13 +82,12 @@ def _start_host(
     wire, replies = Wire(job), Channel()
     if job.ambient:
         job.ambient.adopt()
-    logger = logging.getLogger("streamcombine")
-    logger.handlers, logger.propagate = [_ToCaller(replies)], False
+    log.handlers, log.propagate = [_ToCaller(replies)], False
     stages = [Channel() for _ in range(job.stages)]
     if number < job.stages:
         stages[number] = launch(StageNode(job, number, replies, threaded=False), tasks, cleanup)
     worker = launch(WorkerNode(job, number, stages, replies, threaded=False), tasks, cleanup)
-    reader = Reader(job, number, worker, replies, tasks, cleanup)
+    reader = WorkerReader(job, number, worker, replies, tasks, cleanup)
 
     async def listen_to_caller() -> None:
         while True:

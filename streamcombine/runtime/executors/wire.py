@@ -7,9 +7,9 @@ from typing import Protocol, get_args
 import msgpack
 
 from streamcombine.errors import SerializationError, WorkerError
+from streamcombine.plan.job import Job
 from streamcombine.runtime.channel import Channel
 from streamcombine.runtime.tasks import Pacer
-from streamcombine.stages.job import Job
 from streamcombine.stages.messages import Barrier, Data, Failed, Message
 from streamcombine.state.codec import Codec
 from streamcombine.state.frames import DamagedError
@@ -56,7 +56,7 @@ class Wire:
         pacer = Pacer()
         while True:
             await pipe.send(self.encode(await channel.get()))
-            await pacer.breathe()
+            await pacer.give_turn()
 
     async def receive(self, pipe: Pipe, sender: str) -> Message:
         try:

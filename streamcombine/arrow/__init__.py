@@ -1,0 +1,1 @@
+"""Arrow data in and out, through its C interfaces."""

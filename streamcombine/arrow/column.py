@@ -1,0 +1,202 @@
+"""One column of an imported Arrow batch: its addresses for the extension, and its cells as objects."""
+
+import math
+import struct
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from ctypes import string_at
+from itertools import pairwise
+from typing import Any
+
+from streamcombine.arrow.abi import ArrowArray, address_at
+from streamcombine.arrow.rows import Unreadable
+from streamcombine.arrow.types import ArrowType, Form
+
+_STRUCT_CODES = {
+    Form.SIGNED: {1: "b", 2: "h", 4: "i", 8: "q"},
+    Form.UNSIGNED: {1: "B", 2: "H", 4: "I", 8: "Q"},
+    Form.REALS: {2: "e", 4: "f", 8: "d"},
+}
+_INLINE_VIEW = 12
+# Decoding one dictionary entry alone costs about as much as this many in a run.
+_LOOKUP_COST = 16
+
+
+class Column:
+    """`buffers` are the validity bits (0 if there are no nulls), the data, then any text.
+
+    `owner` keeps that memory alive. `skip` is the offset of the batch, which adds to the column's own.
+    """
+
+    def __init__(self, kind: ArrowType, array: ArrowArray, skip: int, length: int, owner: object) -> None:
+        self.kind = kind
+        self.form, self.width, self.tag = kind.form, kind.width, kind.tag
+        self.multiply, self.divide = kind.multiply, kind.divide
+        self.offset: int = array.offset + skip
+        self.length = length
+        self._owner = owner
+        self._met_nanos = False
+        self.buffers = [address_at(array.buffers, at) for at in range(array.n_buffers)] or [0]
+        if array.null_count == 0:
+            self.buffers[0] = 0
+
+        def inner(kind: ArrowType, address: int) -> Column:
+            held = ArrowArray.from_address(address)
+            return Column(kind, held, 0, held.length, owner)
+
+        self.dictionary = None if kind.dictionary is None else inner(kind.dictionary, array.dictionary)
+        self._children: list[Column] = [
+            inner(child, address_at(array.children, at)) for at, child in enumerate(kind.children)
+        ]
+
+    @property
+    def dropped_nanos(self) -> bool:
+        """Whether a time that was read so far had digits past its microseconds."""
+        inner = [self.dictionary] if self.dictionary else self._children
+        return self._met_nanos or any(column.dropped_nanos for column in inner)
+
+    def look_for_nanos(self, start: int, stop: int) -> None:
+        """For rows that the extension reads, which keeps no such account."""
+        if self.kind.counts_nanos and not self._met_nanos:
+            self._note_nanos(self._present(self.offset + start, stop - start))
+
+    def _note_nanos(self, ticks: list[Any]) -> None:
+        self._met_nanos = self._met_nanos or math.gcd(1000, *filter(None, ticks)) < 1000
+
+    def cells(self, start: int, stop: int) -> list[Any]:
+        """The values of some rows, any of which may be Unreadable."""
+        if not 0 <= start <= stop <= self.length:
+            raise IndexError(f"rows {start} to {stop} of {self.length}")
+        if self.form == Form.NULLS or start == stop:
+            return [None] * (stop - start)
+        cells = self._present(self.offset + start, stop - start)
+        if self.dictionary is not None:
+            return self.dictionary._entries(cells)
+        if self.form == Form.VIEWS:
+            cells = [view and self._viewed(view) for view in cells]
+        if self.form == Form.LIST_VIEWS:
+            cells = [span and _whole(self._children[0].cells(*span)) for span in cells]
+        if self.kind.counts_nanos:
+            self._note_nanos(cells)
+        if self.multiply != self.divide:
+            cells = [cell and cell * self.multiply // self.divide for cell in cells]
+        return cells if self.kind.convert is None else _converted(cells, self.kind.convert)
+
+    def _present(self, first: int, count: int) -> list[Any]:
+        """What lies under a null may be anything, so it goes before it is followed."""
+        cells = self._stored(first, count)
+        if not self.buffers[0]:
+            return cells
+        valid = _bits(self.buffers[0], first, count)
+        return [cell if present else None for cell, present in zip(cells, valid, strict=True)]
+
+    def _stored(self, first: int, count: int) -> list[Any]:
+        width = self.width
+        match self.form:
+            case Form.BITS:
+                return _bits(self.buffers[1], first, count)
+            case Form.VIEWS | Form.FIXED:
+                raw = _read(self.buffers[1] + first * width, count * width)
+                return [raw[at * width : (at + 1) * width] for at in range(count)]
+            case Form.OFFSETS:
+                ends = self._numbers(1, first, count + 1)
+                return _parts(_read(self.buffers[2] + ends[0], ends[-1] - ends[0]), ends)
+            case Form.LISTS:
+                return self._lists(self._numbers(1, first, count + 1))
+            case Form.FIXED_LISTS:
+                return self._lists([row * width for row in range(first, first + count + 1)])
+            case Form.LIST_VIEWS:
+                spans = zip(self._numbers(1, first, count), self._numbers(2, first, count), strict=True)
+                return [(begin, begin + size) for begin, size in spans]
+            case Form.STRUCTS:
+                return self._structs(first, count)
+            case Form.RUNS:
+                return self._runs(first, count)
+        return self._numbers(1, first, count)
+
+    def _numbers(self, buffer: int, first: int, count: int) -> list[Any]:
+        layout = f"={count}{_STRUCT_CODES.get(self.form, _STRUCT_CODES[Form.SIGNED])[self.width]}"
+        return list(
+            struct.unpack(layout, _read(self.buffers[buffer] + first * self.width, count * self.width))
+        )
+
+    def _lists(self, ends: list[int]) -> list[Any]:
+        items = self._children[0].cells(ends[0], ends[-1])
+        return list(map(_whole, _parts(items, ends))) if has_unreadable(items) else _parts(items, ends)
+
+    def _structs(self, first: int, count: int) -> list[Any]:
+        fields, names = [child.cells(first, first + count) for child in self._children], self.kind.names
+        rows: list[Any] = list(zip(*fields, strict=True)) if fields else [()] * count
+        if any(map(has_unreadable, fields)):
+            rows = list(map(_whole, rows))
+        if names is None:
+            return rows
+        return [dict(zip(names, row, strict=True)) if type(row) is tuple else row for row in rows]
+
+    def _runs(self, first: int, count: int) -> list[Any]:
+        ends, values = self._children
+        low, high = (
+            bisect_right(range(ends.length), row, key=lambda run: ends.cells(run, run + 1)[0])
+            for row in (first, first + count - 1)
+        )
+        codes: list[int | None] = []
+        for run, (begin, end) in enumerate(pairwise([first, *ends.cells(low, high), first + count]), low):
+            codes += [run] * (end - begin)
+        return values._entries(codes)
+
+    def _viewed(self, view: bytes) -> bytes:
+        size, _, buffer, offset = struct.unpack("=4i", view)
+        return view[4 : 4 + size] if size <= _INLINE_VIEW else _read(self.buffers[2 + buffer] + offset, size)
+
+    def _entries(self, codes: list[int | None]) -> list[Any]:
+        used = {code for code in codes if code is not None and 0 <= code < self.length}
+        low, high = min(used, default=0), max(used, default=-1) + 1
+        entries: dict[int | None, Any] = {None: None}
+        if len(used) * _LOOKUP_COST < high - low:
+            entries.update((code, self.cells(code, code + 1)[0]) for code in used)
+        else:
+            entries.update(enumerate(self.cells(low, high), low))
+        stray = Unreadable("its code is not in the column's dictionary")
+        cells = [entries.get(code, stray) for code in codes]
+        return list(map(deepcopy, cells)) if self._children else cells  # a combiner may change its list
+
+
+def has_unreadable(cells: Iterable[Any]) -> bool:
+    return Unreadable in set(map(type, cells))
+
+
+def _whole(members: Sequence[Any]) -> Any:
+    """A list or struct is as unreadable as any of its members."""
+    return next((member for member in members if type(member) is Unreadable), members)
+
+
+def _parts(items: Sequence[Any], ends: list[int]) -> list[Any]:
+    base = ends[0]
+    return [items[begin - base : end - base] for begin, end in pairwise(ends)]
+
+
+def _read(address: int, size: int) -> bytes:
+    """In parts, since ctypes takes the size as a C int."""
+    step = 1 << 30
+    return b"".join(string_at(address + at, min(step, size - at)) for at in range(0, size, step))
+
+
+def _bits(address: int, first: int, count: int) -> list[bool]:
+    raw = _read(address + first // 8, (first % 8 + count + 7) // 8)
+    digits = f"{int.from_bytes(raw, 'little'):0{8 * len(raw)}b}"[::-1]
+    return list(map("1".__eq__, digits[first % 8 :][:count]))
+
+
+def _converted(cells: list[Any], convert: Any) -> list[Any]:
+    for at, cell in enumerate(cells):
+        if cell is not None:
+            try:
+                cells[at] = convert(cell)
+            except OverflowError:
+                cells[at] = Unreadable("it is outside the years 1 to 9999")
+            except UnicodeDecodeError as error:
+                cells[at] = Unreadable(f"it is not UTF-8 text: {error}")
+            except ValueError as error:
+                cells[at] = Unreadable(str(error))
+    return cells

@@ -1,0 +1,1 @@
+"""Turning users' functions into code that runs without Python."""

@@ -1,0 +1,1 @@
+"""A run's arguments, checked once: one input, and the aggregations over it."""

@@ -1,0 +1,126 @@
+"""What the workers and merge stages of one aggregation need to know. It is pickled for other processes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from streamcombine import core
+from streamcombine.combiners.layout import Layout
+from streamcombine.combiners.partitioners import PARTITION_SALT, HashPartitioner
+from streamcombine.core import hashing
+from streamcombine.core.pieces import Span
+from streamcombine.core.records import blamed, brief
+from streamcombine.core.spec import BEGIN, Kind, Slot
+from streamcombine.core.table import UNBOUNDED, Table
+from streamcombine.model.protocols import Serializer
+from streamcombine.plan.ambient import Ambient
+from streamcombine.plan.options import Settings
+from streamcombine.state.codec import Codec
+from streamcombine.state.serializers import within_run
+from streamcombine.windows.kinds import rule_of
+from streamcombine.windows.rules import WindowRule
+
+if TYPE_CHECKING:
+    from streamcombine.core.pure import Ints, Keys
+
+DEFAULT_MAX_KEYS = 100_000
+# The rest of `memory_limit` is for what is in flight, and for tables while they grow.
+_STAGE_SHARE, _WORKER_SHARE = 0.55, 0.15
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    slots: tuple[Slot, ...]
+    window: WindowRule
+    workers: int
+    partitions: int
+    partitioner: Callable[[Any], int] | None  # None for the stable hash
+    remote: bool
+    fused: bool  # one table serves as both worker and merge stage
+    map_side_combine: bool
+    max_keys: int
+    batch_size: int
+    memory_limit: int | None
+    spill_dir: str | None
+    serializer: Serializer
+    tracks_changes: bool
+    resumed_at: int = BEGIN
+    ambient: Ambient | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, layout: Layout) -> Job:
+        partitioner = settings.partitioner
+        partitions = (
+            getattr(partitioner, "num_partitions", None) or settings.num_partitions or settings.workers
+        )
+        asks_for_shuffle = partitioner or settings.max_keys or not settings.map_side_combine
+        return cls(
+            slots=layout.slots,
+            window=rule_of(settings.window),
+            workers=settings.workers,
+            partitions=partitions,
+            partitioner=None if type(partitioner) is HashPartitioner else partitioner,
+            remote=settings.executor in ("process", "ray"),
+            fused=settings.executor == "inline"
+            and settings.workers == partitions == 1
+            and not asks_for_shuffle,
+            map_side_combine=settings.map_side_combine,
+            max_keys=settings.max_keys or DEFAULT_MAX_KEYS,
+            batch_size=settings.batch_size,
+            memory_limit=settings.memory_limit,
+            spill_dir=settings.spill_dir,
+            serializer=settings.serializer,
+            tracks_changes=settings.emit_every is not None,
+        )
+
+    @property
+    def stages(self) -> int:
+        return 1 if self.window.counts_arrivals() else min(self.workers, self.partitions)
+
+    @property
+    def stage_budget(self) -> int:
+        return int(self.memory_limit * _STAGE_SHARE / self.stages) if self.memory_limit else UNBOUNDED
+
+    @property
+    def worker_budget(self) -> int:
+        return int(self.memory_limit * _WORKER_SHARE / self.workers) if self.memory_limit else UNBOUNDED
+
+    @property
+    def is_unboxed(self) -> bool:
+        return all(Kind.COUNT <= slot.kernel.kind <= Kind.LAST for slot in self.slots)
+
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows are copied or finished at a time, between turns of the event loop."""
+        return 4096 if self.is_unboxed else 256
+
+    @property
+    def needs_records(self) -> bool:
+        """Whether merging partials could group or order values otherwise than the records would."""
+        order_matters = any(slot.kernel.order_matters for slot in self.slots)
+        return self.window.counts_arrivals() or (
+            self.window.is_per_key() and order_matters and self.workers == 1
+        )
+
+    def codec(self) -> Codec:
+        return Codec(self.slots, within_run(self.serializer))
+
+    def new_table(self, span: Span | None = None) -> Table:
+        return self.window.new_table(self.slots, span)
+
+    def partitions_of(self, keys: Keys) -> Ints:
+        if self.partitioner is None:
+            unknown = (
+                hashing.across_processes if self.remote and self.partitions > 1 else hashing.within_process
+            )
+            return keys.places(self.partitions, PARTITION_SALT, unknown)
+        placed = []
+        for key in keys.tolist():
+            try:
+                placed.append(operator.index(self.partitioner(key)) % self.partitions)
+            except Exception as error:
+                raise blamed(error, f"the partitioner, which must give an integer, for key {brief(key)}")  # noqa: B904
+        return core.backend.Ints.of(placed)

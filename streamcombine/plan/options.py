@@ -1,0 +1,206 @@
+"""The options of a run: as users may write them, and as the engine takes them once checked."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from functools import partial
+from typing import Any, Literal, TypedDict
+
+from streamcombine.combiners.base import checked_field, plain_function, whole_number
+from streamcombine.combiners.partitioners import partition_count
+from streamcombine.core.spec import Field
+from streamcombine.errors import OptionError, RecordError
+from streamcombine.model.protocols import Clock, Partitioner, Serializer, Sink
+from streamcombine.model.results import Result, Stats
+from streamcombine.state.serializers import Msgpack
+from streamcombine.windows.durations import Duration, micros
+from streamcombine.windows.kinds import Windowing, rule_of
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `stream` and its relatives. None always means the default."""
+
+    key: Field | tuple[Field, ...] | None
+    value: Field | None
+    timestamp: Field | None
+    timestamp_unit: Literal["s", "ms", "us", "ns"]
+    where: Callable[[Any], object] | None
+    num_partitions: int | None
+    partitioner: Partitioner | Callable[[Any], int] | None
+    map_side_combine: bool
+    serializer: Serializer | None
+    window: Windowing | None
+    max_delay: Duration | None
+    idle_timeout: Duration | None
+    max_future: Duration | None
+    emit_every: Duration | None
+    clock: Clock | None
+    batch_size: int | None
+    linger: Duration | None
+    max_keys: int | None
+    memory_limit: int | str | None
+    spill_dir: str | os.PathLike[str] | None
+    workers: int
+    executor: Literal["inline", "thread", "process", "ray"]
+    sink: Sink | Callable[[list[Result[Any, Any]]], object] | None
+    on_late: Callable[[Any], object] | None
+    on_error: Callable[[Any, RecordError], object] | None
+    on_stats: Callable[[Stats], object] | None
+    checkpoint: str | os.PathLike[str] | None
+    checkpoint_every: Duration | None
+
+
+class SystemClock:
+    now = staticmethod(time.time)
+
+
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+MAX_WORKERS = 1024
+_BYTE_UNITS = {
+    "": 1,
+    "k": 10**3,
+    "m": 10**6,
+    "g": 10**9,
+    "t": 10**12,
+    "ki": 2**10,
+    "mi": 2**20,
+    "gi": 2**30,
+    "ti": 2**40,
+}
+
+
+def _key(name: str, key: Any) -> Any:
+    if isinstance(key, list):
+        raise OptionError(f"for a key of several fields pass a tuple, not a list: key={tuple(key)!r:.80}")
+    return (
+        tuple(checked_field(name, part) for part in key)
+        if isinstance(key, tuple)
+        else checked_field(name, key)
+    )
+
+
+def _one_of(*choices: object) -> Callable[[str, Any], Any]:
+    def check(name: str, value: Any) -> Any:
+        if type(value) is not type(choices[0]) or value not in choices:
+            raise OptionError(f"{name} must be one of {', '.join(map(repr, choices))}; not {value!r:.80}")
+        return value
+
+    return check
+
+
+def _instance_of(kinds: Any, wanted: str) -> Callable[[str, Any], Any]:
+    def check(name: str, value: Any) -> Any:
+        if not isinstance(value, kinds) or (isinstance(value, type) and kinds is not Callable):
+            raise OptionError(f"{name} must be {wanted}, not {value!r:.80}")
+        return value
+
+    return check
+
+
+def _size(name: str, size: Any) -> int:
+    if isinstance(size, str):
+        match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?([kmgt]i?|)b?", size.strip().lower())
+        if not match:
+            raise OptionError(f'{name} must be a number of bytes or text such as "200MB", not {size!r:.80}')
+        size = int(float(match[1]) * _BYTE_UNITS[match[2]])
+    return whole_number(name, size)
+
+
+def _path(name: str, path: Any) -> str:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise OptionError(f"{name} must be the path of a directory, not {path!r:.80}")
+    return os.path.abspath(path)
+
+
+def _option(check: Callable[[str, Any], Any], default: Any = None) -> Any:
+    return field(default_factory=lambda: default, metadata={"check": check})
+
+
+_callback = _instance_of(Callable, "a function, plain or async")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each option's check and default. Durations are in microseconds."""
+
+    key: Field | tuple[Field, ...] | None = _option(_key)
+    value: Field | None = _option(checked_field)
+    timestamp: Field | None = _option(checked_field)
+    timestamp_unit: str = _option(_one_of(*TICKS_PER_SECOND), "s")
+    where: Callable[[Any], object] | None = _option(plain_function)
+    num_partitions: int | None = _option(partition_count)
+    partitioner: Callable[[Any], int] | None = _option(plain_function)
+    map_side_combine: bool = _option(_one_of(True, False), True)
+    serializer: Serializer = _option(_instance_of(Serializer, "an object with dumps and loads"), Msgpack())
+    window: Windowing | None = _option(
+        _instance_of(Windowing, 'Tumbling, Sliding, Session or CountWindow, such as Tumbling("1m")')
+    )
+    max_delay: int | None = _option(partial(micros, least=0, endless=True))
+    idle_timeout: int | None = _option(micros)
+    max_future: int | None = _option(partial(micros, least=0))
+    emit_every: int | None = _option(micros)
+    clock: Clock = _option(_instance_of(Clock, "an object with now(), such as ManualClock()"), SystemClock())
+    batch_size: int = _option(whole_number, 16_384)
+    linger: int = _option(partial(micros, least=0), 5_000)
+    max_keys: int | None = _option(whole_number)
+    memory_limit: int | None = _option(_size)
+    spill_dir: str | None = _option(_path)
+    workers: int = _option(whole_number, 1)
+    executor: str = _option(_one_of("inline", "thread", "process", "ray"), "inline")
+    sink: Sink | Callable[[list[Result[Any, Any]]], object] | None = _option(
+        _instance_of(
+            (Sink, Callable), "a connector such as jsonl_sink(path), or a function of a list of results"
+        )
+    )
+    on_late: Callable[[Any], object] | None = _option(_callback)
+    on_error: Callable[[Any, RecordError], object] | None = _option(_callback)
+    on_stats: Callable[[Stats], object] | None = _option(_callback)
+    checkpoint: str | None = _option(_path)
+    checkpoint_every: int = _option(micros, 10_000_000)
+
+
+# Options that would do nothing without another.
+_NEEDS = {
+    "max_delay": ("timestamp", "window"),
+    "max_future": ("timestamp",),
+    "idle_timeout": ("window",),
+    "checkpoint_every": ("checkpoint",),
+}
+
+
+def check(options: Mapping[str, Any]) -> Settings:
+    checks = {option.name: option.metadata["check"] for option in fields(Settings)}
+    for name in options.keys() - checks.keys():
+        close = get_close_matches(name, checks, n=1)
+        hint = f"did you mean {close[0]}=?" if close else f"the options are {', '.join(checks)}"
+        raise OptionError(f"there is no option {name}=; {hint}")
+    given = {name: checks[name](name, value) for name, value in options.items() if value is not None}
+    for name in given.keys() & _NEEDS.keys():
+        if missing := [f"{needed}=" for needed in _NEEDS[name] if needed not in given]:
+            raise OptionError(
+                f"{name}= has no effect without {' and '.join(missing)}; add that, or leave it out"
+            )
+    settings = Settings(**given)
+    _check_together(settings)
+    return settings
+
+
+def _check_together(settings: Settings) -> None:
+    own_count = getattr(settings.partitioner, "num_partitions", None)
+    if own_count is not None and settings.num_partitions not in (
+        None,
+        partition_count("partitioner", own_count),
+    ):
+        raise OptionError(
+            f"the partitioner has {own_count} partitions, but num_partitions={settings.num_partitions}; "
+            "leave num_partitions out"
+        )
+    if settings.workers > MAX_WORKERS:
+        raise OptionError(f"workers must be at most {MAX_WORKERS}")
+    if rule_of(settings.window).counts_arrivals() and settings.workers > 1:
+        raise OptionError("CountWindow counts records in their order of arrival, so it needs workers=1")
+    if settings.spill_dir and settings.executor != "ray" and not os.path.isdir(settings.spill_dir):
+        raise OptionError(f"spill_dir must be a directory that exists; {settings.spill_dir} is not")

@@ -1,0 +1,139 @@
+"""The kinds of thing that can be a source, and what is known of each before it is read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streamcombine.errors import OptionError
+from streamcombine.model.protocols import Source
+
+
+class LiveSource(ABC):
+    """An Inlet or a Run, as the source of one run. Each gives this from `__streamcombine_source__`."""
+
+    stamps_records = False  # whether it sets the time of its records itself
+    is_service = True  # whether running it again may not give the same records
+
+    @abstractmethod
+    def check(self, has_checkpoint: bool) -> None:
+        """Raise OptionError if this cannot be a source of such a run."""
+
+
+@dataclass(frozen=True)
+class SourcePlan:
+    """`side` says which argument of a join or cogroup the source is."""
+
+    source: Any
+    batched: bool = False
+    side: int = 0
+
+    @property
+    def is_connector(self) -> bool:
+        return not self.batched and hasattr(type(self.source), "splits") and isinstance(self.source, Source)
+
+    @property
+    def is_arrow(self) -> bool:
+        return hasattr(self.source, "__arrow_c_stream__")
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the same call in another process would give the same records from the start."""
+        return (
+            self.is_arrow or isinstance(self.source, Sequence | Mapping) or hasattr(self.source, "__array__")
+        )
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(self.source.finite) if self.is_connector else self.is_stored
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return self.is_connector or (self.is_stored and isinstance(self.source, Sized))
+
+    @property
+    def stamps_records(self) -> bool:
+        return isinstance(self.source, LiveSource) and self.source.stamps_records
+
+    @property
+    def is_service(self) -> bool:
+        if isinstance(self.source, LiveSource):
+            return self.source.is_service
+        return self.is_connector and not self.is_finite
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What `from_batches` and `merge` return."""
+
+    parts: tuple[SourcePlan, ...]
+
+
+def _is_live(source: Any) -> bool:
+    return hasattr(type(source), "__streamcombine_source__")
+
+
+def _parts_of(source: Any) -> tuple[SourcePlan, ...]:
+    if isinstance(source, Sources):
+        return source.parts
+    only = SourcePlan(source)
+    is_text = isinstance(source, str | bytes)
+    if is_text or not (
+        isinstance(source, Iterable | AsyncIterable) or _is_live(source) or only.is_arrow or only.is_connector
+    ):
+        hint = "; to read a file, pass read_csv(path) from streamcombine.connectors" if is_text else ""
+        raise OptionError(
+            "a source must be an iterable or async iterable of records, a mapping, an Arrow table, "
+            f"an Inlet, a connector or a Run, not {source!r:.80}{hint}"
+        )
+    return (only,)
+
+
+def plan_sources(source: Any) -> tuple[SourcePlan, ...]:
+    return tuple(
+        replace(part, source=part.source.__streamcombine_source__()) if _is_live(part.source) else part
+        for part in _parts_of(source)
+    )
+
+
+def from_batches(source: Iterable[Any] | AsyncIterable[Any]) -> Sources:
+    """A source whose items are batches. This is the fastest way in for Python records.
+
+    Args:
+        source: An iterable or async iterable of lists of records, or of Arrow tables.
+
+    Returns:
+        A source of the records in them.
+
+    Example:
+        >>> pages = [[("a", 1), ("b", 2)], [("a", 3)]]
+        >>> await stc.combine_by_key(stc.from_batches(pages), stc.Sum())
+        {'a': 4, 'b': 2}
+    """
+    is_iterable = isinstance(source, Iterable | AsyncIterable)
+    if not is_iterable or isinstance(source, str | bytes | Mapping) or _is_live(source):
+        raise OptionError(f"from_batches takes an iterable or async iterable of lists, not {source!r:.80}")
+    return Sources((SourcePlan(source, batched=True),))
+
+
+def merge(*sources: Any) -> Sources:
+    """Several sources, read side by side, each with its own watermark.
+
+    Args:
+        *sources: Sources of any kind, whose records have the same fields.
+
+    Returns:
+        A source of all their records.
+
+    Example:
+        >>> await stc.combine_by_key(stc.merge([("a", 1)], {"a": 2}), stc.Sum())
+        {'a': 3}
+    """
+    return Sources(tuple(part for source in sources for part in _parts_of(source)))
+
+
+def sided(sources: Sequence[Any]) -> Sources:
+    """Merged sources whose values remember which of them they came from."""
+    return Sources(
+        tuple(replace(part, side=side) for side, source in enumerate(sources) for part in _parts_of(source))
+    )

@@ -1,1 +1,0 @@
-"""Feeds: one task for each source or split, which reads it into blocks."""

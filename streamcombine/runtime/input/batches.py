@@ -1,0 +1,151 @@
+"""Reading lists and Arrow data, from the middle if a checkpoint says so."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from streamcombine.arrow.records import ArrowRecords
+from streamcombine.arrow.rows import plain
+from streamcombine.arrow.streams import ArrowBatch, batches
+from streamcombine.core.records import brief
+from streamcombine.errors import CheckpointError, RecordError
+from streamcombine.runtime.input.feed import Feed, FeedHost, SplitPlan, Stopped
+from streamcombine.runtime.threads import Threads
+from streamcombine.state.checkpoints import START_ANEW
+
+T = TypeVar("T")
+
+_FEWEST_OBJECT_ROWS, _MOST_OBJECT_ROWS = 64, 2048
+
+
+def is_table(item: Any) -> bool:
+    """A row of pandas is an Arrow stream too, but has no columns."""
+    return hasattr(type(item), "__arrow_c_stream__") and hasattr(type(item), "columns")
+
+
+class BatchFeed(Feed):
+    """Records are numbered from the start of the source. `_offset` is the number of the next batch's
+    first, so any below `intake.position` were read before a checkpoint, and are skipped.
+    """
+
+    def __init__(self, pump: FeedHost, plan: SplitPlan, replays: bool) -> None:
+        super().__init__(pump, plan)
+        self._replays = replays
+        self._position = plan.start.position
+        self._offset = self._offset_of_position = plan.start.records - replays * plan.start.skip
+        self._thread = Threads()
+        self._ahead: Iterator[Any] | None = None  # what the thread is advancing
+
+    def _bookmark(self) -> tuple[Any, int]:
+        return self._position, self._replays * (self.intake.position - self._offset_of_position)
+
+    def _check_length(self) -> None:
+        if self._replays and self._offset < self.intake.position:
+            self.is_waiting = False
+            raise CheckpointError(
+                f"{self.plan.name} has {self._offset} records, but the checkpoint had read "
+                f"{self.intake.position}; pass the same input, or {START_ANEW}"
+            )
+
+    async def _read_batch(self, batch: Any, in_memory: bool = False) -> None:
+        self.is_waiting = False
+        if type(batch) is list:
+            await self._read_list(batch)
+        elif hasattr(batch, "__arrow_c_stream__"):
+            parts = batches(batch, self.plan.records.first_format)
+            if in_memory or hasattr(type(batch), "nbytes"):
+                for part in parts:
+                    await self._read_arrow(part)
+            else:  # it may run a query or a conversion
+                await self._read_ahead(parts, self._read_arrow, whole=True)
+        elif isinstance(batch, Iterable) and not isinstance(batch, str | bytes | Mapping):
+            await self._read_list(list(batch))
+        else:
+            raise RecordError(
+                f"{self.plan.name}: a batch must be a list of records or an Arrow table, not {brief(batch)}",
+                batch,
+                self.intake.position,
+            )
+        if self._pacer.is_due:  # empty batches may come without end
+            await self._between_steps()
+
+    async def _read_list(self, records: list[Any]) -> None:
+        intake, first = self.intake, self._offset
+        self._offset += len(records)
+        while (at := intake.position - first) < len(records):
+            self._stop_if_replayable()
+            intake.read_list(records, at, min(at + self._step_size, len(records)))
+            await self._between_steps()
+            self._offset = intake.position
+
+    async def _read_arrow(self, batch: "ArrowBatch") -> None:
+        records = ArrowRecords(self.plan.records, batch)
+        intake, first = self.intake, self._offset
+        while (at := intake.position - first) < len(records):
+            self._stop_if_replayable()
+            stop = min(at + self._pump.batching.arrow_rows, len(records))
+            self._end_block()
+            made = records.block(intake, at, stop)
+            if made is None:
+                while at < stop:  # wide or nested rows are slow to make, so the step follows the clock
+                    end = min(at + min(max(self._step, _FEWEST_OBJECT_ROWS), _MOST_OBJECT_ROWS), stop)
+                    self._offset = first + at
+                    await self._read_list(records.rows(at, end))
+                    at = end
+                self._warn_of_nanos(records.dropped_nanos())
+                continue
+            self._warn_of_nanos(records.dropped_nanos())
+            self._cut_at = intake.position
+            self._blocks += [made[0]] if made[0] else []
+            if made[1]:
+                async with self._passing:
+                    for record in made[1]:
+                        await self._pump.incident(record, None)
+            await self._between_steps()
+        self._offset = first + len(records)
+
+    def _warn_of_nanos(self, names: list[str]) -> None:
+        for name in names:
+            self._pump.warn_once(
+                f"column {name!r} has nanoseconds, and Python's times end at microseconds, so values that "
+                "differ by less count as equal; to tell them apart, store the column as 64-bit integers"
+            )
+
+    async def pass_incident(self) -> None:
+        if self.intake.incident is not None:
+            record, error = self.intake.incident
+            self.intake.incident = plain(record), error
+            if error is not None:
+                error.record = plain(error.record)
+        await super().pass_incident()
+
+    def _stop_if_replayable(self) -> None:
+        """A source that cannot be read again stops only at the end of a batch, or the rest would be lost."""
+        if self._replays and self._pump.is_stopping:
+            raise Stopped
+
+    async def _read_ahead(
+        self, items: Iterator[T], read: Callable[[T], Awaitable[None]], whole: bool
+    ) -> None:
+        """Advance a blocking iterator on a thread, one item ahead.
+
+        Stopping reads that item too; and all the rest, if they are one `whole` batch.
+        """
+        self._ahead, self.interruptible = items, False
+        coming = self._thread.start(next, items, None)
+        while True:
+            self.is_waiting = True
+            item = await asyncio.wrap_future(coming)
+            self.is_waiting = False
+            if item is None:
+                break
+            if self._pump.is_stopping and not whole:
+                await read(item)
+                raise Stopped
+            coming = self._thread.start(next, items, None)
+            await read(item)
+        self._ahead, self.interruptible = None, True
+
+    async def close(self) -> None:
+        ahead, self._ahead = self._ahead, None
+        await self._thread.close(getattr(ahead, "close", lambda: None))

@@ -1,0 +1,97 @@
+"""The feed that reads the finals of another run."""
+
+from itertools import groupby
+from typing import Any
+
+from streamcombine.core.spec import BEGIN, END
+from streamcombine.errors import OptionError, RunStateError
+from streamcombine.runtime.input.batches import BatchFeed
+from streamcombine.runtime.input.feed import Feed, FeedHost, FeedingSource, SplitPlan
+from streamcombine.runtime.output.results import ResultBatch
+from streamcombine.runtime.supervisor import Supervisor
+
+
+class ChainSource(FeedingSource):
+    """A run as the source of another, which enters and owns it."""
+
+    def __init__(self, upstream: Supervisor) -> None:
+        self._upstream, self._plan = upstream, upstream.plan
+        (self._aggregation,) = self._plan.aggregations
+        self._has_entered = False
+        self.stamps_records = self._aggregation.job.window.has_spans()
+        self.is_service = self._plan.is_service
+
+    def check(self, has_checkpoint: bool) -> None:
+        if has_checkpoint or self._plan.checkpoint:
+            raise OptionError("chained runs cannot be saved together, so neither can have checkpoint=")
+        if self._aggregation.sink is not None:
+            raise OptionError(
+                "a run that is the source of another gives its results to that one; leave out its sink="
+            )
+
+    async def open_feed(self, pump: FeedHost, plan: SplitPlan) -> Feed:
+        if self._upstream.is_entered:
+            raise RunStateError(
+                "a run that is the source of another is entered by that one; do not enter it yourself"
+            )
+        self._has_entered = True
+        await self._upstream.start(is_chained=True)
+        return ChainFeed(pump, plan, self._upstream, self.stamps_records and plan.records.timestamp is None)
+
+    async def release(self, cause: BaseException | None) -> None:
+        if self._has_entered:
+            await self._upstream.stop(abandoned=cause is not None, cause=cause)
+        elif not self._upstream.is_entered:
+            await self._upstream.close_sources(cause)
+
+
+class ChainFeed(BatchFeed):
+    """Stopping drains the run upstream, and reads it to its end."""
+
+    def __init__(self, pump: FeedHost, plan: SplitPlan, upstream: Supervisor, is_stamped: bool) -> None:
+        super().__init__(pump, plan, replays=False)
+        self._upstream, self._is_stamped = upstream, is_stamped
+        self._frontier = BEGIN
+
+    @property
+    def watermark(self) -> int:
+        return self._frontier if self._is_stamped and self.plan.records.windowed else super().watermark
+
+    async def _read(self) -> None:
+        upstream = self._upstream
+        is_drained = False
+        while not upstream.is_done:
+            if self._pump.is_stopping and not is_drained:
+                is_drained = True
+                await upstream.drain()
+            elif (batch := upstream.poll()) is not None:
+                await self._read_results(batch)
+            else:
+                self._follow_frontier()
+                self.is_waiting = True
+                await upstream.changed.wait()
+                self.is_waiting = False
+        upstream.raise_error()
+
+    def _follow_frontier(self) -> None:
+        frontier = self._upstream.frontier
+        if self._frontier < frontier < END:
+            self._frontier = frontier
+            self._pump.linger()
+
+    async def _read_results(self, batch: ResultBatch[Any, Any]) -> None:
+        if not (batch.final and batch):
+            return await self._pacer.give_turn()
+        pairs = list(batch.pairs())
+        if not self._is_stamped:
+            return await self._read_list(pairs)
+        start = 0
+        for end, same in groupby(batch.window_ends()[1].tolist()):
+            stop = start + len(list(same))
+            self.intake.stamp = end - 1
+            self._frontier = max(self._frontier, end - 1)  # finals come in order of their end
+            await self._read_list(pairs[start:stop])
+            start = stop
+
+    def stop(self) -> None:
+        self._upstream.changed.notify()

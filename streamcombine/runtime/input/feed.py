@@ -1,0 +1,227 @@
+"""What all feeds share: the intake, the account of progress, and when to hand blocks on.
+
+A feed may read while the pump is paused, since `cut` takes blocks and progress in one step.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any, NamedTuple, Protocol
+
+from streamcombine import core
+from streamcombine.core.pieces import Block
+from streamcombine.core.records import blamed
+from streamcombine.core.spec import BEGIN, END, RecordPlan
+from streamcombine.errors import RecordError
+from streamcombine.model.protocols import Clock, Split
+from streamcombine.plan.plan import Batching
+from streamcombine.plan.sources import LiveSource
+from streamcombine.runtime.tasks import SLICE_SECONDS, Pacer
+from streamcombine.stages.messages import Progress
+
+
+class SplitPlan(NamedTuple):
+    """What one feed reads: a connector's `split`, or else the whole of source number `source`."""
+
+    source: int
+    split: Split | None
+    records: RecordPlan
+    start: Progress
+    in_turn: bool  # it is read after the earlier splits of its source, not beside them
+    in_worker: bool
+
+    @property
+    def name(self) -> str:
+        return f"source {self.source}" if self.split is None else self.split.name
+
+
+class FeedHost(Protocol):
+    """What a feed needs of the pump, which documents these."""
+
+    batching: Batching
+    clock: Clock
+    is_stopping: bool
+
+    @property
+    def is_open(self) -> bool: ...
+    def linger(self) -> None: ...
+    def warn_once(self, warning: str) -> None: ...
+    async def dispatch(self, feed: Feed) -> None: ...
+    async def give_way(self, feed: Feed) -> None: ...
+    async def incident(self, record: Any, error: RecordError | None) -> None: ...
+
+
+class FeedingSource(LiveSource):
+    """A live source brings its own feed."""
+
+    @abstractmethod
+    async def open_feed(self, pump: FeedHost, plan: SplitPlan) -> Feed: ...
+
+    @abstractmethod
+    async def release(self, cause: BaseException | None) -> None:
+        """The run has ended, whether or not it opened a feed."""
+
+
+class Stopped(Exception):
+    """Unwinds a feed that was asked to stop."""
+
+
+class Feed(ABC):
+    longest_step = 8192  # records read between two looks at the time
+    interruptible = True  # whether stopping may cancel a wait for the source
+
+    def __init__(self, pump: FeedHost, plan: SplitPlan) -> None:
+        self.plan = plan
+        self._pump = pump
+        self.reported = start = plan.start
+        self.intake = intake = core.backend.Intake(plan.records, start.split, pump.clock.now)
+        intake.position, intake.late = start.records, start.late
+        intake.rejected, intake.filtered = start.rejected, start.filtered
+        if start.watermark > BEGIN and plan.records.max_delay != END:
+            intake.highest = start.watermark + plan.records.max_delay
+        self.is_reading = False
+        self.is_waiting = False  # in a call into the source
+        self._limit = pump.batching.batch_size
+        self._blocks: list[Block] = []
+        self._cut_at = self._released_at = start.records
+        self._ended = self._interrupted = False
+        self._locate: Callable[[int], str] | None = None
+        self._task: asyncio.Task[Any] | None = None
+        self._passing = asyncio.Lock()  # held while callbacks are given late or rejected records
+        self._pacer = Pacer()
+        self._step, self._step_began = 16, perf_counter()
+
+    @abstractmethod
+    async def _read(self) -> None: ...
+
+    def _bookmark(self) -> tuple[Any, int]:
+        """The position to open the source at, and how many records to skip there."""
+        return None, 0
+
+    async def collect(self) -> None:
+        """Move the records that `send` accepted into the intake, and pass on a late or rejected one."""
+        await self._pass_pending()
+
+    async def close(self) -> None:  # noqa: B027
+        """Release what reading opened."""
+
+    @property
+    def watermark(self) -> int:
+        plan, intake = self.plan.records, self.intake
+        if plan.arrival:
+            return intake.floor
+        return BEGIN if plan.max_delay == END else max(intake.highest - plan.max_delay, BEGIN)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether its progress differs from what it last reported."""
+        return (self.intake.position, self.watermark) != (self.reported.records, self.reported.watermark)
+
+    def raise_floor(self, watermark: int) -> None:
+        """From now on, judge records by this watermark too."""
+        self.intake.floor = max(self.intake.floor, watermark)
+
+    def is_busy(self) -> bool:
+        return not self.is_waiting or self.intake.position != self.reported.records
+
+    def progress(self) -> Progress:
+        intake = self.intake
+        counts = intake.position, intake.late, intake.rejected, intake.filtered
+        return Progress(self.reported.split, *counts, self.watermark, *self._bookmark(), self._ended)
+
+    def cut(self) -> tuple[list[Block], Progress]:
+        self._end_block()
+        blocks, self._blocks = self._blocks, []
+        self.intake.wake_at = 0  # the next record starts the wait for `linger`
+        if self._pump.is_open:
+            self._released_at = self.intake.position
+        return blocks, self.progress()
+
+    def _end_block(self) -> None:
+        if self.intake.position != self._cut_at:
+            self._cut_at = self.intake.position
+            if block := self.intake.cut():
+                self._blocks.append(block)
+
+    async def run(self) -> None:
+        self._task = asyncio.current_task()
+        self.is_reading = True
+        try:
+            await self._read()
+            self._ended = not self._pump.is_stopping
+        except Stopped:
+            pass
+        except asyncio.CancelledError:
+            if not (self._interrupted and self._task and self._task.uncancel() == 0):
+                raise
+        except Exception as error:
+            if self.is_waiting:
+                raise blamed(error, self.plan.name)  # noqa: B904
+            raise
+        self.is_reading = self.is_waiting = False
+        await self._pump.dispatch(self)
+
+    def stop(self) -> None:
+        self.intake.wake_at = 0
+        if self.is_waiting and self.interruptible and self._task:
+            self._interrupted = self._task.cancel()
+
+    @property
+    def _held(self) -> int:
+        """Records read since the pump last took some while it was open. At `batch_size`, reading waits."""
+        return self.intake.position - self._released_at
+
+    @property
+    def _step_size(self) -> int:
+        return max(1, min(self._step, self._limit - self._held))
+
+    def _before_source(self) -> None:
+        """Called before each call into the source, which `stop` may then interrupt."""
+        if self._pump.is_stopping:
+            raise Stopped
+        self.is_waiting = True
+
+    async def _between_steps(self) -> None:
+        """Pass on incidents and full blocks, give the loop a turn, and size the next step to last a slice."""
+        self.is_waiting = False
+        took = perf_counter() - self._step_began
+        if took > SLICE_SECONDS:
+            self._step = max(1, self._step // 4)
+        elif took < SLICE_SECONDS / 4:
+            self._step = min(2 * self._step, self.longest_step)
+        if self.intake.incident is not None:
+            await self.pass_incident()
+        is_full = self._held >= self._limit
+        if is_full:
+            await self._pump.dispatch(self)
+        elif self.intake.position != self.reported.records:
+            self._pump.linger()
+        if is_full or self._pacer.is_due:
+            await self._pacer.give_turn()
+            await self._pump.give_way(self)
+        position = self.intake.position
+        self.intake.wake_at = position + (1 if position == self._cut_at else self._step_size)
+        self._step_began = perf_counter()
+
+    async def _pass_pending(self) -> None:
+        if self.intake.incident is not None:
+            await self.pass_incident()
+
+    async def pass_incident(self) -> None:
+        """Returns once the callbacks have dealt with every late or rejected record read so far."""
+        incident, self.intake.incident = self.intake.incident, None
+        async with self._passing:
+            if incident is not None:
+                await self._pump.incident(incident[0], self._located(incident[1]))
+
+    def _located(self, error: RecordError | None) -> RecordError | None:
+        if error is not None and error.position is not None:
+            rest = str(error).removeprefix(f"record {error.position}")
+            if self._locate is not None:
+                error.args = (self._locate(error.position) + rest,)
+            elif self._pump.batching.names_sources:
+                error.args = (f"{self.plan.name}, {error}",)
+        return error

@@ -1,0 +1,105 @@
+"""From a run's sources to its splits, each where a checkpoint left it, and to their feeds."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from streamcombine.core.records import blamed
+from streamcombine.core.spec import END
+from streamcombine.errors import CheckpointError, ConnectorError, OptionError, StreamCombineError
+from streamcombine.model.protocols import Split
+from streamcombine.plan.options import SystemClock
+from streamcombine.plan.plan import Aggregation, Plan
+from streamcombine.plan.reading import needs_of
+from streamcombine.plan.sources import SourcePlan
+from streamcombine.runtime.input.feed import Feed, FeedHost, FeedingSource, SplitPlan
+from streamcombine.runtime.input.iterables import IterableFeed, close_iterator
+from streamcombine.runtime.input.splits import SplitFeed, is_local
+from streamcombine.stages.messages import Progress
+from streamcombine.state.checkpoints import START_ANEW, Manifest
+
+MAX_SPLITS = 1 << 19  # a record's place holds the number of its split above 44 bits of position
+
+
+class SplitRegister:
+    """A run's splits, by the label that checkpoints know them by. A label keeps its number for good."""
+
+    def __init__(self, plan: Plan, aggregation: Aggregation, manifest: Manifest) -> None:
+        self.by_label: dict[str, SplitPlan] = {}
+        self._plan, self._job, self._marks = plan, aggregation.job, manifest.sources
+        self._record_plans = [
+            replace(records, first_format=manifest.first_format) for records in aggregation.record_plans
+        ]
+        self._next_number = max((mark.split + 1 for mark in self._marks.values()), default=0)
+
+    async def list_splits(self) -> list[SplitPlan]:
+        """Those that the sources have at the start."""
+        for number, source in enumerate(self._plan.input.sources):
+            for split in await self._splits_of(number) if source.is_connector else [None]:
+                self.add(number, split)
+        if missing := sorted(self._marks.keys() - self.by_label.keys()):
+            number_text, _, name = missing[0].partition(":")
+            raise CheckpointError(
+                f"the checkpoint in {self._plan.checkpoint} has read from {name or f'source {number_text}'}, "
+                "which this run does not have: an input was removed, renamed or replaced. "
+                f"Pass the same inputs, or {START_ANEW}"
+            )
+        return list(self.by_label.values())
+
+    async def _splits_of(self, number: int) -> list[Split]:
+        plan, job = self._plan, self._job
+        # A checkpoint names its splits, and may be resumed with any number of workers.
+        wants_parts = plan.checkpoint is not None or (job.remote and job.workers > 1)
+        needs = needs_of(self._record_plans[number], wants_parts and not job.window.counts_arrivals())
+        try:
+            splits = list(await plan.input.sources[number].source.splits(needs))
+        except StreamCombineError:
+            raise
+        except Exception as error:
+            raise blamed(error, f"source {number}")  # noqa: B904
+        if job.window.counts_arrivals() and len(splits) > 1:
+            raise OptionError(
+                f"CountWindow takes one source, but this one has {len(splits)} files or partitions"
+            )
+        return splits
+
+    def add(self, source: int, split: Split | None) -> SplitPlan:
+        label = str(source) if split is None else f"{source}:{split.name}"
+        if label in self.by_label:
+            raise ConnectorError(
+                f"source {source} has two splits of one name, so a checkpoint could not tell them apart"
+            )
+        if label in self._marks:
+            start = Progress(**self._marks[label]._asdict())
+        elif self._next_number < MAX_SPLITS:
+            start, self._next_number = Progress(self._next_number), self._next_number + 1
+        else:
+            raise OptionError(f"a run reads at most {MAX_SPLITS} sources and splits")
+        records, job = self._record_plans[source], self._job
+        # With no watermark to hold back, files are read in their order, and one at a time.
+        in_turn = (
+            self._plan.input.sources[source].is_finite and records.max_delay == END and not records.arrival
+        )
+        needs_our_clock = records.arrival or job.window.counts_arrivals()
+        needs_our_clock |= records.max_future is not None and not isinstance(self._plan.clock, SystemClock)
+        in_worker = job.remote and not (split is None or is_local(split) or needs_our_clock)
+        self.by_label[label] = SplitPlan(source, split, records, start, in_turn, in_worker)
+        return self.by_label[label]
+
+
+async def open_feed(planned: SourcePlan, pump: FeedHost, plan: SplitPlan) -> Feed:
+    source = planned.source
+    if plan.split is not None:
+        return SplitFeed(pump, plan)
+    if isinstance(source, FeedingSource):
+        return await source.open_feed(pump, plan)
+    if planned.is_arrow:
+        return IterableFeed(pump, plan, [source], batched=True, replays=True)
+    items = source.items() if isinstance(source, Mapping) else source
+    return IterableFeed(pump, plan, items, planned.batched, planned.is_stored)
+
+
+async def close_source(planned: SourcePlan, cause: BaseException | None) -> None:
+    if isinstance(planned.source, FeedingSource):
+        await planned.source.release(cause)
+    elif not planned.is_arrow:
+        await close_iterator(planned.source)

@@ -1,0 +1,180 @@
+"""Runs the feeds, and lets their blocks through one at a time."""
+
+import asyncio
+from collections import deque
+from contextlib import AbstractAsyncContextManager
+from time import monotonic
+from typing import Any, Protocol
+
+from streamcombine.core.instants import SECOND
+from streamcombine.core.pieces import Block
+from streamcombine.core.spec import BEGIN, END
+from streamcombine.errors import RecordError
+from streamcombine.model.protocols import Clock
+from streamcombine.plan.plan import Batching
+from streamcombine.runtime.input.feed import Feed
+from streamcombine.runtime.tasks import Tasks
+from streamcombine.stages.messages import Progress
+from streamcombine.wording import log
+
+_MOST_TURNS_GIVEN = 200  # so that a source whose time stands still cannot starve the others
+
+
+class Outlet(Protocol):
+    """Where the pump sends what it reads."""
+
+    async def send(self, block: Block) -> None: ...
+
+    async def report(self, progress: Progress) -> None:
+        """All of a split's records up to here have been sent."""
+
+    async def incident(self, record: Any, error: RecordError | None) -> None:
+        """A rejected record, or a late one if there is no error."""
+
+
+class Pump:
+    def __init__(self, batching: Batching, clock: Clock, outlet: Outlet, tasks: Tasks) -> None:
+        self.batching, self.clock = batching, clock
+        self.is_stopping = False
+        self._outlet, self._tasks = outlet, tasks
+        self._lock = asyncio.Lock()  # held while anything is sent to the outlet, and while paused
+        self._feeds: list[Feed] = []
+        self._queues: dict[object, deque[Feed]] = {}  # the feeds that each reader has yet to finish
+        self._readers: list[asyncio.Task[None]] = []
+        self._has_started = False
+        self._floor = BEGIN
+        self._open, self._lingering = asyncio.Event(), asyncio.Event()
+        self._open.set()
+        self._closed_at = self._closed_seconds = 0.0
+        self._warnings: set[str] = set()
+
+    def add(self, feed: Feed) -> None:
+        """Before `start`, or after it."""
+        self._feeds.append(feed)
+        feed.raise_floor(self._floor)
+        queue = self._queues.setdefault(feed.plan.source if feed.plan.in_turn else feed, deque())
+        queue.append(feed)
+        if self._has_started and len(queue) == 1:
+            self._readers.append(self._tasks.spawn(self._read(queue)))
+
+    def start(self) -> None:
+        self._has_started = True
+        self._readers = [self._tasks.spawn(self._read(queue)) for queue in self._queues.values()]
+        self._tasks.spawn(self._flush_lingerers())
+
+    async def _read(self, queue: deque[Feed]) -> None:
+        while queue:
+            await queue[0].run()
+            queue.popleft()
+
+    async def stop(self) -> None:
+        """Stop reading, and send on all that was read."""
+        if not self.is_stopping:
+            self.set_open(True)
+            self.is_stopping = True
+            for feed in self._feeds:
+                feed.stop()
+        for reader in self._readers:
+            await asyncio.shield(reader)
+
+    @property
+    def is_open(self) -> bool:
+        return self._open.is_set()
+
+    def set_open(self, is_open: bool) -> None:
+        """Closed is backpressure: each feed fills one batch, then waits."""
+        self._closed_seconds, self._closed_at = self.closed_seconds, monotonic()
+        if is_open or self.is_stopping:
+            self._open.set()
+        else:
+            self._open.clear()
+
+    @property
+    def closed_seconds(self) -> float:
+        return self._closed_seconds + (0 if self.is_open else monotonic() - self._closed_at)
+
+    def paused(self) -> AbstractAsyncContextManager[None]:
+        """Inside, no feed sends anything by itself. So the caller's own messages fall between blocks."""
+        return self._lock
+
+    async def flush(self) -> None:
+        """While paused, send on every record that was accepted so far."""
+        for feed in self._feeds:
+            await feed.collect()
+            await self._flush(feed)
+
+    async def pass_time(self, now: int) -> None:
+        """While paused, move the watermark of each feed whose records are timed by their arrival."""
+        if arriving := [feed for feed in self._feeds if feed.plan.records.arrival]:
+            for feed in arriving:
+                await feed.collect()
+                feed.raise_floor(now)
+            await self.flush()
+
+    def raise_floor(self, watermark: int) -> None:
+        """Make late whatever is behind the run's watermark."""
+        if self._floor < watermark < END:
+            self._floor = watermark
+            for feed in self._feeds:
+                feed.raise_floor(watermark)
+
+    def busy_splits(self) -> set[int]:
+        return {feed.reported.split for feed in self._feeds if feed.is_busy()}
+
+    def progress(self) -> dict[int, Progress]:
+        return {feed.reported.split: feed.progress() for feed in self._feeds}
+
+    async def pass_incidents(self) -> None:
+        for feed in self._feeds:
+            await feed.pass_incident()
+
+    # For the feeds
+
+    def linger(self) -> None:
+        """A feed holds records that do not fill a batch. Send them on after `linger`."""
+        self._lingering.set()
+
+    async def _flush_lingerers(self) -> None:
+        while True:
+            await self._lingering.wait()
+            await asyncio.sleep(self.batching.linger / SECOND)
+            await self._open.wait()
+            async with self._lock:
+                self._lingering.clear()
+                for feed in self._feeds:
+                    if feed.has_news:
+                        await self._flush(feed)
+
+    async def dispatch(self, feed: Feed) -> None:
+        """Send on what a feed holds, waiting while the pump is closed or paused."""
+        await self._open.wait()
+        async with self._lock:
+            await self._flush(feed)
+
+    async def _flush(self, feed: Feed) -> None:
+        blocks, progress = feed.cut()
+        for block in blocks:
+            await self._outlet.send(block)
+        if progress != feed.reported:
+            await self._outlet.report(progress)
+            feed.reported = progress
+
+    async def give_way(self, feed: Feed) -> None:
+        """Let feeds that are behind in time and have records go first, so that fewer windows are open."""
+        if len(self._readers) > 1:
+            for _ in range(_MOST_TURNS_GIVEN):
+                own = feed.watermark
+                if not any(f.is_reading and not f.is_waiting and f.watermark < own for f in self._feeds):
+                    break
+                await asyncio.sleep(0)
+
+    async def incident(self, record: Any, error: RecordError | None) -> None:
+        """A rejected record, which ends the run unless a callback takes it; or a late one."""
+        if error is not None and not self.batching.tolerant:
+            raise error
+        await self._outlet.incident(record if error is None else error.record, error)
+
+    def warn_once(self, warning: str) -> None:
+        if warning not in self._warnings:
+            self._warnings.add(warning)
+            log.warning("%s", warning)

@@ -1,0 +1,64 @@
+"""The feed for one split of a connector."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from streamcombine.errors import ConnectorError
+from streamcombine.model.protocols import Batch, Split
+from streamcombine.runtime.input.batches import BatchFeed
+from streamcombine.runtime.input.feed import FeedHost, SplitPlan, Stopped
+from streamcombine.runtime.input.iterables import close_iterator
+
+
+def is_local(split: Split | None) -> bool:
+    """Whether only this process can read the split, and only once, as with a pipe."""
+    return bool(getattr(split, "local", False))
+
+
+class SplitFeed(BatchFeed):
+    def __init__(self, pump: FeedHost, plan: SplitPlan) -> None:
+        assert plan.split is not None
+        super().__init__(pump, plan, replays=not is_local(plan.split))
+        self._split = plan.split
+        self._batches: AsyncIterator[Batch] | None = None
+        self._only_opens = False
+
+    async def _read(self) -> None:
+        self._before_source()
+        batches = self._split.read(self._position)
+        if isinstance(batches, AsyncIterator):
+            self._batches = batches
+            async for batch in batches:
+                await self._read_positioned(batch)
+                self._before_source()
+        else:
+            await self._read_ahead(iter(batches), self._read_positioned, whole=False)
+        self._check_length()
+        await self.close()  # a run may go through more files than it may hold open
+
+    async def verify(self) -> None:
+        """Open the split at its position, which lets it notice that it is not what it was."""
+        self._only_opens = True
+        try:
+            await self._read()
+        except Stopped:
+            await self.close()
+
+    async def _read_positioned(self, batch: Any) -> None:
+        if self._only_opens:
+            raise Stopped
+        if not isinstance(batch, Batch):
+            raise ConnectorError(f"{self.plan.name} must yield Batch(records, position), not {batch!r:.80}")
+        first, locate = self._offset, batch.locate
+        self._locate = None if locate is None else lambda number: locate(number - first)
+        has_no_positions = batch.position is None and self._position is None
+        if has_no_positions and (type(batch.records) is not list or batch.records):
+            self._replays = False
+        await self._read_batch(batch.records, in_memory=True)
+        if batch.position is not None:
+            self._position, self._offset_of_position, self._replays = batch.position, self._offset, True
+
+    async def close(self) -> None:
+        await super().close()
+        batches, self._batches = self._batches, None
+        await close_iterator(batches)

@@ -1,0 +1,1 @@
+"""Results on their way to a consumer or a sink."""

@@ -1,0 +1,221 @@
+"""The coordinator of one aggregation: it decides watermarks, counts barriers back in, and gives credit.
+
+It has no event loop and no clock. Methods take the time, and return the `Letter`s to send to workers.
+
+Invariants, given that letters are sent in the order returned:
+- A watermark follows every block that was read before it, and never goes back.
+- One barrier is out at a time. It needs no credit, so it comes back even if no result is taken.
+- A merge stage gets credit only when one of its chunks is taken, which bounds the results in flight.
+"""
+
+from collections.abc import Iterator, Set
+from itertools import cycle
+from typing import NamedTuple
+
+from streamcombine.core.instants import to_datetime
+from streamcombine.core.pieces import Block, Partial, ranges
+from streamcombine.core.spec import BEGIN, END
+from streamcombine.model.results import Stats
+from streamcombine.plan.job import Job
+from streamcombine.stages.end_order import EndOrder
+from streamcombine.stages.merge import cost
+from streamcombine.stages.messages import (
+    Action,
+    Barrier,
+    Chunk,
+    Credit,
+    Data,
+    Message,
+    Passed,
+    Progress,
+    ReadOn,
+    Resume,
+    StageStatus,
+    Watermark,
+    WorkerStatus,
+)
+from streamcombine.stages.watermarks import Track, Watermarks
+
+_LEAST_SHARE = 64  # records of a block that are worth sending to a worker of their own
+
+
+class Letter(NamedTuple):
+    """`to` is the number of a worker; for Credit, of a merge stage."""
+
+    to: int
+    message: Message
+
+
+class Coordinator:
+    def __init__(self, job: Job, idle_timeout: int | None) -> None:
+        self.results = EndOrder(job, job.stages, self._give_credit)
+        self._job = job
+        self._grid = job.window.new_grid()
+        self._watermarks = Watermarks(idle_timeout, job.resumed_at)
+        self._sent = job.resumed_at  # the last watermark sent
+        self._next_close = BEGIN  # no window closes before this, so no watermark need be sent
+        self._turns, self._reader_turns = cycle(range(job.workers)), cycle(range(job.workers))
+        self._passes_due = 0
+        self._stages = [StageStatus(number) for number in range(job.stages)]
+        self._worker_rows = [0] * job.workers
+        self._stalled_at: int | None = None
+        self._unreported: set[int] = set()  # splits that a worker reads, and has yet to report on
+        self._waiting_readers: list[int] = []  # workers whose reports backpressure leaves unanswered
+        self._credits: list[Letter] = []
+
+    # Splits and their records
+
+    def add_split(self, name: str, progress: Progress, now: int, in_worker: bool = False) -> None:
+        self._watermarks.tracks[progress.split] = Track(name, progress, now)
+        if in_worker:
+            self._unreported.add(progress.split)
+
+    def next_reader(self) -> int:
+        """The worker that should read the next split."""
+        return next(self._reader_turns)
+
+    def track(self, split: int) -> Track:
+        return self._watermarks.tracks[split]
+
+    def report(self, progress: Progress, now: int, worker: int | None = None) -> bool:
+        """Note that a split's records up to here were sent. True if the watermark may now move."""
+        before = self.track(progress.split).progress
+        self._watermarks.record(progress, now)
+        if worker is not None:
+            self._unreported.discard(progress.split)
+            self._waiting_readers.append(worker)
+        return progress.ended or progress.watermark != before.watermark
+
+    def share_out(self, block: Block, now: int) -> Iterator[Letter]:
+        job = self._job
+        if job.window.counts_arrivals():
+            block.arrived = max(now, self._sent)
+        if job.workers == 1 or job.is_unboxed or len(block) < _LEAST_SHARE * job.workers:
+            yield Letter(next(self._turns), Data(block))
+        else:  # Python functions are slow enough that one block is worth sharing out
+            for rows in ranges(0, len(block), -(-len(block) // job.workers)):
+                yield Letter(next(self._turns), Data(block.take(rows)))
+        yield from self.time_out(now)
+
+    # Watermarks
+
+    @property
+    def event_time(self) -> int:
+        return self._watermarks.current
+
+    @property
+    def watermark(self) -> int:
+        """What a checkpoint resumes from."""
+        return max(self.event_time, self._sent)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._sent == END
+
+    def begin(self) -> list[Letter]:
+        """Tells the merge stages that all restored state has come."""
+        return self._to_all(Watermark(self._sent))
+
+    def advance(self, now: int, busy: Set[int]) -> list[Letter]:
+        """Move event time as far as the splits allow. `busy` are those that have records in hand."""
+        at = now if self._stalled_at is None else self._stalled_at
+        target = self._watermarks.proposal(at, busy | self._unreported)
+        if target <= self.event_time:
+            return []
+        self._watermarks.current = target
+        return self._send_watermark(target) if target >= self._next_close else []
+
+    def time_out(self, now: int) -> list[Letter]:
+        """Windows that count records time out by the clock, so for them it is the watermark."""
+        return self._send_watermark(now) if self._job.window.counts_arrivals() else []
+
+    def end(self) -> list[Letter]:
+        self._watermarks.current = END
+        return self._send_watermark(END)
+
+    def newly_stalling(self, now: int, busy: Set[int]) -> Iterator[str]:
+        return self._watermarks.newly_stalling(now, busy | self._unreported)
+
+    def _send_watermark(self, watermark: int) -> list[Letter]:
+        if watermark <= self._sent:
+            return []
+        self._sent = watermark
+        if self._grid and watermark < END:
+            self._next_close = self._grid.first_end(watermark)
+        return self._to_all(Watermark(watermark))
+
+    def _to_all(self, message: Message) -> list[Letter]:
+        return [Letter(worker, message) for worker in range(self._job.workers)]
+
+    # Barriers
+
+    def barrier(self, action: Action, probe: Partial | None = None) -> list[Letter]:
+        self._passes_due = self._job.stages + (0 if self._job.fused else self._job.workers)
+        return self._to_all(Barrier(probe, action))
+
+    @property
+    def has_passed(self) -> bool:
+        """Whether every worker and stage has passed the barrier, and all that they sent has come."""
+        return not self._passes_due
+
+    def resume(self) -> list[Letter]:
+        return self._to_all(Resume())
+
+    # Replies and credit
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether results wait for credit. Reading should then wait too."""
+        return self._stalled_at is not None
+
+    def receive(self, reply: Message, now: int) -> None:
+        match reply:
+            case Chunk(stage=stage):
+                self.results.put(stage, reply)
+            case WorkerStatus(worker, rows):
+                self._worker_rows[worker] = rows
+            case Passed():
+                self._passes_due -= 1
+            case StageStatus(stage=stage):
+                before, self._stages[stage] = self._stages[stage], reply
+                if reply.frontier != before.frontier:
+                    self.results.put(stage, reply.frontier)
+                if reply.stalled != before.stalled:
+                    self._note_stall(now)
+
+    def _note_stall(self, now: int) -> None:
+        """Time under backpressure does not count toward a split's idleness."""
+        if any(status.stalled for status in self._stages):
+            self._stalled_at = now if self._stalled_at is None else self._stalled_at
+        elif self._stalled_at is not None:
+            self._watermarks.discount(self._stalled_at, now)
+            self._stalled_at = None
+
+    def _give_credit(self, stage: int, chunk: Chunk) -> None:
+        self._credits.append(Letter(stage, Credit(cost(self._job, chunk))))
+
+    def answers(self, may_read: bool) -> list[Letter]:
+        """The credit that is owed; and if reading may go on, an answer to each worker's report."""
+        letters, self._credits = self._credits, []
+        while may_read and self._waiting_readers:
+            letters.append(Letter(self._waiting_readers.pop(), ReadOn()))
+        return letters
+
+    def stats(self, unsent: dict[int, Progress]) -> Stats:
+        """The counters kept here. `unsent` has, for some splits, later progress than they have reported."""
+        splits = [unsent.get(number, track.progress) for number, track in self._watermarks.tracks.items()]
+        counts = [(0, 0, 0, 0), *((p.records, p.late, p.rejected, p.filtered) for p in splits)]
+        records, late, rejected, filtered = map(sum, zip(*counts, strict=True))
+        has_watermark = self._job.window.has_spans() and BEGIN < self.event_time < END
+        return Stats(
+            records_in=records,
+            combined=records - late - rejected - filtered,
+            late=late,
+            rejected=rejected,
+            filtered=filtered,
+            open_keys=sum(self._worker_rows) + sum(status.rows for status in self._stages),
+            shuffled_records=sum(status.shuffled_records for status in self._stages),
+            shuffled_bytes=sum(status.shuffled_bytes for status in self._stages),
+            spilled_bytes=sum(status.spilled_bytes for status in self._stages),
+            watermark=to_datetime(self.event_time) if has_watermark else None,
+        )

@@ -1,0 +1,119 @@
+"""The questions that the engine asks about windows, and each kind's answers. Times are in microseconds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import TYPE_CHECKING
+
+from streamcombine import core
+from streamcombine.core.pieces import Span
+from streamcombine.core.sessions import SessionTable
+from streamcombine.core.spec import END, GridSpec, Slot
+from streamcombine.core.table import Table
+
+if TYPE_CHECKING:
+    from streamcombine.core.pure import Grid
+
+
+class WindowRule:
+    """The answers for a run with no window: one table, which the end of the input closes."""
+
+    def has_spans(self) -> bool:
+        """Whether a window is a span of time, so that results show it and a record can be late for it."""
+        return False
+
+    def is_per_key(self) -> bool:
+        """Whether each key has windows of its own, which its later records may extend or join."""
+        return False
+
+    def counts_arrivals(self) -> bool:
+        """Whether windows go by the order in which records arrive, and time out by the clock."""
+        return False
+
+    def zone(self) -> tzinfo | None:
+        """That of naive timestamps, and of the windows in results."""
+        return None
+
+    def period(self) -> int:
+        """About how much time passes between a window's closing and the next."""
+        return END
+
+    def overlap_size(self) -> int:
+        """The size of windows that overlap, and so share slices; 0 if none do."""
+        return 0
+
+    def grid_spec(self) -> GridSpec | None:
+        """Where time is cut, if that is alike for all keys."""
+        return None
+
+    def new_grid(self) -> Grid | None:
+        spec = self.grid_spec()
+        return spec and core.backend.Grid(spec)
+
+    def new_table(self, slots: Sequence[Slot], span: Span | None = None) -> Table:
+        return Table(slots, span)
+
+    def new_change_table(self) -> Table:
+        """For noting which keys, or which windows of a key, have had records."""
+        return Table(())
+
+
+@dataclass(frozen=True)
+class GridRule(WindowRule):
+    spec: GridSpec
+    tz: tzinfo | None = None
+
+    def has_spans(self) -> bool:
+        return True
+
+    def zone(self) -> tzinfo | None:
+        return self.tz
+
+    def period(self) -> int:
+        return self.spec.every
+
+    def overlap_size(self) -> int:
+        return self.spec.size if self.spec.every < self.spec.size else 0
+
+    def grid_spec(self) -> GridSpec:
+        return self.spec
+
+
+@dataclass(frozen=True)
+class SessionRule(WindowRule):
+    gap: int
+
+    def has_spans(self) -> bool:
+        return True
+
+    def is_per_key(self) -> bool:
+        return True
+
+    def period(self) -> int:
+        return self.gap
+
+    def new_table(self, slots: Sequence[Slot], span: Span | None = None) -> Table:
+        return SessionTable(slots, self.gap)
+
+    def new_change_table(self) -> Table:
+        return self.new_table(())
+
+
+@dataclass(frozen=True)
+class CountRule(WindowRule):
+    count: int
+    timeout: int
+
+    def is_per_key(self) -> bool:
+        return True
+
+    def counts_arrivals(self) -> bool:
+        return True
+
+    def period(self) -> int:
+        return self.timeout
+
+    def new_table(self, slots: Sequence[Slot], span: Span | None = None) -> Table:
+        return SessionTable(slots, self.timeout, self.count)

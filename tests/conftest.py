@@ -45,6 +45,7 @@ if importlib.util.find_spec("uvloop"):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out unless asked for with -m slow, as CI does")
     config.addinivalue_line("markers", "once: run on the default backend and one event loop")
     config.addinivalue_line("markers", "one_loop: run on both backends and one event loop")
 

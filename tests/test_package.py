@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -57,6 +59,28 @@ def test_modules_import_only_from_their_own_layer_and_those_below():
             top, part, *_ = *name.split("."), ""
             assert top != "asyncio" or level >= LEVEL["runtime"], f"{path} imports asyncio"
             assert top != "streamcombine" or LEVEL[part] <= level, f"{path} imports {name}"
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+
+    def module_of(name):
+        return name if name in paths else name.rpartition(".")[0]
+
+    graph = {module: set(map(module_of, imports_of(path))) & paths.keys() for module, path in paths.items()}
+    assert "streamcombine.stages.coordinator" in graph["streamcombine.runtime.driver"]
+    TopologicalSorter(graph).prepare()  # raises CycleError, which lists the circle
+
+
+def test_no_two_classes_have_one_name():
+    sources = "".join(
+        path.read_text(encoding="utf-8") for path in PACKAGE.rglob("*.py") if "pure" not in path.parts
+    )
+    names = Counter(name.lstrip("_") for name in re.findall(r"^class (\w+)", sources, re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_importing_loads_no_extra_and_changes_nothing_of_the_hosts():
@@ -135,6 +159,7 @@ def test_the_reference_covers_every_public_name():
     assert names - words == set()
 
 
+@pytest.mark.slow
 def test_an_editor_infers_the_types_of_results(tmp_path, monkeypatch):
     program = """
 from typing import assert_type

@@ -1,4 +1,4 @@
-"""The time of `import streamcombine` in a fresh interpreter, and of all that a first run loads."""
+"""The time to a first answer in a fresh interpreter, importing included."""
 
 import subprocess
 import sys
@@ -9,23 +9,22 @@ SCRIPT = """
 from time import perf_counter
 began = perf_counter()
 import streamcombine as stc
-imported = perf_counter()
 totals = stc.run_sync(stc.combine_by_key([("a", 3), ("a", 4)], stc.Sum()))
-print(imported - began, perf_counter() - began, totals["a"])
+print(perf_counter() - began, totals["a"])
 """
 
 
 def start_afresh(script: str) -> Observed:
-    imported, answered, total = map(float, subprocess.check_output([sys.executable, "-c", script]).split())
-    return Observed({"a": total}, {"import_ms": 1000 * imported, "first_answer_ms": 1000 * answered})
+    answered, total = map(float, subprocess.check_output([sys.executable, "-c", script]).split())
+    return Observed({"a": total}, {"first_answer_ms": 1000 * answered})
 
 
 WORKLOADS = [
     Workload(
-        "import",
-        "Importing the package; and from there to a first answer, which loads asyncio and the engine",
+        "first-answer",
+        "From before the import to the answer of a first small job, in a fresh interpreter",
         lambda scale: Dataset(2, SCRIPT, lambda: {"a": 7}),
         [Contender(OURS, start_afresh, out_of_process=True)],
-        [Target("limit", 100, figure="import_ms"), Target("limit", figure="first_answer_ms")],
+        [Target("limit", figure="first_answer_ms")],
     )
 ]

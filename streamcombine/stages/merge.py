@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 from streamcombine import core
 from streamcombine.core.pieces import Partial, ranges
-from streamcombine.core.table import Table
 from streamcombine.plan.job import Job
 from streamcombine.stages.messages import Action, Barrier, Chunk, Copy, Data, Message, StageStatus, Watermark
 from streamcombine.stages.pane import Bucket
@@ -35,9 +34,9 @@ def only_keys(piece: Partial, probe: Partial | None) -> Partial:
     """A copy of the rows of `piece` that have the keys of `probe`, or of all."""
     if probe is None:
         return piece.copy()
-    wanted = Table(())
-    wanted.add(probe)
-    found = wanted.index.find(piece.keys).tolist()
+    wanted = core.backend.KeyIndex()
+    wanted.lookup(probe.keys, 0, len(probe), len(probe))
+    found = wanted.find(piece.keys).tolist()
     return piece.take(core.backend.Ints.of([row for row, hit in enumerate(found) if hit >= 0])).detached()
 
 

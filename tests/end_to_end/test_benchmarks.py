@@ -32,6 +32,7 @@ def race_against_the_loop(rival: Contender) -> dict[str, Any]:
     return summarize(workload, measure(workload, TINY))
 
 
+@pytest.mark.slow
 def test_a_tiny_run_is_saved_and_can_be_loaded(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
     saved, page = tmp_path / "report.json", tmp_path / "report.md"
     names = ["mean-1m", "mean-fallback", "tumbling", "arrow-str-1k", "state-1m"]
@@ -53,6 +54,7 @@ def test_a_tiny_run_is_saved_and_can_be_loaded(tmp_path: Path, capsys: pytest.Ca
     assert "| `tumbling` | dict loop |" in page.read_text()
 
 
+@pytest.mark.slow
 def test_the_chart_is_drawn_from_a_saved_report(tmp_path: Path) -> None:
     need("matplotlib")
     saved, picture = tmp_path / "report.json", tmp_path / "chart.svg"

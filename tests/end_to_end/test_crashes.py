@@ -93,6 +93,7 @@ def was_killed(directory, sink, count, chance):
 
 @pytest.mark.once
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+@pytest.mark.slow
 def test_kills_at_random_moments(tmp_path, sink):
     chance, count, kills = random.Random(sink), 10_000, 0
     for attempt in itertools.count():

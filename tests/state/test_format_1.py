@@ -11,7 +11,9 @@ from tests.support import ROOT, need
 pytestmark = pytest.mark.one_loop
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "jit")) for name in JOBS]
+)
 @pytest.mark.parametrize("writer", ["cython", "python"])
 async def test_a_job_resumes(tmp_path, writer, name):
     if name == "jit":

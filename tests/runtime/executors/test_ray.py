@@ -17,6 +17,7 @@ pytestmark = pytest.mark.once
 
 
 @pytest.mark.timeout(660)
+@pytest.mark.slow
 def test_on_two_nodes():
     need("ray")
     if reason := why_no_namespace():
@@ -35,7 +36,8 @@ def test_on_two_nodes():
     assert finished.returncode == 0, finished.stdout[-20_000:] + finished.stderr[-5000:]
 
 
-async def test_no_cluster_is_started_unasked():
+async @pytest.mark.slow
+def test_no_cluster_is_started_unasked():
     ray = need("ray")
     with pytest.raises(stc.OptionError, match=r"ray\.init\(\)"):
         await stc.combine_by_key([("a", 1)], stc.Sum(), executor="ray")

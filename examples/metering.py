@@ -66,7 +66,8 @@ def create_app(directory: Path = Path("metering-data"), **stream_options: Any) -
 
     @app.get("/usage/{tenant}/live")
     async def open_minutes(tenant: str) -> list[Minute]:
-        return [Minute(start=r.window.start, **r.value) for r in await run.snapshot(keys=[tenant])]
+        results = await run.snapshot(keys=[tenant])
+        return [Minute(start=result.window.start, **result.value) for result in results if result.window]
 
     @app.get("/usage/{tenant}")
     def closed_minutes(tenant: str) -> list[Minute]:

@@ -22,7 +22,7 @@ async def simulated_clicks(count: int = 2000) -> AsyncIterator[Click]:
         yield {"user": f"user-{chance.randrange(60)}", "at": now - timedelta(seconds=chance.uniform(0, 30))}
 
 
-def hourly_visits(clicks: AsyncIterable[Click]) -> stc.Run:
+def hourly_visits(clicks: AsyncIterable[Click]) -> stc.Run[tuple[()], dict[str, Any]]:
     """Reports each visit in the hour in which it ends, ten quiet minutes after its last click."""
     clicks_per_visit = stc.stream(
         clicks, stc.Count(), key="user", timestamp="at", window=stc.Session("10m"), max_delay="30s"
@@ -35,6 +35,7 @@ def hourly_visits(clicks: AsyncIterable[Click]) -> stc.Run:
 async def main() -> None:
     async with hourly_visits(simulated_clicks()) as run:
         async for hour in run:
+            assert hour.window is not None  # only a run without a time window gives None
             summary = "{visits:>4} visits by {users:>2} users, {mean_clicks:.1f} clicks each"
             print(f"{hour.window.start:%H:%M}", summary.format(**hour.value))
 

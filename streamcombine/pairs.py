@@ -26,43 +26,123 @@ _ABSENT: dict[str, tuple[list[None], list[None]]] = {
 }
 
 
-def _ungrouped(options: Options) -> Options:
-    """Lists do not shrink by being combined early, so by default they are not."""
+def _for_lists(options: Options) -> Options:
+    """Turn `map_side_combine` off by default: combining values into lists does not shrink the shuffle."""
     return options if options.get("map_side_combine") is not None else {**options, "map_side_combine": False}
 
 
 async def group_by_key(source: object, /, **options: Unpack[Options]) -> dict[Any, list[Any]]:
-    """A list of the values of each key."""
-    return await combine_by_key(source, Collect(), **_ungrouped(options))
+    """Collect the values of each key.
+
+    Args:
+        source: As for `combine_by_key`.
+        **options: See `Options`.
+
+    Returns:
+        A dict from each key to a list of its values.
+
+    Example:
+        >>> await stc.group_by_key([("a", 1), ("a", 2)])
+        {'a': [1, 2]}
+    """
+    return await combine_by_key(source, Collect(), **_for_lists(options))
 
 
 async def count_by_key(source: object, /, **options: Unpack[Options]) -> dict[Any, int]:
-    """The number of records of each key."""
+    """Count the records of each key.
+
+    Args:
+        source: As for `combine_by_key`.
+        **options: See `Options`.
+
+    Returns:
+        A dict from each key to its count.
+
+    Example:
+        >>> await stc.count_by_key([("a", 5), ("a", 7)])
+        {'a': 2}
+    """
     return await combine_by_key(source, Count(), **options)
 
 
 async def reduce_by_key(source: object, f: Callable[[V, V], V], **options: Unpack[Options]) -> dict[Any, V]:
-    """The values of each key, merged by an associative function."""
+    """Merge the values of each key with one function.
+
+    Args:
+        source: As for `combine_by_key`.
+        f: An associative function that merges two values into one.
+        **options: See `Options`.
+
+    Returns:
+        A dict from each key to its merged value.
+
+    Example:
+        >>> await stc.reduce_by_key([("a", 5), ("a", 7)], max)
+        {'a': 7}
+    """
     return await combine_by_key(source, Reduce(f), **options)
 
 
 async def fold_by_key(
     source: object, zero: V, f: Callable[[V, V], V], **options: Unpack[Options]
 ) -> dict[Any, V]:
-    """As `reduce_by_key`, starting from a copy of the neutral value `zero`."""
+    """Merge the values of each key with one function, starting from `zero`.
+
+    Args:
+        source: As for `combine_by_key`.
+        zero: The starting state. It is deep-copied for each use, and must be neutral, since a key may use it
+            more than once.
+        f: An associative function that merges two values into one.
+        **options: See `Options`.
+
+    Returns:
+        A dict from each key to its merged value.
+
+    Example:
+        >>> await stc.fold_by_key([("a", 5), ("a", 7)], 1, lambda x, y: x * y)
+        {'a': 35}
+    """
     return await combine_by_key(source, Fold(zero, f), **options)
 
 
 async def aggregate_by_key(
     source: object, zero: C, seq: Callable[[C, V], C], comb: Callable[[C, C], C], **options: Unpack[Options]
 ) -> dict[Any, C]:
-    """From a copy of the neutral `zero`, `seq` adds each value, and `comb` merges two states."""
+    """Add the values of each key to a state, which may be of another type.
+
+    Args:
+        source: As for `combine_by_key`.
+        zero: The starting state. It is deep-copied for each use, and must be neutral, since a key may use it
+            more than once.
+        seq: Takes a state and a value, and gives the new state.
+        comb: Merges two states.
+        **options: See `Options`.
+
+    Returns:
+        A dict from each key to its state.
+
+    Example:
+        >>> await stc.aggregate_by_key([("a", "xy"), ("a", "z")], 0, lambda n, s: n + len(s), int.__add__)
+        {'a': 3}
+    """
     return await combine_by_key(source, Aggregate(zero, seq, comb), **options)
 
 
 async def cogroup(*sources: object, **options: Unpack[Options]) -> dict[Any, tuple[list[Any], ...]]:
-    """For each key, a list of its values from each source."""
-    return await combine_by_key(sided(sources), Sides(len(sources)), **_ungrouped(options))
+    """Group several sources by key.
+
+    Args:
+        *sources: Each as for `combine_by_key`.
+        **options: See `Options`.
+
+    Returns:
+        A dict from each key to a tuple that has a list of values for each source.
+
+    Example:
+        >>> await stc.cogroup([("a", 1), ("a", 2)], [("a", "x")])
+        {'a': ([1, 2], ['x'])}
+    """
+    return await combine_by_key(sided(sources), Sides(len(sources)), **_for_lists(options))
 
 
 def _pairing(how: How) -> Callable[[tuple[list[Any], ...]], list[tuple[Any, Any]]]:
@@ -75,13 +155,42 @@ def _pairing(how: How) -> Callable[[tuple[list[Any], ...]], list[tuple[Any, Any]
 async def join(
     a: object, b: object, how: How = "inner", **options: Unpack[Options]
 ) -> list[tuple[Any, tuple[Any, Any]]]:
-    """`(key, (value of a, value of b))` for every two values that share a key; None for a missing side."""
-    joined = await combine_by_key(sided([a, b]), Sides(2).map(_pairing(how)), **_ungrouped(options))
+    """Pair every two values that share a key.
+
+    Args:
+        a, b: The left and right sources, each as for `combine_by_key`.
+        how: "inner", "left", "right" or "full". None stands in for a missing side.
+        **options: See `Options`.
+
+    Returns:
+        A list of `(key, (value of a, value of b))`.
+
+    Example:
+        >>> sorted(await stc.join([("a", 1), ("b", 2)], [("a", "x")], how="left"))
+        [('a', (1, 'x')), ('b', (2, None))]
+    """
+    joined = await combine_by_key(sided([a, b]), Sides(2).map(_pairing(how)), **_for_lists(options))
     return [(key, pair) for key, pairs in joined.items() for pair in pairs]
 
 
 def stream_join(
     a: object, b: object, how: How = "inner", **options: Unpack[Options]
 ) -> Run[Any, tuple[Any, Any]]:
-    """`join` within each window. Every pair of values is a result of its own."""
-    return Run(plan_of(sided([a, b]), Sides(2).map(_pairing(how)), _ungrouped(options), flattens=True))
+    """Pair every two values that share a key and a window.
+
+    Args:
+        a, b: The left and right sources, each as for `combine_by_key`.
+        how: "inner", "left", "right" or "full". None stands in for a missing side.
+        **options: See `Options`.
+
+    Returns:
+        A `Run` with one result for each `(value of a, value of b)`.
+
+    Example:
+        >>> views, clicks = [("ad", "view", 5)], [("ad", "click", 9), ("ad", "click", 70)]
+        >>> minutes = stc.Tumbling("1m")
+        >>> async with stc.stream_join(views, clicks, key=0, value=1, timestamp=2, window=minutes) as run:
+        ...     print([result.value async for result in run])
+        [('view', 'click')]
+    """
+    return Run(plan_of(sided([a, b]), Sides(2).map(_pairing(how)), _for_lists(options), flattens=True))

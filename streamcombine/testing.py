@@ -22,7 +22,8 @@ __all__ = ["ManualClock", "check_combiner"]
 
 _SAMPLES_PER_SIZE = 40
 _SETTLING_TURNS = 20
-# For a run whose consumer was waited for, how many results it had taken by then. It is not waited for twice.
+# How many results each run had delivered when the clock last waited for its consumer. If the count is
+# still the same, the consumer is stuck, and the clock does not wait for it again.
 _stuck_at: WeakKeyDictionary[Driver, int] = WeakKeyDictionary()
 
 
@@ -47,14 +48,30 @@ class ManualClock:
         self._micros = to_micros(start)
 
     def now(self) -> float:
-        """The time, in seconds since the epoch."""
+        """Tell the time.
+
+        Returns:
+            Seconds since the epoch.
+
+        Example:
+            >>> from streamcombine.testing import ManualClock
+            >>> ManualClock(start=30).now()
+            30.0
+        """
         return self._micros / SECOND
 
     async def advance(self, seconds: Duration) -> None:
-        """Move on, and return once the runs on this clock have delivered the results then due.
+        """Move the time on, and return once the runs on this clock have delivered the results then due.
 
         Args:
             seconds: How far: a number, a timedelta, or text such as "5s".
+
+        Example:
+            >>> from streamcombine.testing import ManualClock
+            >>> clock = ManualClock()
+            >>> await clock.advance("1m")
+            >>> clock.now()
+            60.0
         """
         step = micros("seconds", seconds, least=0)
         await self._settle_runs()
@@ -78,7 +95,7 @@ class ManualClock:
         await self._await_delivery(driver, has_sink)
 
     async def _await_delivery(self, driver: Driver, has_sink: bool) -> None:
-        """Gives up on a consumer that takes nothing, which may be the very task that waits here."""
+        """Wait while the consumer takes results. Stop if it takes none: it may be the task in `advance`."""
         outbox = driver.outbox
         while True:
             before = outbox.confirmed(True)
@@ -110,7 +127,7 @@ def _fold(combiner: Combiner[Any, Any, Any], values: Sequence[Any]) -> Any:
 
 
 def _other_ways(combiner: Combiner[Any, Any, Any], values: Sequence[Any]) -> Iterator[tuple[str, Any]]:
-    """States that must finish as folding the values in one go does, each with how it was made."""
+    """Split and merge the values in several ways. Yield a description of each way, and its state."""
     merge, third = combiner.merge_combiners, max(len(values) // 3, 1)
     for cut in sorted({1, len(values) // 2, len(values) - 1}):
         left, right = values[:cut], values[cut:]
@@ -131,7 +148,22 @@ def _other_ways(combiner: Combiner[Any, Any, Any], values: Sequence[Any]) -> Ite
 
 
 def check_combiner(combiner: Combiner[Any, Any, Any], values: Iterable[Any]) -> None:
-    """Raise AssertionError, with a small example, if the result depends on how the values are split up."""
+    """Check that a combiner's result does not depend on how the values are split up.
+
+    Args:
+        combiner: The `Combiner` to check.
+        values: At least one value to try it on.
+
+    Raises:
+        AssertionError: With a small example, if the result does depend on that.
+
+    Example:
+        >>> from streamcombine.testing import check_combiner
+        >>> check_combiner(stc.Reduce(max), [1, 2, 3])
+        >>> check_combiner(stc.Reduce(lambda x, y: x - y), [1, 2, 3])
+        Traceback (most recent call last):
+        AssertionError: adding ... one by one gives ...
+    """
     pool = list(values)
     if not isinstance(combiner, Combiner) or not pool:
         raise OptionError("check_combiner takes a Combiner and at least one value to try it on")

@@ -60,8 +60,19 @@ def whole_number(name: str, number: Any) -> int:
 class Combiner(Generic[V, C, R]):
     """Spark's three functions, and an optional fourth that turns the state into the result.
 
-    The engine owns each state. Both merges may mutate and return their first argument;
-    `finish` must leave its argument as it is.
+    The engine owns each state. Both merges may mutate and return their first argument; `finish` must leave
+    its argument as it is. All four are kept as attributes.
+
+    Args:
+        create_combiner: Makes a state from one value.
+        merge_value: Takes a state and a value, and gives the new state.
+        merge_combiners: Merges two states.
+        finish: Turns a state into the result. By default the state is the result.
+
+    Example:
+        >>> letters = stc.Combiner(set, set.union, set.union, finish=len)
+        >>> await stc.combine_by_key([("a", "to"), ("a", "top")], letters)
+        {'a': 3}
     """
 
     create_combiner: Callable[[V], C]
@@ -100,7 +111,18 @@ class Combiner(Generic[V, C, R]):
         self._tree: Tree = Leaf(kernel, KernelInput(None, Role.ANY))
 
     def map(self, function: Callable[[R], T]) -> Combiner[V, C, T]:
-        """The same combiner, as fast, with `function` applied to each result."""
+        """Apply a function to each result. Combining stays as fast as it was.
+
+        Args:
+            function: Takes a result, and gives the one to use in its place.
+
+        Returns:
+            A new combiner.
+
+        Example:
+            >>> await stc.combine_by_key([("a", 2), ("a", 1)], stc.Distinct().map(sorted))
+            {'a': [1, 2]}
+        """
         plain_function("the argument of map", function)
         finish = self.finish
         mapped = Combiner(
@@ -111,6 +133,15 @@ class Combiner(Generic[V, C, R]):
         )
         mapped._tree = Mapped(self._tree, function)
         return mapped
+
+
+def tree_of(combiner: Combiner[Any, Any, Any]) -> Tree:
+    return combiner._tree
+
+
+def set_tree(combiner: Combiner[Any, Any, Any], tree: Tree) -> None:
+    """Have the engine run `tree` in place of the combiner's four functions. The two must agree."""
+    combiner._tree = tree
 
 
 def as_combiner(parts: tuple[Any, ...]) -> Combiner[Any, Any, Any]:

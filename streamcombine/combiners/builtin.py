@@ -1,21 +1,30 @@
 """The built-in combiners. In each, `field` picks a name, an index or a function of the value."""
 
-import logging
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar, overload
 
-from streamcombine.combiners.base import Combiner, Leaf, checked_field, plain_function, whole_number
+from streamcombine.combiners.base import Combiner, Leaf, checked_field, plain_function, set_tree, whole_number
 from streamcombine.core import folds, sketches
 from streamcombine.core.records import admit, read_field
 from streamcombine.core.spec import Field, Kernel, KernelInput, Kind, Role
 from streamcombine.errors import OptionError
+from streamcombine.wording import log
 
+if TYPE_CHECKING:  # the default keeps a bare `Sum` valid in annotations; `typing` has defaults from 3.13
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=Any)
+else:
+    T = TypeVar("T")
 R = TypeVar("R")
+Method: TypeAlias = Literal["lower", "nearest_rank"]
 
 
 class Builtin(Combiner[Any, Any, R]):
-    """Runs as its kernel. The four functions give the same answers one value at a time."""
+    """The engine runs `kernel` on whole columns. The four functions do the same for one value at a time."""
 
     def __init__(self, kernel: Kernel, role: Role | None, field: Field | None) -> None:
         if field is not None:
@@ -33,10 +42,10 @@ class Builtin(Combiner[Any, Any, R]):
             kernel.merge_combiners,
             kernel.finish or folds.same,
         )
-        self._tree = Leaf(kernel, None if role is None else KernelInput(field, role))
+        set_tree(self, Leaf(kernel, None if role is None else KernelInput(field, role)))
 
 
-def _warning_of_conditions(field: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _warn_if_boolean(field: Callable[[Any], Any]) -> Callable[[Any], Any]:
     has_warned = False
 
     def read(value: Any) -> Any:
@@ -44,7 +53,7 @@ def _warning_of_conditions(field: Callable[[Any], Any]) -> Callable[[Any], Any]:
         found = field(value)
         if not has_warned and type(found).__name__ in ("bool", "bool_"):  # NumPy's too
             has_warned = True
-            logging.getLogger("streamcombine").warning(
+            log.warning(
                 "Count(function) counts every result but None, so False counts too; "
                 "to count the records for which a condition is true, write Sum(function)"
             )
@@ -55,129 +64,268 @@ def _warning_of_conditions(field: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 class Count(Builtin[int]):
-    """How many records there are; with `field`, how many have a value there other than None."""
+    """How many records there are.
+
+    Args:
+        field: A name, an index or a function of the value. If given, only the records in which it is not None
+            count. False counts too: to count where a condition is true, use `Sum(condition)`.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 1), ("a", None)], stc.Count())
+        {'a': 2}
+    """
 
     def __init__(self, field: Field | None = None) -> None:
         if callable(field):
-            field = _warning_of_conditions(plain_function("the field of Count", field))
+            field = _warn_if_boolean(plain_function("the field of Count", field))
         super().__init__(folds.COUNT, None if field is None else Role.PRESENT, field)
 
 
-class Sum(Builtin[Any]):
-    """The total, exact for integers; None if there are no values."""
+# The parameter of Sum and Mean is the type of `field`. Where it is None, the overloads in api.py take the
+# type of the result from the source's values.
+class Sum(Builtin[Any], Generic[T]):
+    """The total, exact for integers. None is skipped, and a key with no other value gives None.
 
+    Args:
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 1), ("a", 2)], stc.Sum())
+        {'a': 3}
+    """
+
+    @overload
+    def __init__(self: Sum[None], field: None = None) -> None: ...
+    @overload
+    def __init__(self: Sum[Field], field: Field | None) -> None: ...
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(folds.SUM, Role.NUMBER, field)
 
 
-class Mean(Builtin[Any]):
-    """The arithmetic mean; None if there are no values."""
+class Mean(Builtin[float | Any], Generic[T]):
+    """The arithmetic mean. None is skipped, and a key with no other value gives None.
 
+    It is a float, except that Decimals, Fractions, timedeltas and complex numbers keep their type.
+
+    Args:
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 1), ("a", 2)], stc.Mean())
+        {'a': 1.5}
+    """
+
+    @overload
+    def __init__(self: Mean[None], field: None = None) -> None: ...
+    @overload
+    def __init__(self: Mean[Field], field: Field | None) -> None: ...
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(folds.MEAN, Role.NUMBER, field)
 
 
 class Min(Builtin[Any]):
-    """The least of any values that have an order."""
+    """The least of values that have an order. None is skipped, and a key with no other value gives None.
+
+    Args:
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 2), ("a", 1)], stc.Min())
+        {'a': 1}
+    """
 
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(folds.MIN, Role.ORDERED, field)
 
 
 class Max(Builtin[Any]):
-    """The greatest of any values that have an order."""
+    """The greatest of values that have an order. None is skipped, and a key with no other value gives None.
+
+    Args:
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 2), ("a", 1)], stc.Max())
+        {'a': 2}
+    """
 
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(folds.MAX, Role.ORDERED, field)
 
 
 class Variance(Builtin[Any]):
-    """The sample variance; None for fewer than two values."""
+    """The sample variance. None is skipped, and fewer than two values give None.
+
+    Args:
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 1), ("a", 3), ("a", 5)], stc.Variance())
+        {'a': 4.0}
+    """
 
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(folds.VARIANCE, Role.REAL, field)
 
 
 class StdDev(Builtin[Any]):
-    """The sample standard deviation; None for fewer than two values."""
+    """The sample standard deviation. None is skipped, and fewer than two values give None.
+
+    Args:
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 1), ("a", 3), ("a", 5)], stc.StdDev())
+        {'a': 2.0}
+    """
 
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(folds.STDDEV, Role.REAL, field)
 
 
 class First(Builtin[Any]):
-    """The first value by timestamp, then source, then position."""
+    """The first value by timestamp, then source, then position. None counts as a value.
+
+    Args:
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 5), ("a", 7)], stc.First())
+        {'a': 5}
+    """
 
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(folds.FIRST, Role.ANY, field)
 
 
 class Last(Builtin[Any]):
-    """The last value by timestamp, then source, then position."""
+    """The last value by timestamp, then source, then position. None counts as a value.
+
+    Args:
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 5), ("a", 7)], stc.Last())
+        {'a': 7}
+    """
 
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(folds.LAST, Role.ANY, field)
 
 
 class Collect(Builtin[list[Any]]):
-    """A list of all the values."""
+    """A list of all the values, None included.
+
+    Args:
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 5), ("a", 7)], stc.Collect())
+        {'a': [5, 7]}
+    """
 
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(folds.COLLECT, Role.ANY, field)
 
 
 class Distinct(Builtin[set[Any]]):
-    """The set of the values."""
+    """The set of the values, None included. They must be hashable.
+
+    Args:
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 1), ("a", 2), ("a", 1)], stc.Distinct())
+        {'a': {1, 2}}
+    """
 
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(folds.DISTINCT, Role.HASHABLE, field)
 
 
 class Largest(Builtin[list[Any]]):
-    """The `k` greatest values, greatest first."""
+    """A list of the greatest values, greatest first. None is skipped.
+
+    Args:
+        k: How many to keep.
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 1), ("a", 3), ("a", 2)], stc.Largest(2))
+        {'a': [3, 2]}
+    """
 
     def __init__(self, k: int, field: Field | None = None) -> None:
         super().__init__(folds.largest(whole_number("k", k)), Role.ORDERED, field)
 
 
 class MostCommon(Builtin[list[tuple[Any, int]]]):
-    """The `k` commonest values with their exact counts. Of equally common values, the lesser is first."""
+    """A list of the commonest values as `(value, exact count)`. In a tie the lesser value comes first.
+
+    Args:
+        k: How many to give.
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 5), ("a", 7), ("a", 7)], stc.MostCommon(1))
+        {'a': [(7, 2)]}
+    """
 
     def __init__(self, k: int, field: Field | None = None) -> None:
         super().__init__(folds.most_common(whole_number("k", k)), Role.HASHABLE, field)
 
 
 class ApproxDistinct(Builtin[int]):
-    """About how many distinct values other than None there are: a HyperLogLog with 0.8% standard error."""
+    """About how many distinct values other than None there are: a HyperLogLog with 0.8% standard error.
+
+    Args:
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 5), ("a", 7), ("a", 7)], stc.ApproxDistinct())
+        {'a': 2}
+    """
 
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(sketches.APPROX_DISTINCT, Role.HASHED, field)
 
 
-class Quantile(Builtin[Any]):
+class Quantile(Builtin[T]):
     """Within 1% of the value at a rank, by a DDSketch, and never outside the values seen.
 
-    A list of `q` gives a list. Of `n` values in order, `"lower"` takes the one at `floor(q * (n - 1))`,
-    counting from 0. `"nearest_rank"` takes number `ceil(q * n)`, counting from 1, which suits latencies:
-    its 0.99 of two values is the slower.
+    None is skipped, and a key with no other value gives None.
+
+    Args:
+        q: A fraction from 0 to 1. A list of fractions gives a list of results.
+        field: A name, an index or a function that picks from each value. Default: the whole value.
+        method: Of `n` values in order, "lower" takes the one at `floor(q * (n - 1))`, counting from 0.
+            "nearest_rank" takes number `ceil(q * n)`, counting from 1, which suits latencies: its 0.99 of two
+            values is the slower.
+
+    Example:
+        >>> await stc.combine_by_key([("a", ms) for ms in range(101)], stc.Quantile(0.5).map(round))
+        {'a': 50}
     """
 
+    @overload
     def __init__(
-        self,
-        q: float | Sequence[float],
-        field: Field | None = None,
-        *,
-        method: Literal["lower", "nearest_rank"] = "lower",
+        self: Quantile[float], q: float, field: Field | None = None, *, method: Method = ...
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Quantile[list[float]], q: Sequence[float], field: Field | None = None, *, method: Method = ...
+    ) -> None: ...
+    def __init__(
+        self, q: float | Sequence[float], field: Field | None = None, *, method: Method = "lower"
     ) -> None:
         if not isinstance(method, str) or method not in sketches.RANKS:
             raise OptionError(f'method must be "lower" or "nearest_rank", not {method!r:.80}')
-        many = isinstance(q, Sequence)
         fractions = tuple(q) if isinstance(q, Sequence) else (q,)
         if not fractions or not all(isinstance(f, int | float) and 0 <= f <= 1 for f in fractions):
             raise OptionError(
                 f"q must be from 0 to 1, such as 0.99, or a list of such numbers; not {q!r:.80}"
             )
-        kernel = sketches.quantile(fractions if many else fractions[0], sketches.RANKS[method])
+        kernel = sketches.quantile(fractions if isinstance(q, Sequence) else q, sketches.RANKS[method])
         super().__init__(kernel, Role.FLOAT, field)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, TypeVar
 
-from streamcombine.combiners.base import Combiner, Named, plain_function
+from streamcombine.combiners.base import Combiner, Named, plain_function, set_tree, tree_of
 from streamcombine.core.folds import same
 from streamcombine.errors import OptionError
 
@@ -13,14 +13,33 @@ C = TypeVar("C")
 
 
 class Reduce(Combiner[V, V, V]):
-    """Merges values with one associative function."""
+    """Merges values with one function.
+
+    Args:
+        f: An associative function that merges two values into one.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 5), ("a", 7)], stc.Reduce(max))
+        {'a': 7}
+    """
 
     def __init__(self, f: Callable[[V, V], V]) -> None:
         super().__init__(same, plain_function("f", f), f, same)
 
 
 class Aggregate(Combiner[V, C, C]):
-    """Starts each state from a deep copy of `zero`, which must be neutral: it may be used more than once."""
+    """Adds values to a state, which may be of another type. The state is the result.
+
+    Args:
+        zero: The starting state. It is deep-copied for each use, and must be neutral, since a key may use it
+            more than once.
+        seq: Takes a state and a value, and gives the new state.
+        comb: Merges two states.
+
+    Example:
+        >>> await stc.combine_by_key([("a", [1]), ("a", [2])], stc.Aggregate(set(), set.union, set.union))
+        {'a': {1, 2}}
+    """
 
     def __init__(self, zero: C, seq: Callable[[C, V], C], comb: Callable[[C, C], C]) -> None:
         def start(value: V) -> C:
@@ -30,14 +49,32 @@ class Aggregate(Combiner[V, C, C]):
 
 
 class Fold(Aggregate[V, V]):
-    """Aggregate with one function for both merges."""
+    """Merges values with one function, starting from `zero`.
+
+    Args:
+        zero: The starting state. It is deep-copied for each use, and must be neutral, since a key may use it
+            more than once.
+        f: An associative function that merges two values into one.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 5), ("a", 7)], stc.Fold(1, lambda x, y: x * y))
+        {'a': 35}
+    """
 
     def __init__(self, zero: V, f: Callable[[V, V], V]) -> None:
         super().__init__(zero, plain_function("f", f), f)
 
 
 class Multi(Combiner[Any, list[Any], dict[str, Any]]):
-    """Several combiners in one pass and one lookup. The result is a dict with their names."""
+    """Several combiners in one pass and one lookup. The result is a dict with their names.
+
+    Args:
+        **named: At least one combiner, each under the name that its result will have.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 5), ("a", 7)], stc.Multi(n=stc.Count(), total=stc.Sum()))
+        {'a': {'n': 2, 'total': 12}}
+    """
 
     def __init__(self, /, **named: Combiner[Any, Any, Any]) -> None:
         if not named:
@@ -52,4 +89,4 @@ class Multi(Combiner[Any, list[Any], dict[str, Any]]):
             lambda left, right: [p.merge_combiners(a, b) for p, a, b in zip(parts, left, right, strict=True)],
             lambda states: {n: p.finish(s) for n, p, s in zip(named, parts, states, strict=True)},
         )
-        self._tree = Named({name: part._tree for name, part in named.items()})
+        set_tree(self, Named({name: tree_of(part) for name, part in named.items()}))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from streamcombine.combiners.base import Combiner, Leaf, plain_function
+from streamcombine.combiners.base import Combiner, Leaf, plain_function, set_tree
 from streamcombine.core.folds import same
 from streamcombine.core.spec import Kernel, KernelInput, Kind, Role
 from streamcombine.extras import require
@@ -16,11 +16,25 @@ def jit(
     merge_combiners: Callable[[Any, Any], Any],
     finish: Callable[[Any], Any] | None = None,
 ) -> Combiner[Any, Any, Any]:
-    """A Combiner whose three functions run as machine code. They are compiled here, which takes a second.
+    """Compile Spark's three functions to machine code, which takes a second. Needs the `jit` extra.
 
-    Values are numbers, and None is skipped: a key with no other value gives None. The state is a number
-    or a tuple of numbers. Integers have 64 bits, and wrap. Each function must compile in Numba's nopython
-    mode and depend only on its arguments. `finish` runs once for each result, and may be any Python.
+    Values are numbers, and None is skipped: a key with no other value gives None. The state is a number or a
+    tuple of numbers. Integers have 64 bits, and wrap. Each of the three functions must compile in Numba's
+    nopython mode and depend only on its arguments.
+
+    Args:
+        create_combiner: Makes a state from one value.
+        merge_value: Takes a state and a value, and gives the new state.
+        merge_combiners: Merges two states.
+        finish: Turns a state into the result. It runs once for each result, and may be any Python.
+
+    Returns:
+        A `Combiner`.
+
+    Example:
+        >>> squares = stc.jit(lambda v: v * v, lambda total, v: total + v * v, lambda a, b: a + b)
+        >>> await stc.combine_by_key([("a", 3), ("a", 4)], squares)
+        {'a': 25}
     """
     functions = (
         plain_function("create_combiner", create_combiner),
@@ -41,7 +55,8 @@ def jit(
     )
     new_states = partial(JitStates, program)
     kernel = Kernel("jit", Kind.CUSTOM, *functions, finish, order_matters=True, new_states=new_states)
-    combiner._tree = Leaf(kernel, KernelInput(None, Role.MACHINE if program.takes_floats else Role.INTEGER))
+    role = Role.MACHINE if program.takes_floats else Role.INTEGER
+    set_tree(combiner, Leaf(kernel, KernelInput(None, role)))
     return combiner
 
 

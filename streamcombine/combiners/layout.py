@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from streamcombine import core
-from streamcombine.combiners.base import Combiner, Leaf, Mapped, Named, Tree
+from streamcombine.combiners.base import Combiner, Leaf, Mapped, Named, Tree, tree_of
 from streamcombine.core.pieces import Partial
 from streamcombine.core.records import blamed, brief
 from streamcombine.core.spec import KernelInput, Kind, Slot
@@ -23,7 +23,7 @@ def _leaves(tree: Tree) -> list[Leaf]:
 
 
 def field_identity(field: Any) -> Any:
-    """What a checkpoint remembers of a field: never a function's code."""
+    """A field as a checkpoint records it. All functions look alike, so their code may change."""
     return "<function>" if callable(field) else field
 
 
@@ -46,7 +46,7 @@ def dicts(names: list[str], columns: list[Values]) -> list[dict[str, Any]]:
 
 class Layout:
     def __init__(self, combiner: Combiner[Any, Any, Any]) -> None:
-        tree = combiner._tree
+        self.tree = tree = tree_of(combiner)
         leaves = _leaves(tree)
         # Kernels that read the same field in the same way share a column.
         self.inputs: list[KernelInput] = []

@@ -19,7 +19,16 @@ def partition_count(name: str, count: Any) -> int:
 
 
 class HashPartitioner:
-    """Spreads keys over `n` partitions by a hash that is the same in every process."""
+    """Spreads keys by a hash that is the same in every process. Called with a key, it gives its partition.
+
+    Args:
+        n: The number of partitions.
+
+    Example:
+        >>> partitioner = stc.HashPartitioner(4)
+        >>> sorted({partitioner(key) for key in range(100)})
+        [0, 1, 2, 3]
+    """
 
     def __init__(self, n: int) -> None:
         self.num_partitions = partition_count("n", n)
@@ -29,7 +38,16 @@ class HashPartitioner:
 
 
 class RangePartitioner:
-    """Partition `i` holds the keys above `bounds[i - 1]`, up to and including `bounds[i]`."""
+    """Places keys by their order. Called with a key, it gives its partition.
+
+    Args:
+        bounds: Keys in ascending order. Partition `i` holds the keys above `bounds[i - 1]`, up to and
+            including `bounds[i]`. One more partition holds the keys above the last bound.
+
+    Example:
+        >>> list(map(stc.RangePartitioner([10, 20]), [10, 11, 99]))
+        [0, 1, 2]
+    """
 
     def __init__(self, bounds: Iterable[Any]) -> None:
         try:

@@ -1,5 +1,6 @@
 """The options of a run: as users may write them, and as the engine takes them once checked."""
 
+import inspect
 import os
 import re
 import time
@@ -21,7 +22,54 @@ from streamcombine.windows.kinds import Windowing, rule_of
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of `stream` and its relatives. None always means the default."""
+    """The keyword arguments of `stream` and its relatives, as a type for code that passes them on.
+
+    An option that is None takes its default.
+
+    Example:
+        >>> options: stc.Options = {"key": "city", "value": "km"}
+        >>> await stc.combine_by_key([{"city": "Oslo", "km": 3}], stc.Sum(), **options)
+        {'Oslo': 3}
+
+    Keyword Args:
+        key: The field to group by, or a tuple of fields; `()` makes one group. A field is a name, an index or
+            a function of the record. Default: the first of a pair.
+        value: The field to combine. Default: the second of a pair, or with `key` the whole record.
+        timestamp: The field that holds the record's time. Default: its time of arrival.
+        timestamp_unit: "s", "ms", "us" or "ns", for timestamps that are numbers. Default: "s".
+        where: Keeps the records for which this function is true. Default: keep all.
+        window: `Tumbling`, `Sliding`, `Session` or `CountWindow`. Default: one result for each key, at the
+            end.
+        max_delay: How far behind the newest timestamp a record may be and still count. Like every duration,
+            it is seconds, a timedelta, or text such as "5s". Default: wait for the end of the input; time
+            windows with `timestamp` on a source that may never end require it.
+        idle_timeout: How long a silent source may keep windows open. Default: no limit.
+        max_future: Rejects a record whose timestamp is further ahead of the clock. Default: no limit.
+        emit_every: How often to give early results for the keys that changed. Default: never.
+        clock: A `Clock`. Default: the system's.
+        workers: How many workers combine records, at most 1,024. Default: 1.
+        executor: Where workers run: "inline", "thread", "process" or "ray". Default: "inline".
+        num_partitions: How many partitions hold the keys. Default: the partitioner's own number, or
+            `workers`.
+        partitioner: A `Partitioner`, or a function of the key whose result is taken modulo `num_partitions`.
+            Default: by hash.
+        map_side_combine: Whether workers combine before the shuffle. Default: True, but False for grouping
+            and joining.
+        serializer: A `Serializer` for the keys and states that are Python objects. Default: `Msgpack()`.
+        batch_size: How many records are combined at a time. Default: 16,384, or 65,536 rows of Arrow.
+        linger: The longest that a record waits for its batch to fill. Default: "5ms".
+        max_keys: How many entries a worker's table holds before it is sent to the shuffle. Default: 100,000.
+        memory_limit: Bytes, or text such as "200MB", beyond which state spills to disk. Default: no limit.
+        spill_dir: An existing directory for spilled state. Default: the temporary directory.
+        sink: A `Sink`, or a plain or async function of each list of results. Default: iterate over the run.
+        on_late: A plain or async function of each record that came too late. Default: late records are
+            counted and left out.
+        on_error: A plain or async function of each malformed record and its `RecordError`. Default: the error
+            ends the run.
+        on_stats: A plain or async function that is given `Stats` as the run goes. Default: none.
+        checkpoint: A directory to save the run in, and to resume it from. Default: nothing is saved.
+        checkpoint_every: How often to save. Default: "10s".
+    """
 
     key: Field | tuple[Field, ...] | None
     value: Field | None
@@ -53,6 +101,14 @@ class Options(TypedDict, total=False):
     checkpoint_every: Duration | None
 
 
+def document_options(*functions: Callable[..., Any]) -> None:
+    """Add the list of options in the docstring of `Options` to the docstring of each function."""
+    _, heading, listing = inspect.cleandoc(Options.__doc__ or "").partition("Keyword Args:")
+    for function in functions:
+        if function.__doc__:  # None under `python -OO`
+            function.__doc__ = f"{inspect.cleandoc(function.__doc__)}\n\n{heading}{listing}"
+
+
 class SystemClock:
     now = staticmethod(time.time)
 
@@ -75,11 +131,9 @@ _BYTE_UNITS = {
 def _key(name: str, key: Any) -> Any:
     if isinstance(key, list):
         raise OptionError(f"for a key of several fields pass a tuple, not a list: key={tuple(key)!r:.80}")
-    return (
-        tuple(checked_field(name, part) for part in key)
-        if isinstance(key, tuple)
-        else checked_field(name, key)
-    )
+    if isinstance(key, tuple):
+        return tuple(checked_field(name, part) for part in key)
+    return checked_field(name, key)
 
 
 def _one_of(*choices: object) -> Callable[[str, Any], Any]:
@@ -163,7 +217,7 @@ class Settings:
 
 
 # Options that would do nothing without another.
-_NEEDS = {
+_REQUIRES = {
     "max_delay": ("timestamp", "window"),
     "max_future": ("timestamp",),
     "idle_timeout": ("window",),
@@ -178,8 +232,8 @@ def check(options: Mapping[str, Any]) -> Settings:
         hint = f"did you mean {close[0]}=?" if close else f"the options are {', '.join(checks)}"
         raise OptionError(f"there is no option {name}=; {hint}")
     given = {name: checks[name](name, value) for name, value in options.items() if value is not None}
-    for name in given.keys() & _NEEDS.keys():
-        if missing := [f"{needed}=" for needed in _NEEDS[name] if needed not in given]:
+    for name in given.keys() & _REQUIRES.keys():
+        if missing := [f"{needed}=" for needed in _REQUIRES[name] if needed not in given]:
             raise OptionError(
                 f"{name}= has no effect without {' and '.join(missing)}; add that, or leave it out"
             )
@@ -190,10 +244,8 @@ def check(options: Mapping[str, Any]) -> Settings:
 
 def _check_together(settings: Settings) -> None:
     own_count = getattr(settings.partitioner, "num_partitions", None)
-    if own_count is not None and settings.num_partitions not in (
-        None,
-        partition_count("partitioner", own_count),
-    ):
+    allowed = None if own_count is None else partition_count("partitioner", own_count)
+    if allowed and settings.num_partitions not in (None, allowed):
         raise OptionError(
             f"the partitioner has {own_count} partitions, but num_partitions={settings.num_partitions}; "
             "leave num_partitions out"

@@ -12,7 +12,18 @@ T = TypeVar("T")
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine to its end on a new event loop, which is uvloop's where that is installed."""
+    """Run a coroutine to its end on a new event loop, which is uvloop's where that is installed.
+
+    Args:
+        coroutine: What to run. Where a loop is already running, as in a notebook, await it instead.
+
+    Returns:
+        The coroutine's result.
+
+    Example:
+        >>> stc.run_sync(stc.combine_by_key([("a", 1), ("a", 2)], stc.Sum()))
+        {'a': 3}
+    """
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -26,7 +37,7 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     results: list[T] = []
 
     async def main() -> None:
-        # Runner takes the repr of its task, result and all, which for a large dict costs seconds.
+        # Not returned: Runner takes the repr of its task's result, which for a large dict costs seconds.
         results.append(await coroutine)
 
     with asyncio.Runner(loop_factory=new_loop) as runner:

@@ -27,11 +27,11 @@ class Form(NamedTuple):
     build: Callable[[list[Any]], Any]
 
 
-def _clock(moment: time | datetime) -> tuple[Any, ...]:
+def _time_parts(moment: time | datetime) -> tuple[Any, ...]:
     return moment.hour, moment.minute, moment.second, moment.microsecond, moment.tzinfo, moment.fold
 
 
-def _named_zone(zone: ZoneInfo) -> list[str]:
+def _zone_parts(zone: ZoneInfo) -> list[str]:
     if zone.key is None:
         raise SerializationError("Msgpack() cannot write a ZoneInfo without a name; pass serializer=Pickle()")
     return [zone.key]
@@ -49,14 +49,16 @@ _FORMS: dict[type, Form] = {
     Fraction: Form(7, Fraction.as_integer_ratio, lambda p: Fraction(p[0], p[1])),
     UUID: Form(8, lambda u: [u.bytes], lambda p: UUID(bytes=p[0])),
     date: Form(9, lambda d: [d.year, d.month, d.day], lambda p: date(*p)),
-    time: Form(10, _clock, lambda p: time(*p[:-1]).replace(fold=p[-1])),
+    time: Form(10, _time_parts, lambda p: time(*p[:-1]).replace(fold=p[-1])),
     datetime: Form(
-        11, lambda d: [d.year, d.month, d.day, *_clock(d)], lambda p: datetime(*p[:-1]).replace(fold=p[-1])
+        11,
+        lambda d: [d.year, d.month, d.day, *_time_parts(d)],
+        lambda p: datetime(*p[:-1]).replace(fold=p[-1]),
     ),
     timedelta: Form(12, lambda d: [d.days, d.seconds, d.microseconds], lambda p: timedelta(*p)),
     timezone: Form(13, lambda z: z.__getinitargs__(), lambda p: timezone(*p)),
-    ZoneInfo: Form(14, _named_zone, lambda p: ZoneInfo(p[0])),
-    # A dict with keys that become lists could not be built on the way out, so it travels flat.
+    ZoneInfo: Form(14, _zone_parts, lambda p: ZoneInfo(p[0])),
+    # Written as key, value, key, value: a tuple key becomes a list, which cannot be the key of a dict.
     dict: Form(
         15, lambda d: chain.from_iterable(d.items()), lambda p: dict(zip(p[::2], p[1::2], strict=True))
     ),
@@ -71,40 +73,40 @@ def _mark(code: int) -> Any:
     return msgpack.ExtType(code, b"")
 
 
-def _raise(items: list[Any]) -> Any:
+def _rebuild(items: list[Any]) -> Any:
     return items[0].build(items[1:]) if items and type(items[0]) is Form else items
 
 
-class Msgpack:
-    """Round-trips the built-in and common standard-library types exactly, and refuses all others."""
+class Packer:
+    """Writes and reads msgpack, with a `Form` for each type that it lacks. A subclass may add forms."""
 
-    def _form_of(self, kind: type) -> Form | None:
+    def form_of_type(self, kind: type) -> Form | None:
         return _FORMS.get(kind)
 
-    def _form_with(self, code: int, _: bytes) -> Form:
+    def form_of_code(self, code: int, data: bytes) -> Form:
         return _BY_CODE[code]
 
-    def _lower(self, value: Any) -> Any:
-        """`value` in msgpack's own types. Its `default` hook alone would let a bytearray turn into bytes."""
+    def _plain(self, value: Any) -> Any:
+        """`value` in msgpack's own types. Left to msgpack, a bytearray would come back as bytes."""
         kind = type(value)
         if kind in _NATIVE or (kind is dict and set(map(type, chain(value, value.values()))) <= _NATIVE):
             return value
         if kind is list:
-            return value if set(map(type, value)) <= _NATIVE else list(map(self._lower, value))
+            return value if set(map(type, value)) <= _NATIVE else list(map(self._plain, value))
         return self._marked(value)
 
     def _marked(self, value: Any) -> list[Any]:
-        if (form := self._form_of(type(value))) is None:
+        if (form := self.form_of_type(type(value))) is None:
             raise SerializationError(
                 f"Msgpack() cannot write a {type(value).__name__}; "
                 "use plain types, or pass serializer=Pickle()"
             )
-        return [_mark(form.code), *map(self._lower, form.parts(value))]
+        return [_mark(form.code), *map(self._plain, form.parts(value))]
 
     def dumps(self, value: Any) -> bytes:
         try:
             packed: bytes = msgpack.packb(
-                self._lower(value), default=self._marked, unicode_errors="surrogatepass"
+                self._plain(value), default=self._marked, unicode_errors="surrogatepass"
             )
         except (RecursionError, ValueError) as error:
             raise SerializationError(
@@ -116,8 +118,8 @@ class Msgpack:
         try:
             return msgpack.unpackb(
                 data,
-                list_hook=_raise,
-                ext_hook=self._form_with,
+                list_hook=_rebuild,
+                ext_hook=self.form_of_code,
                 strict_map_key=False,
                 unicode_errors="surrogatepass",
             )
@@ -127,15 +129,86 @@ class Msgpack:
             raise SerializationError(f"these bytes were not written by Msgpack(): {error!r:.200}") from error
 
 
-class Pickle:
-    """Writes nearly any object, lambdas included. Loading runs code, so load only what you wrote."""
+class Msgpack:
+    """The default serializer. It round-trips built-in and common standard-library types exactly.
+
+    It refuses other types. A run pickles those between workers and in spill files, but never in a checkpoint.
+
+    Example:
+        >>> await stc.combine_by_key([("a", 1)], stc.Distinct(), serializer=stc.Msgpack(), checkpoint="state")
+        {'a': {1}}
+    """
 
     def dumps(self, value: Any) -> bytes:
+        """Write a value, or raise SerializationError.
+
+        Args:
+            value: Made of built-in and common standard-library types.
+
+        Returns:
+            Bytes for `loads`.
+
+        Example:
+            >>> list(stc.Msgpack().dumps([1, 2]))
+            [146, 1, 2]
+        """
+        return Packer().dumps(value)
+
+    def loads(self, data: bytes) -> Any:
+        """Read a value back.
+
+        Args:
+            data: What `dumps` gave.
+
+        Returns:
+            The value that was written.
+
+        Example:
+            >>> stc.Msgpack().loads(stc.Msgpack().dumps({(1, 2): {3}}))
+            {(1, 2): {3}}
+        """
+        return Packer().loads(data)
+
+
+class Pickle:
+    """A serializer for nearly any object, lambdas included. Loading runs code, so load only what you wrote.
+
+    Example:
+        >>> pairs = [("a", range(3))]
+        >>> await stc.combine_by_key(pairs, stc.Last(), serializer=stc.Pickle(), checkpoint="state")
+        {'a': range(0, 3)}
+    """
+
+    def dumps(self, value: Any) -> bytes:
+        """Write a value, or raise SerializationError.
+
+        Args:
+            value: Anything that cloudpickle can write.
+
+        Returns:
+            Bytes for `loads`.
+
+        Example:
+            >>> type(stc.Pickle().dumps(lambda n: n + 1))
+            <class 'bytes'>
+        """
         import cloudpickle
 
         return guarded(partial(cloudpickle.dumps, value), "pickled")
 
     def loads(self, data: bytes) -> Any:
+        """Read a value back.
+
+        Args:
+            data: What `dumps` gave.
+
+        Returns:
+            The value that was written.
+
+        Example:
+            >>> stc.Pickle().loads(stc.Pickle().dumps(range(3)))
+            range(0, 3)
+        """
         return pickle.loads(data)
 
 

@@ -37,7 +37,11 @@ class Calendar:
         return self._start(number), self._start(number + 1)
 
     def _start(self, number: int) -> int:
-        """A wall time that occurs twice counts the first time; one that is skipped, after the gap."""
+        """When window `number` starts.
+
+        A wall time that occurs twice means its first occurrence. One that the clocks skip moves forward
+        by the length of the skip.
+        """
         if self.months:
             years, month = divmod(number * self.months, 12)
             if not 1 <= 1970 + years <= 9999:

@@ -30,17 +30,13 @@ def _parse(duration: Any) -> int | None:
     if isinstance(duration, str) and (match := re.fullmatch(f"(-?)(?:{_TERM}){{1,6}}", duration.strip())):
         total = sum(Fraction(number) * _UNITS[unit] for number, unit in re.findall(_TERM, duration))
         return round(-total if match[1] else total)
-    if isinstance(duration, bool) or not isinstance(duration, int | float):
+    if isinstance(duration, bool) or not isinstance(duration, int | float) or not abs(duration) < math.inf:
         return None
-    return (
-        None
-        if isinstance(duration, float) and not math.isfinite(duration)
-        else round(Fraction(duration) * SECOND)
-    )
+    return round(Fraction(duration) * SECOND)
 
 
 def micros(name: str, duration: Any, least: int = 1, endless: bool = False) -> int:
-    """With `endless`, `math.inf` is allowed and gives END."""
+    """The option `name` in microseconds, at least `least`. With `endless`, `math.inf` gives END."""
     if endless and duration == math.inf:
         return END
     if calendar_units(duration):

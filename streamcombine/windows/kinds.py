@@ -46,9 +46,20 @@ def _seconds(length: int) -> str:
 
 
 class Tumbling(Windowing):
-    """Windows of `size`, end to end, aligned to the epoch plus `offset`.
+    """Windows of one size, end to end.
 
-    With `tz` they follow that zone's wall clock, and `size` may be weeks, from Monday, or months.
+    Args:
+        size: Seconds, a timedelta, or text such as "5m". With `tz` it may also be weeks from Monday ("1w") or
+            months ("1mo").
+        offset: How far the windows are shifted from the epoch.
+        tz: A tzinfo or a zone name such as "Europe/Oslo", whose wall clock the windows follow.
+
+    Example:
+        >>> clicks = [("ann", 0), ("ann", 20), ("ann", 70)]
+        >>> window = stc.Tumbling("1m")
+        >>> async with stc.stream(clicks, stc.Count(), key=0, timestamp=1, window=window) as run:
+        ...     print([result.value async for result in run])
+        [2, 1]
     """
 
     def __init__(self, size: Duration, offset: Duration = 0, tz: str | tzinfo | None = None) -> None:
@@ -71,7 +82,19 @@ class Tumbling(Windowing):
 
 
 class Sliding(Windowing):
-    """Windows of `size` that start every `every`. A record is combined once, however many hold it."""
+    """Windows that overlap. A record is combined once, however many windows hold it.
+
+    Args:
+        size: Seconds, a timedelta, or text such as "5m".
+        every: The time from one window's start to the next, at most `size`.
+
+    Example:
+        >>> clicks = [("ann", 0), ("ann", 20), ("ann", 70)]
+        >>> window = stc.Sliding("2m", every="1m")
+        >>> async with stc.stream(clicks, stc.Count(), key=0, timestamp=1, window=window) as run:
+        ...     print([result.value async for result in run])
+        [2, 3, 1]
+    """
 
     def __init__(self, size: Duration, every: Duration) -> None:
         grid = GridSpec(micros("size", size), micros("every", every))
@@ -84,7 +107,19 @@ class Sliding(Windowing):
 
 
 class Session(Windowing):
-    """For each key, runs of records less than `gap` apart. A session ends `gap` after its last record."""
+    """For each key, a window around each burst of records.
+
+    Args:
+        gap: Records less than this far apart share a session, which ends this long after its last record.
+            Seconds, a timedelta, or text such as "5m".
+
+    Example:
+        >>> clicks = [("ann", 0), ("ann", 20), ("ann", 70)]
+        >>> window = stc.Session("30s")
+        >>> async with stc.stream(clicks, stc.Count(), key=0, timestamp=1, window=window) as run:
+        ...     print([result.value async for result in run])
+        [2, 1]
+    """
 
     def __init__(self, gap: Duration) -> None:
         length = micros("gap", gap)
@@ -92,7 +127,17 @@ class Session(Windowing):
 
 
 class CountWindow(Windowing):
-    """For each key, every `n` records; or fewer, once `timeout` has passed on the clock since the first."""
+    """For each key, a window for every so many records, in order of arrival. It takes one source and worker.
+
+    Args:
+        n: How many records fill a window.
+        timeout: Closes a window with fewer, this long on the clock after its first record. Default: never.
+
+    Example:
+        >>> async with stc.stream([("a", 1)] * 5, stc.Sum(), window=stc.CountWindow(2)) as run:
+        ...     print([result.value async for result in run])
+        [2, 2, 1]
+    """
 
     def __init__(self, n: int, timeout: Duration | None = None) -> None:
         rule = CountRule(whole_number("n", n), END if timeout is None else micros("timeout", timeout))

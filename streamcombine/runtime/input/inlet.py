@@ -26,7 +26,18 @@ def _copied(record: Any) -> Any:
 
 
 class Inlet:
-    """A source that handlers push records into. At most `capacity` of them wait for the run."""
+    """A source that handlers push records into. It feeds one run.
+
+    Args:
+        capacity: How many records may wait for the run before the inlet is full.
+
+    Example:
+        >>> async with stc.stream(inlet := stc.Inlet(), stc.Sum()) as run:
+        ...     await inlet.send(("a", 2))
+        ...     inlet.close()
+        ...     print([result.value async for result in run])
+        [2]
+    """
 
     def __init__(self, capacity: int = 16_384) -> None:
         self._capacity = whole_number("capacity", capacity)
@@ -40,7 +51,20 @@ class Inlet:
         self._feed: InletFeed | None = None
 
     async def send(self, record: Any) -> None:
-        """Hand over a record, waiting while the inlet is full. A cancelled send adds nothing."""
+        """Hand over a record, waiting while the inlet is full. A cancelled send adds nothing.
+
+        Args:
+            record: The record to combine.
+
+        Raises:
+            InletClosed: If the inlet is closed, or its run has stopped reading.
+
+        Example:
+            >>> async with stc.stream(inlet := stc.Inlet(), stc.Sum()) as run:
+            ...     await inlet.send(("a", 2))
+            ...     print([result.value for result in await run.snapshot()])
+            [2]
+        """
         add = self._add
         if add is None:
             await self._wait_for_room()
@@ -49,7 +73,21 @@ class Inlet:
             self._check_room()
 
     def send_nowait(self, record: Any) -> None:
-        """Hand over a record, or raise InletFull."""
+        """Hand over a record without waiting.
+
+        Args:
+            record: The record to combine.
+
+        Raises:
+            InletClosed: If the inlet is closed, or its run has stopped reading.
+            InletFull: If there is no room.
+
+        Example:
+            >>> async with stc.stream(inlet := stc.Inlet(), stc.Sum()) as run:
+            ...     inlet.send_nowait(("a", 2))
+            ...     print([result.value for result in await run.snapshot()])
+            [2]
+        """
         add = self._add
         if add is None:
             self._stage(record)
@@ -57,7 +95,21 @@ class Inlet:
             self._check_room()
 
     def send_threadsafe(self, record: Any) -> None:
-        """Hand over a record from another thread, which blocks while the inlet is full."""
+        """Hand over a record from another thread, which blocks while the inlet is full.
+
+        Args:
+            record: The record to combine.
+
+        Raises:
+            InletClosed: If the inlet is closed, or its run has stopped reading.
+
+        Example:
+            >>> import asyncio
+            >>> async with stc.stream(inlet := stc.Inlet(), stc.Sum()) as run:
+            ...     await asyncio.to_thread(inlet.send_threadsafe, ("a", 2))
+            ...     print([result.value for result in await run.snapshot()])
+            [2]
+        """
         with self._threads:
             if not (self._feed and self._feed.thread == threading.get_ident()):
                 self._threads.wait_for(lambda: self._closed or self._room > 0)
@@ -66,8 +118,15 @@ class Inlet:
     def close(self) -> None:
         """End the input. What was sent is still combined; later sends raise InletClosed.
 
-        This finishes the job: with a checkpoint, a later run reads nothing. To shut down a job that
-        should go on, leave the run's block instead.
+        This finishes the job: with a checkpoint, a later run reads nothing. To shut down a job that should go
+        on, leave the run's block instead.
+
+        Example:
+            >>> inlet = stc.Inlet()
+            >>> await inlet.send(("a", 2))
+            >>> inlet.close()
+            >>> await stc.combine_by_key(inlet, stc.Sum())
+            {'a': 2}
         """
         with self._threads:
             self._closed, self._add = True, None

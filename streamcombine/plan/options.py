@@ -63,10 +63,10 @@ class Options(TypedDict, total=False):
         spill_dir: An existing directory for spilled state. Default: the temporary directory.
         sink: A `Sink`, or a plain or async function of each list of results. Default: iterate over the run.
         on_late: A plain or async function of each record that came too late. Default: late records are
-            counted and left out.
+            left out, with a warning.
         on_error: A plain or async function of each malformed record and its `RecordError`. Default: the error
             ends the run.
-        on_stats: A plain or async function that is given `Stats` as the run goes. Default: none.
+        on_stats: A plain or async function of the `Stats`, each second and at the end. Default: none.
         checkpoint: A directory to save the run in, and to resume it from. Default: nothing is saved.
         checkpoint_every: How often to save. Default: "10s".
     """

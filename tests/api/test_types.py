@@ -57,7 +57,6 @@ async def check(
 """
 
 
-@pytest.mark.slow
 @pytest.mark.once
 def test_results_have_the_types_of_their_values(monkeypatch):
     monkeypatch.chdir(Path(stc.__file__).parent.parent)

@@ -11,19 +11,19 @@ from typing import Any
 
 from streamcombine.arrow.abi import ArrowArray, address_at
 from streamcombine.arrow.rows import Unreadable
-from streamcombine.arrow.types import ArrowType, Form
+from streamcombine.arrow.types import ArrowForm, ArrowType
 
 _STRUCT_CODES = {
-    Form.SIGNED: {1: "b", 2: "h", 4: "i", 8: "q"},
-    Form.UNSIGNED: {1: "B", 2: "H", 4: "I", 8: "Q"},
-    Form.REALS: {2: "e", 4: "f", 8: "d"},
+    ArrowForm.SIGNED: {1: "b", 2: "h", 4: "i", 8: "q"},
+    ArrowForm.UNSIGNED: {1: "B", 2: "H", 4: "I", 8: "Q"},
+    ArrowForm.REALS: {2: "e", 4: "f", 8: "d"},
 }
 _INLINE_VIEW = 12
 # Decoding one dictionary entry alone costs about as much as this many in a run.
 _LOOKUP_COST = 16
 
 
-class Column:
+class BatchColumn:
     """`buffers` are the validity bits (0 if there are no nulls), the data, then any text.
 
     `owner` keeps that memory alive. `skip` is the offset of the batch, which adds to the column's own.
@@ -41,12 +41,12 @@ class Column:
         if array.null_count == 0:
             self.buffers[0] = 0
 
-        def inner(kind: ArrowType, address: int) -> Column:
+        def inner(kind: ArrowType, address: int) -> BatchColumn:
             held = ArrowArray.from_address(address)
-            return Column(kind, held, 0, held.length, owner)
+            return BatchColumn(kind, held, 0, held.length, owner)
 
         self.dictionary = None if kind.dictionary is None else inner(kind.dictionary, array.dictionary)
-        self._children: list[Column] = [
+        self._children: list[BatchColumn] = [
             inner(child, address_at(array.children, at)) for at, child in enumerate(kind.children)
         ]
 
@@ -57,7 +57,7 @@ class Column:
         return self._met_nanos or any(column.dropped_nanos for column in inner)
 
     def look_for_nanos(self, start: int, stop: int) -> None:
-        """For rows that the extension reads, which keeps no such account."""
+        """Update `dropped_nanos` for rows that the compiled intake read, since it does not track that."""
         if self.kind.counts_nanos and not self._met_nanos:
             self._note_nanos(self._present(self.offset + start, stop - start))
 
@@ -68,14 +68,14 @@ class Column:
         """The values of some rows, any of which may be Unreadable."""
         if not 0 <= start <= stop <= self.length:
             raise IndexError(f"rows {start} to {stop} of {self.length}")
-        if self.form == Form.NULLS or start == stop:
+        if self.form == ArrowForm.NULLS or start == stop:
             return [None] * (stop - start)
         cells = self._present(self.offset + start, stop - start)
         if self.dictionary is not None:
             return self.dictionary._entries(cells)
-        if self.form == Form.VIEWS:
+        if self.form == ArrowForm.VIEWS:
             cells = [view and self._viewed(view) for view in cells]
-        if self.form == Form.LIST_VIEWS:
+        if self.form == ArrowForm.LIST_VIEWS:
             cells = [span and _whole(self._children[0].cells(*span)) for span in cells]
         if self.kind.counts_nanos:
             self._note_nanos(cells)
@@ -84,7 +84,7 @@ class Column:
         return cells if self.kind.convert is None else _converted(cells, self.kind.convert)
 
     def _present(self, first: int, count: int) -> list[Any]:
-        """What lies under a null may be anything, so it goes before it is followed."""
+        """The stored cells, with None for nulls. A null's bytes are arbitrary, and must not be decoded."""
         cells = self._stored(first, count)
         if not self.buffers[0]:
             return cells
@@ -94,32 +94,31 @@ class Column:
     def _stored(self, first: int, count: int) -> list[Any]:
         width = self.width
         match self.form:
-            case Form.BITS:
+            case ArrowForm.BITS:
                 return _bits(self.buffers[1], first, count)
-            case Form.VIEWS | Form.FIXED:
+            case ArrowForm.VIEWS | ArrowForm.FIXED:
                 raw = _read(self.buffers[1] + first * width, count * width)
                 return [raw[at * width : (at + 1) * width] for at in range(count)]
-            case Form.OFFSETS:
+            case ArrowForm.OFFSETS:
                 ends = self._numbers(1, first, count + 1)
                 return _parts(_read(self.buffers[2] + ends[0], ends[-1] - ends[0]), ends)
-            case Form.LISTS:
+            case ArrowForm.LISTS:
                 return self._lists(self._numbers(1, first, count + 1))
-            case Form.FIXED_LISTS:
+            case ArrowForm.FIXED_LISTS:
                 return self._lists([row * width for row in range(first, first + count + 1)])
-            case Form.LIST_VIEWS:
+            case ArrowForm.LIST_VIEWS:
                 spans = zip(self._numbers(1, first, count), self._numbers(2, first, count), strict=True)
                 return [(begin, begin + size) for begin, size in spans]
-            case Form.STRUCTS:
+            case ArrowForm.STRUCTS:
                 return self._structs(first, count)
-            case Form.RUNS:
+            case ArrowForm.RUNS:
                 return self._runs(first, count)
         return self._numbers(1, first, count)
 
     def _numbers(self, buffer: int, first: int, count: int) -> list[Any]:
-        layout = f"={count}{_STRUCT_CODES.get(self.form, _STRUCT_CODES[Form.SIGNED])[self.width]}"
-        return list(
-            struct.unpack(layout, _read(self.buffers[buffer] + first * self.width, count * self.width))
-        )
+        layout = f"={count}{_STRUCT_CODES.get(self.form, _STRUCT_CODES[ArrowForm.SIGNED])[self.width]}"
+        raw = _read(self.buffers[buffer] + first * self.width, count * self.width)
+        return list(struct.unpack(layout, raw))
 
     def _lists(self, ends: list[int]) -> list[Any]:
         items = self._children[0].cells(ends[0], ends[-1])
@@ -167,7 +166,7 @@ def has_unreadable(cells: Iterable[Any]) -> bool:
 
 
 def _whole(members: Sequence[Any]) -> Any:
-    """A list or struct is as unreadable as any of its members."""
+    """The first Unreadable member of a list or struct, or else all its members."""
     return next((member for member in members if type(member) is Unreadable), members)
 
 
@@ -177,7 +176,7 @@ def _parts(items: Sequence[Any], ends: list[int]) -> list[Any]:
 
 
 def _read(address: int, size: int) -> bytes:
-    """In parts, since ctypes takes the size as a C int."""
+    """The bytes at `address`, read in parts because ctypes takes the size as a C int."""
     step = 1 << 30
     return b"".join(string_at(address + at, min(step, size - at)) for at in range(0, size, step))
 

@@ -1,7 +1,5 @@
 """Columns of results as an Arrow C stream of one batch."""
 
-from __future__ import annotations
-
 import re
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,16 +8,15 @@ from decimal import Decimal
 from itertools import accumulate, chain
 from numbers import Integral, Real
 from types import NoneType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from streamcombine import core
+from streamcombine.arrow.export import Node, export_stream
 from streamcombine.core.instants import EPOCH, MICROSECOND, NAIVE_EPOCH
+from streamcombine.core.interface import Ints, Keys, Values
 from streamcombine.core.records import INT64, brief
 from streamcombine.errors import SerializationError
-
-if TYPE_CHECKING:
-    from streamcombine.core.pure import Ints, Keys, Values
 
 _DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
 _MAX_DEPTH = 32
@@ -34,31 +31,14 @@ class Instants(NamedTuple):
     zone: tzinfo | None
 
 
-class Node(NamedTuple):
-    """One Arrow array and its field."""
-
-    name: str
-    format: str
-    length: int
-    null_count: int
-    buffers: Sequence[bytes | None]
-    children: Sequence[Node] = ()
-    extension: str = ""
-
-    @property
-    def has_extensions(self) -> bool:
-        return bool(self.extension) or any(child.has_extensions for child in self.children)
-
-
 def stream_capsule(columns: Mapping[str, Keys | Values | list[Any] | Instants]) -> object:
     """What `__arrow_c_stream__` returns for columns of equal length."""
     children = [_column(name, column) for name, column in columns.items()]
     (length,) = {child.length for child in children} or {0}
     root = Node("", "+s", length, 0, [None], children)
-    if root.has_extensions:  # their names go in metadata, which the compiled exporter does not write
-        from streamcombine.core.pure import arrow_export
-
-        return arrow_export.stream_capsule(root)
+    # The name of an extension type goes in metadata, which the compiled exporter does not write.
+    if core.backend.arrow_stream is None or root.has_extensions:
+        return export_stream(root)
     return core.backend.arrow_stream(root)
 
 

@@ -1,26 +1,21 @@
 """An Arrow batch as the records of a plan: straight into a block where possible, else as objects."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from streamcombine.arrow.column import Column, has_unreadable
-from streamcombine.arrow.rows import Row, Unreadable, guarded, plain
+from streamcombine.arrow.column import BatchColumn, has_unreadable
+from streamcombine.arrow.rows import NamedRow, Unreadable, guarded, plain
 from streamcombine.arrow.streams import ArrowBatch, refusal
-from streamcombine.core.pieces import Block
-from streamcombine.core.spec import Field, RecordPlan, Role, Shape
+from streamcombine.core.interface import Block, Intake
+from streamcombine.core.spec import Purpose, RecordPlan, Role, Shape
 from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Malformed
 from streamcombine.wording import near_names
 
-if TYPE_CHECKING:
-    from streamcombine.core.pure import Intake
-
 # Reading one row alone costs about as much as this many in a run.
 _LONE_ROW_COST = 16
-# These keep nothing of a time but its instant.
+# Kernels of these roles use only the instant of a time, not its zone.
 _ROLES_WITHOUT_ZONE = (Role.PRESENT, Role.HASHED)
 
 
@@ -33,43 +28,34 @@ class ArrowRecords:
                 f"a table of (key, value) pairs has two columns, but these are {list(batch.names)}; "
                 "pass key= and value="
             )
-        # The field of the record that each input comes from; None is the whole record.
-        self._sources = [item.field if plan.value is None else plan.value for item in plan.inputs]
-        stamp = [] if plan.timestamp is None else [plan.timestamp]
-        used = [*plan.key, *self._sources, *stamp]
-        self._places = {
-            field: self._place_of(field) for field in (*used, plan.value) if isinstance(field, str | int)
-        }
-        self._named = {self._places[field] for field in used if isinstance(field, str | int)}
-        self._is_whole = plan.where is not None or callable(plan.value)
-        self._is_whole |= not all(isinstance(field, str | int) for field in used)
-        self._columns: dict[int, Column] = {}
+        reads = plan.reads
+        fields = [read.column for read in reads if read.column is not None]
+        self._places: dict[str | int | None, int] = {field: self._place_of(field) for field in fields}
+        self._is_whole = any(read.column is None for read in reads)
+        # The reads whose values go into a block: the parts of the key, the inputs, then the timestamp.
+        self._kept = [read for read in reads if read.role is not None or read.purpose is Purpose.TIMESTAMP]
+        self._named = {self._places[read.column] for read in self._kept if read.column is not None}
+        self._columns: dict[int, BatchColumn] = {}
         from_stream = [place for place in self._named if batch.names[place] not in batch.table.objects]
-        kinds = [self._column(place).kind for place in from_stream]
-        roles = [Role.ANY] * len(plan.key) + [item.role for item in plan.inputs]
-        uses = list(zip([*plan.key, *self._sources], roles, strict=True))
+        kinds = {place: self._column(place).kind for place in from_stream}
         # The columns whose values may reach a key or a result.
-        self._shown = self._reached_by(field for field, role in uses if role != Role.PRESENT)
-        with_zone = self._reached_by(field for field, role in uses if role not in _ROLES_WITHOUT_ZONE)
+        self._shown = self._reached(but=(Role.PRESENT,))
+        with_zone = self._reached(but=_ROLES_WITHOUT_ZONE)
         self._direct = (
-            not self._is_whole
-            and (plan.value is None or all(item.field is None for item in plan.inputs))
+            all(read.is_bare for read in reads)
             and len(kinds) == len(self._named)
-            and all(kind.is_unboxed for kind in kinds)
             and not any(
-                (place in with_zone and (kind.dictionary or kind).is_zoned)
+                not kind.is_unboxed
+                or (place in with_zone and (kind.dictionary or kind).is_zoned)
                 or (place in self._shown and kind.dictionary and kind.dictionary.counts_nanos)
-                for place, kind in zip(from_stream, kinds, strict=True)
+                for place, kind in kinds.items()
             )
         )
 
-    def _reached_by(self, fields: Iterable[Field | None]) -> Collection[int]:
-        places = set()
-        for field in fields:
-            if not isinstance(field, str | int):
-                return range(len(self._batch.names))
-            places.add(self._places[field])
-        return places
+    def _reached(self, but: tuple[Role, ...]) -> Collection[int]:
+        """The places of the columns that the key and the inputs may read, other than for the roles `but`."""
+        fields = [read.column for read in self._kept if read.role is not None and read.role not in but]
+        return range(len(self._batch.names)) if None in fields else {self._places[field] for field in fields}
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -84,13 +70,10 @@ class ArrowRecords:
         near = near_names(field, names) if isinstance(field, str) and field not in names else ""
         raise OptionError(f"there is {problem} {field!r}; the columns are {list(names)}{near}")
 
-    def _column(self, place: int) -> Column:
+    def _column(self, place: int) -> BatchColumn:
         if place not in self._columns:
             self._columns[place] = self._batch.column(place)
         return self._columns[place]
-
-    def _column_of(self, field: Field | None) -> Column:
-        return self._column(self._places[field])  # type: ignore[index]
 
     def dropped_nanos(self) -> list[str]:
         """The columns that lost digits, so far, on their way to a key or a result."""
@@ -99,13 +82,13 @@ class ArrowRecords:
         return [names[place] for place in self._shown if place in lossy or names[place] in before]
 
     def block(self, intake: Intake, start: int, stop: int) -> tuple[Block, list[Any]] | None:
-        """A block and the late records. None changes nothing, and asks for `rows` to be read instead."""
+        """A block and the late records. None means that nothing was read, and the caller must use `rows`."""
         if not self._direct:
             return None
-        plan = self._plan
-        keys, inputs = (list(map(self._column_of, fields)) for fields in (plan.key, self._sources))
-        times = None if plan.timestamp is None else self._column_of(plan.timestamp)
-        read = intake.read_arrow(keys, inputs, times, start, stop)
+        columns = [self._columns[self._places[read.column]] for read in self._kept]
+        times = None if self._plan.timestamp is None else columns.pop()
+        parts = len(self._plan.key)
+        read = intake.read_arrow(columns[:parts], columns[parts:], times, start, stop)
         if read is None:
             return None
         for place in self._shown:
@@ -135,11 +118,12 @@ class ArrowRecords:
         if not by_index:
             rows = list(map(dict, map(zip, repeat([names[place] for place in places]), tuples)))
         elif any(isinstance(field, str) for field in self._places):
-            rows = [Row.of(names, cells) for cells in tuples]
+            rows = [NamedRow.of(names, cells) for cells in tuples]
         else:
             rows = list(tuples)
         for at in damaged:
-            if None in self._sources:  # a combiner takes the whole row, and cannot reject it later
+            # A combiner that takes the whole row could not reject it later.
+            if any(not read.steps for read in self._kept):
                 error = next(cells[at] for cells in columns if type(cells[at]) is Unreadable)
                 rows[at] = Malformed(plain(guarded(names, rows[at])), ValueError(str(error)))
             else:
@@ -157,9 +141,7 @@ class ArrowRecords:
     def _mark(self, place: int, cells: list[Any]) -> list[int]:
         """Name the column in its unreadable cells, and give their rows. Blank them if nothing reads it."""
         bad = [at for at, cell in enumerate(cells) if type(cell) is Unreadable]
-        may_be_read = self._is_whole or place in self._named
+        name, may_be_read = self._batch.names[place], self._is_whole or place in self._named
         for at in bad:
-            cells[at] = (
-                Unreadable(f"column {self._batch.names[place]!r}: {cells[at]}") if may_be_read else None
-            )
+            cells[at] = Unreadable(f"column {name!r}: {cells[at]}") if may_be_read else None
         return bad if may_be_read else []

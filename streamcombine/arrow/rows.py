@@ -18,7 +18,7 @@ def _checked(cell: Any) -> Any:
     return cell
 
 
-class Row(tuple[Any, ...]):
+class NamedRow(tuple[Any, ...]):
     """A record for a plan that picks some columns by name and others by index."""
 
     names: tuple[str, ...]
@@ -36,7 +36,7 @@ class Row(tuple[Any, ...]):
         return super().__getitem__(self.names.index(field) if isinstance(field, str) else field)
 
 
-class _GuardedRow(Row):
+class _GuardedRow(NamedRow):
     def __getitem__(self, field: Any) -> Any:
         found = super().__getitem__(field)
         return tuple(map(_checked, found)) if isinstance(field, slice) else _checked(found)
@@ -60,7 +60,7 @@ def plain(record: Any) -> Any:
     if type(record) is _GuardedDict:
         return dict(zip(record.data, _blanked(record.data.values()), strict=True))
     if type(record) is _GuardedRow:
-        return Row.of(record.names, _blanked(tuple.__iter__(record)))
+        return NamedRow.of(record.names, _blanked(tuple.__iter__(record)))
     return record
 
 

@@ -8,22 +8,20 @@ from functools import partial
 from os import strerror
 from typing import Any
 
-from streamcombine.arrow.abi import (
-    CAPSULE_NAME,
-    ArrowArray,
-    ArrowArrayStream,
-    ArrowSchema,
-    Fetch,
-    LastError,
-    Release,
-    address_at,
-)
-from streamcombine.arrow.column import Column
-from streamcombine.arrow.types import ArrowType, Form, extended, is_nested, nested, parse_format
+from streamcombine.arrow import abi
+from streamcombine.arrow.abi import ArrowArray, ArrowArrayStream, ArrowSchema, Release, address_at
+from streamcombine.arrow.column import BatchColumn
+from streamcombine.arrow.types import ArrowForm, ArrowType, extended, is_nested, nested, parse_format
 from streamcombine.core.spec import FORMAT
 from streamcombine.errors import ConnectorError, OptionError
 
-_BUFFERS = {Form.OFFSETS: 3, Form.LIST_VIEWS: 3, Form.FIXED_LISTS: 1, Form.STRUCTS: 1, Form.RUNS: 0}
+_BUFFERS = {
+    ArrowForm.OFFSETS: 3,
+    ArrowForm.LIST_VIEWS: 3,
+    ArrowForm.FIXED_LISTS: 1,
+    ArrowForm.STRUCTS: 1,
+    ArrowForm.RUNS: 0,
+}
 _OPAQUE_NAME = re.compile(rb'"type_name"\s*:\s*"([^"]*)"')
 
 _capsule_pointer = PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pythonapi))
@@ -72,23 +70,18 @@ def _polars_cells(column: Any, start: int, stop: int) -> list[Any]:
     return list(column[start:stop])
 
 
+@dataclasses.dataclass(eq=False)
 class ArrowBatch:
-    """`types` has, for a column that cannot be read, the name of its type.
+    """One batch of a stream, which begins at row `first` of `table`."""
 
-    The batch begins at row `first` of `table`.
-    """
+    names: tuple[str, ...]
+    types: tuple[ArrowType | str, ...]  # for a column that cannot be read, the name of its type
+    _array: ArrowArray
+    table: NotedTable
+    first: int
 
-    def __init__(
-        self,
-        names: tuple[str, ...],
-        types: tuple[ArrowType | str, ...],
-        array: ArrowArray,
-        table: NotedTable,
-        first: int,
-    ) -> None:
-        self.names, self.types = names, types
-        self.table, self.first = table, first
-        self._array = array
+    def __post_init__(self) -> None:
+        array, names = self._array, self.names
         self._length: int = array.length
         if array.n_children != len(names):
             raise ConnectorError(f"an Arrow batch has {array.n_children} columns, its schema {len(names)}")
@@ -98,7 +91,7 @@ class ArrowBatch:
     def __len__(self) -> int:
         return self._length
 
-    def column(self, index: int) -> Column:
+    def column(self, index: int) -> BatchColumn:
         kind, parent = self.types[index], self._array
         if isinstance(kind, str):
             raise OptionError(f"column {self.names[index]!r} cannot be read: {refusal(kind)}")
@@ -109,7 +102,7 @@ class ArrowBatch:
             )
         if array.length < parent.offset + self._length:
             raise ConnectorError(f"column {self.names[index]!r} is shorter than its Arrow batch")
-        return Column(kind, array, parent.offset, self._length, parent)
+        return BatchColumn(kind, array, parent.offset, self._length, parent)
 
 
 def refusal(type_name: str) -> str:
@@ -117,7 +110,7 @@ def refusal(type_name: str) -> str:
 
 
 def _has_layout(array: ArrowArray, kind: ArrowType) -> bool:
-    """Arrays carry no type, and pyarrow's readers pass on whatever batches they are given."""
+    """Whether the array's buffers and children fit `kind`. pyarrow passes on batches without checking."""
     if array.n_children != len(kind.children) or bool(array.dictionary) != bool(kind.dictionary):
         return False
     for at, child in enumerate(kind.children):
@@ -126,9 +119,9 @@ def _has_layout(array: ArrowArray, kind: ArrowType) -> bool:
     if kind.dictionary and not _has_layout(ArrowArray.from_address(array.dictionary), kind.dictionary):
         return False
     buffers: int = array.n_buffers
-    if kind.form == Form.NULLS:
+    if kind.form == ArrowForm.NULLS:
         return buffers <= 1
-    return buffers >= 3 if kind.form == Form.VIEWS else buffers == _BUFFERS.get(kind.form, 2)
+    return buffers >= 3 if kind.form == ArrowForm.VIEWS else buffers == _BUFFERS.get(kind.form, 2)
 
 
 def batches(source: Any, first_format: int = FORMAT) -> Generator[ArrowBatch, None, None]:
@@ -137,7 +130,7 @@ def batches(source: Any, first_format: int = FORMAT) -> Generator[ArrowBatch, No
     if first_format == 1:
         table = table.in_format_1 or table
     capsule = table.table.__arrow_c_stream__()
-    offered = ArrowArrayStream.from_address(_capsule_pointer(capsule, CAPSULE_NAME))
+    offered = ArrowArrayStream.from_address(_capsule_pointer(capsule, abi.CAPSULE_NAME))
     # Moved out, so that a second reader of the same capsule cannot release it under this one.
     stream, offered.release = ArrowArrayStream.from_buffer_copy(offered), None
     if not stream.release:
@@ -158,10 +151,10 @@ def batches(source: Any, first_format: int = FORMAT) -> Generator[ArrowBatch, No
 
 
 def _fetch(stream: ArrowArrayStream, function: int, target: ArrowArray | ArrowSchema) -> None:
-    code = Fetch(function)(addressof(stream), addressof(target))
+    code = abi.Fetch(function)(addressof(stream), addressof(target))
     if code:
         target.release = None  # after an error its contents mean nothing
-        message = LastError(stream.get_last_error)(addressof(stream))
+        message = abi.LastError(stream.get_last_error)(addressof(stream))
         reason = string_at(message).decode(errors="replace") if message else strerror(code)
         raise ConnectorError(f"the Arrow stream failed: {reason}")
 
@@ -187,7 +180,10 @@ def _fields_of(schema: ArrowSchema) -> tuple[tuple[str, ...], list[ArrowSchema]]
 
 
 def _type_of(field: ArrowSchema, leaves: Iterator[str], is_format_1: bool) -> ArrowType | str:
-    """The keys in a format 1 checkpoint were read without extensions, and in UTC."""
+    """The field's type, or its name if it cannot be read.
+
+    A job that began in a format 1 checkpoint reads without extensions and in UTC, as its stored keys were.
+    """
     code, extension = field.format.decode(), _extension_of(field)
     kind: ArrowType | str
     if is_nested(code):
@@ -209,7 +205,7 @@ def _type_of(field: ArrowSchema, leaves: Iterator[str], is_format_1: bool) -> Ar
 
 
 def _extension_of(field: ArrowSchema) -> str:
-    """Metadata is a count of pairs, then each key and value after its size."""
+    """The name of the field's extension type. Metadata is a count of pairs, then each text after its size."""
     if not field.metadata:
         return ""
     texts, at = [], field.metadata + 4

@@ -12,7 +12,9 @@ from streamcombine.core.encoding import box
 from streamcombine.core.spec import Tag
 
 
-class Form(IntEnum):
+class ArrowForm(IntEnum):
+    """How an array's buffers hold its cells."""
+
     NULLS = 0
     BITS = 1
     SIGNED = 2
@@ -31,16 +33,16 @@ class Form(IntEnum):
 class ArrowType(NamedTuple):
     """A `tag` of OBJECT marks a type that only Python reads."""
 
-    form: Form
+    form: ArrowForm
     width: int  # bytes of one number or offset, or the length of a fixed list
     tag: Tag
     convert: Callable[[Any], Any] | None = None  # from the stored number or bytes
-    multiply: int = 1  # these two lead from the stored unit to days or microseconds
+    multiply: int = 1  # `multiply` and `divide` convert the stored unit to days or microseconds
     divide: int = 1
     dictionary: ArrowType | None = None
     children: tuple[ArrowType, ...] = ()
     names: tuple[str, ...] | None = None  # of a struct's fields; without them its cells are tuples
-    is_zoned: bool = False  # a tag keeps only the instant
+    is_zoned: bool = False  # has a zone other than UTC, which an unboxed value would lose
 
     @property
     def is_unboxed(self) -> bool:
@@ -52,66 +54,72 @@ class ArrowType(NamedTuple):
 
 
 _SIMPLE = {
-    "n": ArrowType(Form.NULLS, 0, Tag.NONE),
-    "b": ArrowType(Form.BITS, 0, Tag.BOOL),
-    **{code: ArrowType(Form.SIGNED, 1 << at, Tag.INT) for at, code in enumerate("csil")},
-    **{code: ArrowType(Form.UNSIGNED, 1 << at, Tag.INT) for at, code in enumerate("CSIL")},
-    "e": ArrowType(Form.REALS, 2, Tag.OBJECT),
-    "f": ArrowType(Form.REALS, 4, Tag.FLOAT),
-    "g": ArrowType(Form.REALS, 8, Tag.FLOAT),
-    "u": ArrowType(Form.OFFSETS, 4, Tag.TEXT, bytes.decode),
-    "U": ArrowType(Form.OFFSETS, 8, Tag.TEXT, bytes.decode),
-    "vu": ArrowType(Form.VIEWS, 16, Tag.TEXT, bytes.decode),
-    "z": ArrowType(Form.OFFSETS, 4, Tag.OBJECT),
-    "Z": ArrowType(Form.OFFSETS, 8, Tag.OBJECT),
-    "vz": ArrowType(Form.VIEWS, 16, Tag.OBJECT),
-    "tdD": ArrowType(Form.SIGNED, 4, Tag.DATE, partial(box, Tag.DATE)),
-    "tdm": ArrowType(Form.SIGNED, 8, Tag.DATE, partial(box, Tag.DATE), divide=86_400_000),
-    "tin": ArrowType(Form.FIXED, 16, Tag.OBJECT, partial(values.interval, "=iiq", 1)),
-    "_pli128": ArrowType(Form.FIXED, 16, Tag.OBJECT, values.integer),  # Polars' own
-    "_plu128": ArrowType(Form.FIXED, 16, Tag.OBJECT, partial(values.integer, signed=False)),
+    "n": ArrowType(ArrowForm.NULLS, 0, Tag.NONE),
+    "b": ArrowType(ArrowForm.BITS, 0, Tag.BOOL),
+    **{code: ArrowType(ArrowForm.SIGNED, 1 << at, Tag.INT) for at, code in enumerate("csil")},
+    **{code: ArrowType(ArrowForm.UNSIGNED, 1 << at, Tag.INT) for at, code in enumerate("CSIL")},
+    "e": ArrowType(ArrowForm.REALS, 2, Tag.OBJECT),
+    "f": ArrowType(ArrowForm.REALS, 4, Tag.FLOAT),
+    "g": ArrowType(ArrowForm.REALS, 8, Tag.FLOAT),
+    "u": ArrowType(ArrowForm.OFFSETS, 4, Tag.TEXT, bytes.decode),
+    "U": ArrowType(ArrowForm.OFFSETS, 8, Tag.TEXT, bytes.decode),
+    "vu": ArrowType(ArrowForm.VIEWS, 16, Tag.TEXT, bytes.decode),
+    "z": ArrowType(ArrowForm.OFFSETS, 4, Tag.OBJECT),
+    "Z": ArrowType(ArrowForm.OFFSETS, 8, Tag.OBJECT),
+    "vz": ArrowType(ArrowForm.VIEWS, 16, Tag.OBJECT),
+    "tdD": ArrowType(ArrowForm.SIGNED, 4, Tag.DATE, partial(box, Tag.DATE)),
+    "tdm": ArrowType(ArrowForm.SIGNED, 8, Tag.DATE, partial(box, Tag.DATE), divide=86_400_000),
+    "tin": ArrowType(ArrowForm.FIXED, 16, Tag.OBJECT, partial(values.interval, "=iiq", 1)),
+    "_pli128": ArrowType(ArrowForm.FIXED, 16, Tag.OBJECT, values.integer),  # Polars' own
+    "_plu128": ArrowType(ArrowForm.FIXED, 16, Tag.OBJECT, partial(values.integer, signed=False)),
 }
 _TO_MICROS = {"s": (1_000_000, 1), "m": (1000, 1), "u": (1, 1), "n": (1, 1000)}
 _NESTED = {
-    "+l": (Form.LISTS, 4),
-    "+L": (Form.LISTS, 8),
-    "+m": (Form.LISTS, 4),
-    "+vl": (Form.LIST_VIEWS, 4),
-    "+vL": (Form.LIST_VIEWS, 8),
-    "+s": (Form.STRUCTS, 0),
-    "+r": (Form.RUNS, 0),
+    "+l": (ArrowForm.LISTS, 4),
+    "+L": (ArrowForm.LISTS, 8),
+    "+m": (ArrowForm.LISTS, 4),
+    "+vl": (ArrowForm.LIST_VIEWS, 4),
+    "+vL": (ArrowForm.LIST_VIEWS, 8),
+    "+s": (ArrowForm.STRUCTS, 0),
+    "+r": (ArrowForm.RUNS, 0),
 }
 _REFUSED = {"+ud": "union", "+us": "union", "tiM": "month_interval", "tiD": "day_time_interval"}
 _UTC_NAMES = {"UTC", "Etc/UTC", "Z", "+00:00"}
 
 # For an extension's name and the format that stores it. Only our Parquet reader says "parquet.".
 _EXTENSIONS = {
-    ("arrow.uuid", "w:16"): ArrowType(Form.FIXED, 16, Tag.OBJECT, values.uuid),
-    ("arrow.bool8", "c"): ArrowType(Form.SIGNED, 1, Tag.BOOL, bool),
+    ("arrow.uuid", "w:16"): ArrowType(ArrowForm.FIXED, 16, Tag.OBJECT, values.uuid),
+    ("arrow.bool8", "c"): ArrowType(ArrowForm.SIGNED, 1, Tag.BOOL, bool),
     ("arrow.opaque hugeint", "w:16"): _SIMPLE["_pli128"],
     ("arrow.opaque uhugeint", "w:16"): _SIMPLE["_plu128"],
     ("parquet.interval", "w:12"): ArrowType(
-        Form.FIXED, 12, Tag.OBJECT, partial(values.interval, "<3I", 1_000_000)
+        ArrowForm.FIXED, 12, Tag.OBJECT, partial(values.interval, "<3I", 1_000_000)
     ),
     **{("parquet.text", code): _SIMPLE[text] for code, text in (("z", "u"), ("Z", "U"), ("vz", "vu"))},
 }
-_SPEAK_FOR_THEMSELVES = {Form.OFFSETS, Form.VIEWS, Form.LISTS, Form.FIXED_LISTS, Form.STRUCTS}
+_TEXT_OR_NESTED = {
+    ArrowForm.OFFSETS,
+    ArrowForm.VIEWS,
+    ArrowForm.LISTS,
+    ArrowForm.FIXED_LISTS,
+    ArrowForm.STRUCTS,
+}
 
 
 def extended(storage: ArrowType, code: str, extension: str) -> ArrowType | str:
-    """An unknown extension is read as its storage if that is text, bytes or nested. A number is a code."""
+    """The type of an extension column, or the extension's name if it cannot be read.
+
+    An unknown one is read as its storage if that is text, bytes or nested. A number could stand for anything.
+    """
     if (extension, code) in _EXTENSIONS:
         return _EXTENSIONS[extension, code]
     is_opaque = extension.startswith(("pandas.", "arrow.opaque"))
-    return (
-        storage
-        if (storage.dictionary or storage).form in _SPEAK_FOR_THEMSELVES and not is_opaque
-        else extension
-    )
+    form = (storage.dictionary or storage).form
+    return storage if form in _TEXT_OR_NESTED and not is_opaque else extension
 
 
 def nested(code: str, names: tuple[str, ...], children: tuple[ArrowType, ...]) -> ArrowType:
-    form, width = _NESTED.get(code) or (Form.FIXED_LISTS, int(code.removeprefix("+w:")))
+    form, width = _NESTED.get(code) or (ArrowForm.FIXED_LISTS, int(code.removeprefix("+w:")))
     if code == "+m":  # a list of (key, value) pairs, since keys may repeat or be unhashable
         children = (children[0]._replace(names=None),)
     return ArrowType(form, width, Tag.OBJECT, children=children, names=names)
@@ -127,19 +135,19 @@ def parse_format(code: str, in_utc: bool = False) -> ArrowType | str:
     if code in _SIMPLE:
         return _SIMPLE[code]
     if head == "w":
-        return ArrowType(Form.FIXED, int(detail), Tag.OBJECT)
+        return ArrowType(ArrowForm.FIXED, int(detail), Tag.OBJECT)
     if head == "d":
         _, scale, bits, *_ = map(int, f"{detail},128".split(","))
-        return ArrowType(Form.FIXED, bits // 8, Tag.OBJECT, partial(values.decimal, scale))
+        return ArrowType(ArrowForm.FIXED, bits // 8, Tag.OBJECT, partial(values.decimal, scale))
     family, unit = head[:2], head[2:]
     if family == "ts":
         tag = Tag.UTC if detail else Tag.NAIVE
         is_zoned = bool(detail) and detail not in _UTC_NAMES and not in_utc
         convert = partial(values.zoned, detail) if is_zoned else partial(box, tag)
-        return ArrowType(Form.SIGNED, 8, tag, convert, *_TO_MICROS[unit], is_zoned=is_zoned)
+        return ArrowType(ArrowForm.SIGNED, 8, tag, convert, *_TO_MICROS[unit], is_zoned=is_zoned)
     if family == "tD":
-        return ArrowType(Form.SIGNED, 8, Tag.OBJECT, values.duration, *_TO_MICROS[unit])
+        return ArrowType(ArrowForm.SIGNED, 8, Tag.OBJECT, values.duration, *_TO_MICROS[unit])
     if family == "tt":
         width = 4 if unit in "sm" else 8
-        return ArrowType(Form.SIGNED, width, Tag.OBJECT, values.time_of_day, *_TO_MICROS[unit])
+        return ArrowType(ArrowForm.SIGNED, width, Tag.OBJECT, values.time_of_day, *_TO_MICROS[unit])
     return _REFUSED.get(head, repr(code))

@@ -1,6 +1,5 @@
 """The Python value of what Arrow stores. Each function raises ValueError if there is none."""
 
-import logging
 import re
 import struct
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
@@ -12,6 +11,7 @@ from zoneinfo import ZoneInfo
 from streamcombine.core.encoding import box
 from streamcombine.core.instants import DAY, NAIVE_EPOCH
 from streamcombine.core.spec import Tag
+from streamcombine.wording import log
 
 _OFFSET = re.compile(r"([+-])(\d\d):?(\d\d)?")
 
@@ -62,7 +62,7 @@ def _zone(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (LookupError, ValueError, OSError):
-        logging.getLogger("streamcombine").warning(
+        log.warning(
             "a column's time zone, %r, is unknown here, so its times are given in UTC; "
             "if that name is right, install the tzdata package",
             name,

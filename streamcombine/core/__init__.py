@@ -1,18 +1,19 @@
 """Tables, kernels, hashing and record intake: the per-record work.
 
-`_native` (Cython) and `pure` implement the same few primitives; the other modules here are shared
+`_native` (Cython) and `pure` implement the primitives of interface.py; the other modules here are shared
 by both. Callers reach the primitives as `core.backend.Name`, at the time of use.
 """
 
-import logging
 import os
 from importlib import import_module
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING
 
+from streamcombine.core import pure
+from streamcombine.core.interface import Backend
 from streamcombine.errors import MissingExtraError
+from streamcombine.wording import log
 
 
 def _why_not_compiled() -> str:
@@ -26,16 +27,14 @@ def _why_not_compiled() -> str:
 
 
 def _was_installed_pure() -> bool:
-    """A build told to leave the extension out makes a pure wheel. One that fails to compile does not."""
-    from importlib.metadata import distributions
-
+    """Whether the extension was left out on purpose. A build that fails to compile is not marked pure."""
     wheels = (found.read_text("WHEEL") or "" for found in distributions(name="streamcombine"))
     return any("Root-Is-Purelib: true" in wheel for wheel in wheels)
 
 
-def _pick() -> ModuleType:
+def _pick() -> Backend:
     if os.environ.get("STREAMCOMBINE_NO_EXTENSIONS") == "1":
-        return import_module(f"{__name__}.pure")
+        return pure
     if find_spec(f"{__name__}._native"):
         # An extension that is present but broken raises here, rather than fall back unnoticed.
         return import_module(f"{__name__}._native")
@@ -44,17 +43,12 @@ def _pick() -> ModuleType:
             f"STREAMCOMBINE_REQUIRE_EXTENSIONS=1, but the extension is missing: {_why_not_compiled()}"
         )
     if not _was_installed_pure():
-        logging.getLogger("streamcombine").warning(
+        log.warning(
             "streamcombine is using its slower pure-Python core, since the compiled one is missing: %s. "
             "To choose the slower core, set STREAMCOMBINE_NO_EXTENSIONS=1",
             _why_not_compiled(),
         )
-    return import_module(f"{__name__}.pure")
+    return pure
 
 
-if TYPE_CHECKING:
-    from streamcombine.core import pure as backend
-else:
-    backend = _pick()
-
-__all__ = ["backend"]
+backend = _pick()

@@ -12,7 +12,7 @@ from typing import Any
 from streamcombine.core import sketches
 from streamcombine.core.instants import EPOCH, MICROSECOND, NAIVE_EPOCH
 from streamcombine.core.records import INT64
-from streamcombine.core.spec import Kind, Stored, Tag
+from streamcombine.core.spec import CELL_WORDS, Kind, Stored, Tag
 from streamcombine.core.totals import FloatTotal
 
 # The last byte of a 16-byte key cell. Below SCALAR it is the length of the text in the cell.
@@ -21,17 +21,6 @@ MAX_KEY_DEPTH = 8
 
 # The first word of a state cell is `count << 3 | tag`, or this if the state is among the objects.
 BOXED = -1
-CELL_WORDS = {
-    Kind.COUNT: 1,
-    Kind.SUM: 3,
-    Kind.MEAN: 3,
-    Kind.MIN: 2,
-    Kind.MAX: 2,
-    Kind.VARIANCE: 3,
-    Kind.STDDEV: 3,
-    Kind.FIRST: 4,
-    Kind.LAST: 4,
-}
 TOTALS = (Kind.SUM, Kind.MEAN)
 COUNT_BITS = 45  # a sketch entry is `bucket << COUNT_BITS | count`
 

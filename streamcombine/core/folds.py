@@ -123,7 +123,7 @@ def _include(values: set[Any], value: Hashable) -> set[Any]:
 
 
 def _with_one_nan(values: set[Any]) -> set[Any]:
-    """NaNs that were serialized come back as separate objects."""
+    """The set with its NaNs made one: serialized NaNs come back as separate objects."""
     return set(map(canonical, values)) if any(map(may_hold_nan, set(map(type, values)))) else values
 
 

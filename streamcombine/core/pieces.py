@@ -1,51 +1,20 @@
-"""The two things that travel between stages: records in columns, and combined rows."""
+"""The two things that travel between stages: a Block of records, and a Partial of combined rows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from streamcombine import core
+from streamcombine.core.interface import Block, Grid, Ints, Keys, Span, States, take_optional
 
-if TYPE_CHECKING:
-    from streamcombine.core.pure import Grid, Ints, Keys, States, Values
-
-Span: TypeAlias = tuple[int, int]
-
-
-def _pick(column: Ints | None, picks: Ints) -> Ints | None:
-    return None if column is None else column.take(picks)
-
-
-@dataclass(slots=True)
-class Block:
-    """Validated records. `places` orders them across sources, for First and Last.
-
-    `arrived` is the clock's time when the block was sent on, for the timeout of a CountWindow.
-    """
-
-    keys: Keys
-    columns: list[Values]
-    times: Ints | None = None
-    places: Ints | None = None
-    arrived: int = 0
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def take(self, picks: Ints) -> Block:
-        columns = [column.take(picks) for column in self.columns]
-        times, places = _pick(self.times, picks), _pick(self.places, picks)
-        return Block(self.keys.take(picks), columns, times, places, self.arrived)
-
-    def nbytes(self) -> int:
-        return self.keys.nbytes() + sum(column.nbytes() for column in self.columns)
+__all__ = ["Block", "Partial", "Piece", "Span", "by_slice", "divide", "ranges"]
 
 
 @dataclass(slots=True)
 class Partial:
-    """Rows of combined state. Whoever holds one may merge it away, so it is used only once.
+    """Rows of combined state. Merging a partial may mutate its states, so each is used only once.
 
     All rows share `span`, a window or slice; or each has its own, in `starts` and `ends`.
     """
@@ -62,9 +31,8 @@ class Partial:
     def take(self, picks: Ints) -> Partial:
         """The picked rows. Boxed state is shared with this partial until `detached`."""
         columns = [column.take(picks) for column in self.columns]
-        return Partial(
-            self.keys.take(picks), columns, self.span, _pick(self.starts, picks), _pick(self.ends, picks)
-        )
+        starts, ends = take_optional(self.starts, picks), take_optional(self.ends, picks)
+        return Partial(self.keys.take(picks), columns, self.span, starts, ends)
 
     def detached(self) -> Partial:
         for column in self.columns:

@@ -1,4 +1,4 @@
-"""Reading and validating one record. Both backends leave every unusual case, and all wording, to this."""
+"""Reading and validating one record. Both twins call this for unusual cases and for error messages."""
 
 import math
 import numbers

@@ -1,19 +1,15 @@
 """A table whose rows each have a span of their own, so that one key may have several."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from streamcombine import core
+from streamcombine.core.interface import Ints
 from streamcombine.core.pieces import Partial, Piece
 from streamcombine.core.spec import END, Slot
 from streamcombine.core.table import STEP, UNBOUNDED, Table
 
-if TYPE_CHECKING:
-    from streamcombine.core.pure import Ints
-
-_SLACK = 64
+_SLACK = 64  # closed rows that are never worth a rebuild
 
 
 class SessionTable(Table):
@@ -85,6 +81,6 @@ class SessionTable(Table):
         return closed
 
     def _compact(self) -> None:
-        """Rows are never reused. Rebuilding once most are dead keeps memory flat at constant cost each."""
+        """Rows are never reused. Rebuilding once most are closed bounds memory, at constant cost per row."""
         if self.sessions.size > 2 * len(self) + _SLACK:
             self.add(self.drain())

@@ -67,7 +67,7 @@ def _count_value(histogram: Histogram, value: float | None) -> Histogram:
         return histogram
     counts, bucket = histogram[0], _bucket(value)
     counts[bucket] = counts.get(bucket, 0) + 1
-    return _widen(histogram, value + 0.0, value + 0.0)  # adding makes a float, and one zero of two
+    return _widen(histogram, value + 0.0, value + 0.0)  # adding makes a float, and turns -0.0 into 0.0
 
 
 def _add_histograms(histogram: Histogram, other: Histogram) -> Histogram:

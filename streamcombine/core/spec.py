@@ -1,10 +1,11 @@
 """The descriptions that both backends work from: what to read from a record, and how to fold it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from enum import Enum, IntEnum, auto
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 Field: TypeAlias = str | int | Callable[[Any], Any]
@@ -15,6 +16,7 @@ Stored: TypeAlias = tuple[list[bytes], list[Any]]
 BEGIN = -(1 << 62)
 END = 1 << 62
 
+PLACE_BITS = 44  # a record's place in the input is `source << PLACE_BITS`, plus its position
 FORMAT = 2  # of the checkpoints that this version writes
 
 
@@ -69,6 +71,21 @@ class Kind(IntEnum):
     DISTINCT = 13
     TALLY = 14
     LARGEST = 15
+
+
+# The kernels whose state is a few machine words a row, with the number of words.
+CELL_WORDS = {
+    Kind.COUNT: 1,
+    Kind.SUM: 3,
+    Kind.MEAN: 3,
+    Kind.MIN: 2,
+    Kind.MAX: 2,
+    Kind.VARIANCE: 3,
+    Kind.STDDEV: 3,
+    Kind.FIRST: 4,
+    Kind.LAST: 4,
+}
+UNBOXED_KINDS = frozenset(CELL_WORDS)
 
 
 class Shape(IntEnum):
@@ -164,8 +181,8 @@ class RecordPlan:
     report_late: bool = False
     first_format: int = FORMAT  # of the checkpoint in which the job began; its keys must go on matching
 
-    @property
-    def reads(self) -> list[FieldRead]:
+    @cached_property
+    def reads(self) -> Sequence[FieldRead]:
         """All that is read from a record: the parts of the key, then `inputs`, then the rest."""
         value = () if self.value is None else (self.value,)
         reads = [FieldRead(Purpose.KEY, (field,), Role.ANY) for field in self.key]

@@ -1,17 +1,13 @@
 """Tables of combined state: an index from keys to rows, and one column of states for each kernel."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from streamcombine import core
+from streamcombine.core.interface import Ints, States
 from streamcombine.core.pieces import Block, Partial, Piece, Span
 from streamcombine.core.spec import Kernel, Slot
-
-if TYPE_CHECKING:
-    from streamcombine.core.pure import Ints, States
 
 UNBOUNDED = sys.maxsize
 # Rows are worked through in steps that keep their scratch arrays in the processor's cache.

@@ -6,7 +6,7 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-_FEW = 16  # numbers that are not worth adding in bulk
+_FEW = 16  # up to this many numbers are quicker to add one by one
 
 
 class FloatTotal(float):

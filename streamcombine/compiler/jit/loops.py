@@ -11,7 +11,7 @@ from typing import Any
 
 import numba
 
-from streamcombine.compiler.jit.types import BOOL, FLOAT, INT, StateType, Step, settle
+from streamcombine.compiler.jit.types import BOOL, FLOAT, INT, JitFunction, StateType, settle
 from streamcombine.core.spec import Tag
 from streamcombine.errors import OptionError
 
@@ -80,7 +80,7 @@ def _store(state: StateType, tag: int, name: str) -> str:
     return "; ".join([*parts, f"words[cell] = {tag}"])
 
 
-def _state_types(steps: list[Step]) -> dict[int, StateType]:
+def _state_types(steps: list[JitFunction]) -> dict[int, StateType]:
     """By tag. Functions may compile for only one of integers and floats."""
     found: dict[int, StateType] = {}
     refusals = []
@@ -95,12 +95,12 @@ def _state_types(steps: list[Step]) -> dict[int, StateType]:
 
 
 class Program:
-    """Pickles as the three functions, and is compiled again where it is unpickled."""
+    """The compiled `fold` and `merge` loops of three functions. Unpickling compiles them again."""
 
     def __init__(self, *functions: Callable[..., Any]) -> None:
         self._functions = functions
         names = ("create_combiner", "merge_value", "merge_combiners")
-        steps = [Step(*step) for step in zip(names, functions, (1, 2, 2), strict=True)]
+        steps = [JitFunction(*step) for step in zip(names, functions, (1, 2, 2), strict=True)]
         self.states = _state_types(steps)
         widest = self.states[max(self.states)]
         self.width = 1 + len(widest.codes)
@@ -120,12 +120,11 @@ class Program:
         fold, merge = _FOLD, _MERGE
         for tag, state in self.states.items():
             narrow = tag == Tag.INT and self.takes_floats
+            value = "integers[at]" if tag == Tag.INT else "floats[at] if tags[at] == FLOAT else integers[at]"
             parts = {"tag": tag, "held": self._held(tag, ""), "store_merged": _store(state, tag, "merged")}
             fold += _FOLD_AS.format(
                 applies="tags[at] == INT and held != FLOAT" if narrow else "True",
-                value="integers[at]"
-                if tag == Tag.INT
-                else "floats[at] if tags[at] == FLOAT else integers[at]",
+                value=value,
                 store_created=_store(state, tag, "created"),
                 **parts,
             )

@@ -1,22 +1,16 @@
-"""The column of states of a `jit` combiner, for either backend. `pure.States` documents the methods."""
+"""The column of states of a `jit` combiner, for either backend. It meets `interface.States`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from streamcombine import core
 from streamcombine.compiler.jit.loops import Program
-from streamcombine.core.pieces import Block
+from streamcombine.core.interface import Block, Ints, KeyAt, Values
 from streamcombine.core.records import kernel_failure
 from streamcombine.core.spec import Kernel, Stored, Tag
-
-if TYPE_CHECKING:
-    from streamcombine.core.pure import Ints, Values
-
-KeyAt = Callable[[int], Any]
 
 
 def _array(numbers: Ints) -> Any:
@@ -40,15 +34,16 @@ class JitStates:
     def nbytes(self) -> int:
         return 8 * len(self._words)
 
-    def resize(self, size: int) -> None:
-        needed, memory = size * self._program.width, self._memory
+    def resize(self, length: int) -> None:
+        needed, memory = length * self._program.width, self._memory
         if needed > len(memory):
             memory = np.zeros(max(needed, 2 * len(memory)), np.int64)
             memory[: len(self._words)] = self._words
         if needed > len(self._words):
             self._hold(memory, needed)
 
-    def update(self, rows: Ints, values: Values, block: Block, start: int, key_at: KeyAt) -> None:
+    def update(self, rows: Ints, values: Values | None, block: Block, start: int, key_at: KeyAt) -> None:
+        assert values is not None
         raw_tags, raw_words = values.numbers()
         tags = np.frombuffer(raw_tags, np.uint8, len(rows), start)
         words = np.frombuffer(raw_words, np.int64, len(rows), 8 * start)

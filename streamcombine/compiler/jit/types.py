@@ -31,8 +31,8 @@ class StateType(NamedTuple):
         return struct.Struct("<" + self.codes.replace(BOOL, f"{BOOL}7x"))
 
 
-class Step:
-    """One of the three functions."""
+class JitFunction:
+    """One of the user's three functions, compiled by Numba."""
 
     def __init__(self, role: str, function: Callable[..., Any], arity: int) -> None:
         self.title = f"{role} ({getattr(function, '__name__', type(function).__name__)})"
@@ -79,7 +79,7 @@ class Step:
         return StateType("".join(codes), getattr(returned, "instance_class", tuple) if is_tuple else None)
 
 
-def settle(steps: list[Step], value: float, start: StateType | None) -> StateType:
+def settle(steps: list[JitFunction], value: float, start: StateType | None) -> StateType:
     """The narrowest type, from `start` up, that all three keep to when given values like `value`."""
     create, merge_value, merge_combiners = steps
     state, before = create.widen(start, value), None

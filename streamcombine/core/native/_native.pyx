@@ -1,6 +1,6 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
 # cython: freethreading_compatible=True
-"""The primitives of the core, compiled. `streamcombine.core.pure` documents what each one does.
+"""The primitives of the core, compiled. core/interface.py documents what each one does.
 
 Invariants:
 - Python objects are held only by Python containers, never by C arrays; plain_records.pxi only borrows.

@@ -1,9 +1,9 @@
 # Reading single cells of an Arrow array that arrow/column.py has opened.
 
-cdef enum:  # mirrors arrow_types.Form
+cpdef enum:  # the members of ArrowForm, in arrow/types.py, that the extension reads
     NULLS, BITS, SIGNED, UNSIGNED, REALS, OFFSETS, VIEWS
 
-cdef struct Array:
+cdef struct ArrayView:
     int form
     int width  # bytes of one number or offset
     int tag
@@ -12,10 +12,10 @@ cdef struct Array:
     const uint8_t* validity  # NULL if there are no nulls
     const char* data  # numbers, offsets or views
     const char** text  # the buffers that hold characters
-    Array* dictionary
+    ArrayView* dictionary
 
 
-cdef inline int64_t signed_at(const Array* array, int64_t at) noexcept nogil:
+cdef inline int64_t signed_at(const ArrayView* array, int64_t at) noexcept nogil:
     cdef const char* item = array.data + at * array.width
     if array.width == 8:
         return <int64_t>sc_load64(item)
@@ -24,7 +24,7 @@ cdef inline int64_t signed_at(const Array* array, int64_t at) noexcept nogil:
     return <int16_t>sc_load16(item) if array.width == 2 else <int8_t>item[0]
 
 
-cdef int array_cell(const Array* array, int64_t row, int64_t* word, const char** text) noexcept nogil:
+cdef int array_cell(const ArrayView* array, int64_t row, int64_t* word, const char** text) noexcept nogil:
     """The tag of a cell, or UNFIT. For TEXT, `word` is its size."""
     cdef int64_t at = array.offset + row
     cdef const char* view
@@ -54,14 +54,14 @@ cdef int array_cell(const Array* array, int64_t row, int64_t* word, const char**
             if not 0 <= word[0] < array.dictionary.length:
                 return UNFIT
             return array_cell(array.dictionary, word[0], word, text)
-        if array.tag >= DATE:
+        if array.tag in (DATE, NAIVE, UTC):
             return rescale(array, word)
         if array.tag == BOOL:  # stored as a byte
             word[0] = word[0] != 0
     return array.tag
 
 
-cdef inline int rescale(const Array* array, int64_t* word) noexcept nogil:
+cdef inline int rescale(const ArrayView* array, int64_t* word) noexcept nogil:
     cdef int64_t unit = DAY if array.tag == DATE else array.multiply
     if array.divide > 1:
         word[0] = floor_div(word[0], array.divide)
@@ -71,7 +71,7 @@ cdef inline int rescale(const Array* array, int64_t* word) noexcept nogil:
     return array.tag
 
 
-cdef inline bint is_plain(const Array* array, int tag) noexcept nogil:
+cdef inline bint is_plain(const ArrayView* array, int tag) noexcept nogil:
     """Whether the cells are already words of this tag, without nulls."""
     return (
         array.tag == tag and array.width == 8 and array.form != UNSIGNED
@@ -120,9 +120,9 @@ cdef bint are_short_ascii_views(const char* view, int64_t count) noexcept nogil:
     return not any_long and not seen & <uint64_t>0x8080808080808080
 
 
-cdef bint has_valid_text(const Array* array, int64_t start, int64_t count) noexcept nogil:
+cdef bint has_valid_text(const ArrayView* array, int64_t start, int64_t count) noexcept nogil:
     """False if a text cell is not UTF-8, which Parquet readers do not check."""
-    cdef const Array* entries = array.dictionary
+    cdef const ArrayView* entries = array.dictionary
     cdef int64_t first = array.offset + start, row, begin, size = 0
     cdef const char* text = NULL
     if (entries.tag if entries else array.tag) != TEXT or count == 0:
@@ -145,9 +145,9 @@ cdef bint has_valid_text(const Array* array, int64_t start, int64_t count) noexc
 
 @cython.final
 cdef class ArrowColumn:
-    """Also the lazy `objects` of text values: indexing it makes the str."""
+    """The C view of a BatchColumn. Indexing it decodes a text cell, so Values can use it as `objects`."""
 
-    cdef Array array
+    cdef ArrayView array
     cdef Ints addresses
     cdef ArrowColumn dictionary
     cdef object column  # keeps the memory alive

@@ -1,5 +1,5 @@
 # Arrow columns to the columns of a block, without the GIL. Each function returns None if a cell
-# needs Python's attention; the caller then reads those rows as objects, which words the error.
+# is invalid or unusual; the caller then reads those rows as Python objects, and so reports any error.
 
 cdef Cell SHORT_MASKS[16]  # the bytes of a cell that text of each size fills
 memset(SHORT_MASKS, 0, sizeof(SHORT_MASKS))
@@ -7,9 +7,11 @@ for _size in range(16):
     memset(&SHORT_MASKS[<int>_size], 0xFF, _size)
 
 
-cdef int fill_text_keys(Keys keys, const Array* array, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+cdef int fill_text_keys(
+    Keys keys, const ArrayView* array, Py_ssize_t start, Py_ssize_t count
+) except -1 nogil:
     """For text without nulls. Where 16 bytes can be read, masking them avoids a branch on the size."""
-    cdef Array local = array[0]
+    cdef ArrayView local = array[0]
     cdef const char* text = local.text[0]
     cdef Cell* cells = keys.cells()
     cdef int64_t first = local.offset + start, begin = signed_at(&local, first), end
@@ -31,7 +33,9 @@ cdef int fill_text_keys(Keys keys, const Array* array, Py_ssize_t start, Py_ssiz
     return True
 
 
-cdef int fill_view_keys(Keys keys, const Array* array, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+cdef int fill_view_keys(
+    Keys keys, const ArrayView* array, Py_ssize_t start, Py_ssize_t count
+) except -1 nogil:
     """For text views without nulls. A view holds up to 12 bytes itself, after its size."""
     cdef const char* view = array.data + 16 * (array.offset + start)
     cdef Cell* cells = keys.cells()
@@ -51,10 +55,10 @@ cdef int fill_view_keys(Keys keys, const Array* array, Py_ssize_t start, Py_ssiz
 
 
 cdef int fill_coded_keys(
-    Keys keys, const Array* codes, Keys entries, Py_ssize_t start, Py_ssize_t count
+    Keys keys, const ArrayView* codes, Keys entries, Py_ssize_t start, Py_ssize_t count
 ) except -1 nogil:
     """For dictionary codes without nulls, given the key of each entry."""
-    cdef Array local = codes[0]
+    cdef ArrayView local = codes[0]
     cdef uint64_t code, mask = ~<uint64_t>0 >> (64 - 8 * local.width if local.form == UNSIGNED else 0)
     cdef Py_ssize_t at
     keys.kinds = entries.kinds
@@ -67,7 +71,7 @@ cdef int fill_coded_keys(
 
 
 cdef int fill_keys(
-    Keys keys, const Array** arrays, Py_ssize_t width, bint composite, Py_ssize_t start, Py_ssize_t count
+    Keys keys, const ArrayView** arrays, Py_ssize_t width, bint composite, Py_ssize_t start, Py_ssize_t count
 ) except -1 nogil:
     cdef Kinds kinds = Kinds(0, 0)
     cdef Py_ssize_t at, part
@@ -97,7 +101,7 @@ cdef int fill_keys(
 
 
 cdef Keys arrow_keys(list columns, bint composite, Py_ssize_t start, Py_ssize_t count):
-    cdef const Array* arrays[255]
+    cdef const ArrayView* arrays[255]
     cdef Py_ssize_t width = len(columns), part
     cdef bint filled
     if width >= 255 or not composite and width != 1:
@@ -131,7 +135,7 @@ cdef inline int tag_in_role(int role, int tag, int64_t row, int64_t* word, const
     if role == AS_PRESENT or role == AS_HASHED:
         word[0] = 1 if role == AS_PRESENT else hash_item(tag, word[0], text)
         return INT
-    if AS_NUMBER <= role <= AS_INTEGER:
+    if needs_number(role):
         return INT if tag == INT or tag == BOOL else FLOAT if tag == FLOAT and role != AS_INTEGER else UNFIT
     if tag == TEXT:
         word[0] = row
@@ -140,16 +144,17 @@ cdef inline int tag_in_role(int role, int tag, int64_t row, int64_t* word, const
 
 
 cdef Values arrow_values(ArrowColumn column, int role, Py_ssize_t start, Py_ssize_t count):
-    cdef const Array* array = &column.array
+    cdef const ArrayView* array = &column.array
     cdef Values values = new_values(count)
     cdef const char* text = NULL
     cdef Py_ssize_t at
     cdef int tag = array.tag
+    cdef bint takes_words = role == AS_ANY or keeps_numbers(role)
     values.objects = column
     if role == AS_SIDED or not column.is_readable(start, count):
         return None
     with nogil:
-        if role <= AS_ORDERED and (is_plain(array, INT) or is_plain(array, FLOAT) and role != AS_INTEGER):
+        if takes_words and (is_plain(array, INT) or is_plain(array, FLOAT) and role != AS_INTEGER):
             memset(values.tags(), tag, count)
             memcpy(values.words(), array.data + 8 * (array.offset + start), 8 * count)
         else:

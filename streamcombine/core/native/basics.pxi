@@ -18,21 +18,22 @@ cdef extern from "portable.h":
     Py_ssize_t sc_slot_offset(object kind, object descriptor)
     const char* sc_utf8(object text, Py_ssize_t* size)
 
-# These three mirror the enums of core/spec.py.
-cdef enum:
+# Tag, Role and Kind of core/spec.py, as C constants. Each `cpdef enum` of the extension copies Python
+# constants, and tests/core/test_interface.py compares the two.
+cpdef enum:
     NONE, INT, FLOAT, BOOL, DATE, NAIVE, UTC, OBJECT, TEXT, BYTES, TUPLE
 
-cdef enum:
+cpdef enum:
     AS_ANY, AS_NUMBER, AS_REAL, AS_FLOAT, AS_MACHINE, AS_INTEGER, AS_ORDERED, AS_PRESENT
     AS_HASHABLE, AS_HASHED, AS_SIDED
 
-cdef enum:
+cpdef enum:
     CUSTOM, COUNT, SUM, MEAN, MIN, MAX, VARIANCE, STDDEV, FIRST, LAST, QUANTILE, APPROX_DISTINCT
     COLLECT, DISTINCT, TALLY, LARGEST
 
 cdef enum:
     MIXED = -1  # in place of a tag: the values have several
-    UNFIT = -2  # in place of a tag: the value needs Python's attention
+    UNFIT = -2  # in place of a tag: only Python code can handle the value
     LONG_LOOP = 1024  # for less than this, getting the GIL back may cost more than the loop
     CACHED_KEYS = 16384  # a table with fewer is in the processor's cache and gains nothing from prefetching
     LOOKAHEAD = 48  # rows between a prefetch and its use
@@ -115,6 +116,28 @@ cdef inline int64_t floor_div(int64_t number, int64_t divisor) noexcept nogil:
 
 cdef inline bint fits_float(int64_t number) noexcept nogil:
     return -EXACT_IN_FLOAT <= number <= EXACT_IN_FLOAT
+
+
+cdef inline bint is_word(int tag) noexcept nogil:
+    """Whether the tag and one word hold the whole value."""
+    return tag in (NONE, INT, FLOAT, BOOL, DATE, NAIVE, UTC)
+
+
+cdef inline bint is_addable(int tag) noexcept nogil:
+    return tag in (NONE, INT, FLOAT)
+
+
+cdef inline bint needs_number(int role) noexcept nogil:
+    return role in (AS_NUMBER, AS_REAL, AS_FLOAT, AS_MACHINE, AS_INTEGER)
+
+
+cdef inline bint keeps_numbers(int role) noexcept nogil:
+    """Whether a column of this role holds a valid int or float unchanged, as a tag and a word."""
+    return needs_number(role) or role == AS_ORDERED
+
+
+cdef inline bint is_valid_number(int role, int tag) noexcept nogil:
+    return tag in (NONE, INT) or tag == FLOAT and role != AS_INTEGER
 
 
 cdef inline bint is_real(int tag, int64_t word) noexcept nogil:

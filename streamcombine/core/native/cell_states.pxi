@@ -1,7 +1,7 @@
 # States held as a few words a row. The first is `count << 3 | tag`: 0 in an empty row, and BOXED
 # in a row whose state has outgrown its words and is left to the kernel's Python functions.
 
-cdef enum:
+cpdef enum:  # from core/encoding.py
     BOXED = -1
 
 
@@ -20,7 +20,7 @@ cdef class CellStates(States):
     cdef dict boxed  # by row
 
     def __cinit__(self, kernel):
-        self.width = encoding.CELL_WORDS[kernel.kind]
+        self.width = spec.CELL_WORDS[kernel.kind]
         self.boxed = {}
 
     def __dealloc__(self):
@@ -30,8 +30,8 @@ cdef class CellStates(States):
     cdef inline int64_t* cell(self, int64_t row) noexcept nogil:
         return <int64_t*>self.buffer.data + row * self.width
 
-    # What each kernel supplies. The loops return where they met something that needs Python.
-    cdef Py_ssize_t fold_unboxed(self, const Feed* feed, Py_ssize_t start) noexcept nogil:
+    # What each kernel supplies. A loop returns the index of the first value that it cannot fold unboxed.
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) noexcept nogil:
         return start
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
@@ -43,9 +43,9 @@ cdef class CellStates(States):
         return tag_of(cell)
 
     cdef int fold_boxed(
-        self, const Feed* feed, Py_ssize_t at, Values values, Py_ssize_t start, key_at
+        self, const BlockPart* part, Py_ssize_t at, Values values, Py_ssize_t start, key_at
     ) except -1:
-        cdef int64_t row = feed.rows[at]
+        cdef int64_t row = part.rows[at]
         value = 1 if values is None else values.get(start + at)
         return self.set_boxed(row, self.with_value(self.state(row), value, row, key_at))
 
@@ -54,7 +54,7 @@ cdef class CellStates(States):
         cdef const int64_t* cell = self.cell(row)
         if cell[0] == BOXED:
             return self.boxed[row]
-        if cell[0] == 0 and self.kind >= FIRST:
+        if cell[0] == 0 and self.kind in (FIRST, LAST):
             return EMPTY
         return encoding.cell_state(self.kind, [cell[at] for at in range(self.width)])
 
@@ -74,16 +74,16 @@ cdef class CellStates(States):
             memset(self.cell(self.length), 0, 8 * self.width * (length - self.length))
             self.length = length
 
-    cdef int fold(self, const Feed* feed, Values values, Py_ssize_t start, object key_at) except -1:
+    cdef int fold(self, const BlockPart* part, Values values, Py_ssize_t start, object key_at) except -1:
         cdef Py_ssize_t at = 0
-        if feed.count >= LONG_LOOP:
+        if part.count >= LONG_LOOP:
             with nogil:
-                at = self.fold_unboxed(feed, 0)
+                at = self.fold_unboxed(part, 0)
         while True:
-            at = self.fold_unboxed(feed, at)
-            if at == feed.count:
+            at = self.fold_unboxed(part, at)
+            if at == part.count:
                 return 0
-            self.fold_boxed(feed, at, values, start, key_at)
+            self.fold_boxed(part, at, values, start, key_at)
             at += 1
 
     @cython.final

@@ -1,8 +1,9 @@
 # Reading one field of a record, and putting it in its column.
 
-cdef enum:  # mirrors spec.Shape, and the steps in core/records.py
-    FREE = 0
-    PAIR = 2
+cpdef enum:  # Shape of core/spec.py
+    FREE, INDEXED, PAIR
+
+cpdef enum:  # the steps of reading a record, from core/records.py
     AT_WHERE = -5
     AT_SHAPE = -4
     AT_KEY = -3
@@ -22,7 +23,7 @@ cdef object class_attribute(object kind, object name):
 
 
 @cython.final
-cdef class Reader:
+cdef class FieldReader:
     """Reads one field of a record."""
 
     cdef object field
@@ -61,13 +62,13 @@ cdef class Reader:
         return found
 
 
-cdef Reader reader_of(field):
-    return None if field is None else Reader(field)
+cdef FieldReader reader_of(field):
+    return None if field is None else FieldReader(field)
 
 
 @cython.final
 cdef class InputColumn:
-    cdef Reader reader  # None for the whole value
+    cdef FieldReader reader  # None for the whole value
     cdef int role
     cdef object side
     cdef Values values
@@ -78,9 +79,9 @@ cdef class InputColumn:
             value = self.reader.read(value)
         if self.role == AS_ANY:
             return self.values.put_object(at, value)
-        if self.role <= AS_ORDERED:
+        if keeps_numbers(self.role):
             tag = unbox_number(value, self.values.words() + at)
-            if tag <= INT or tag == FLOAT and self.role != AS_INTEGER:
+            if is_valid_number(self.role, tag):
                 self.values.tags()[at] = tag
                 return 0
         return self.put_other(at, value)

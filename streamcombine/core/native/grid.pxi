@@ -10,7 +10,7 @@ cdef struct Interval:
 
 @cython.final
 cdef class Intervals:
-    """Remembers what a Python function said about calendars, so that it is asked once for each interval."""
+    """A cache of the intervals that `locate` returns, so that it is called once for each interval."""
 
     cdef object locate  # time -> (start, end[, detail])
     cdef Buffer known  # intervals, in order

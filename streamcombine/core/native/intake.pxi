@@ -13,9 +13,9 @@ cdef class Intake:
     cdef int shape, step  # `step` is the part of the record being read, for an error's message
     cdef bint composite, timed, numbered, arrival, windowed, report_late, busy
     cdef int64_t first_place, max_delay, horizon  # no timestamp up to `horizon` is too far ahead
-    cdef Reader key_reader, value_reader, time_reader
+    cdef FieldReader key_reader, value_reader, time_reader
     cdef tuple key_readers, inputs
-    cdef object checked_type  # of the last record whose shape Python approved
+    cdef object checked_type  # the type of the last record that passed `check_shape`
     cdef Timestamps timestamps, clock
     cdef Grid grid
 
@@ -32,11 +32,11 @@ cdef class Intake:
         self.plan, self.now, self.where, self.shape = plan, now, plan.where, plan.shape
         self.composite, self.timed, self.numbered = plan.composite, plan.timed, plan.numbered
         self.arrival, self.windowed, self.report_late = plan.arrival, plan.windowed, plan.report_late
-        self.first_place, self.max_delay = source << 44, plan.max_delay
+        self.first_place, self.max_delay = source << <int>spec.PLACE_BITS, plan.max_delay
         self.horizon = END if plan.max_future is None else BEGIN
         self.highest = self.floor = self.stamp = BEGIN
-        self.key_readers = tuple([Reader(field) for field in plan.key])
-        self.key_reader = None if self.composite else Reader(plan.key[0])
+        self.key_readers = tuple([FieldReader(field) for field in plan.key])
+        self.key_reader = None if self.composite else FieldReader(plan.key[0])
         self.value_reader, self.time_reader = reader_of(plan.value), reader_of(plan.timestamp)
         self.timestamps, self.clock = Timestamps(plan.ticks_per_second, plan.zone), Timestamps(1, None)
         self.grid = None if plan.grid is None else Grid(plan.grid)
@@ -72,7 +72,7 @@ cdef class Intake:
         return 0
 
     cdef inline int enter(self) except -1:
-        """Also keeps out a second thread, should one wrongly call `send_nowait` where there is no GIL."""
+        """Mark the intake busy, or refuse a nested call. Without a GIL, this also refuses a second thread."""
         cdef bint was_busy
         with cython.critical_section(self):
             was_busy, self.busy = self.busy, True
@@ -110,7 +110,7 @@ cdef class Intake:
         return self.incident is not None or self.position >= self.wake_at
 
     cdef inline bint take_pair(self, PyObject* record) except -1:
-        """The passes of `take_plain`, for one (key, value) pair that needs nothing else."""
+        """Take one plain (key, value) pair as `take_plain` would. False leaves the record to `read`."""
         cdef Py_ssize_t at = self.keys.length
         if self.busy or at >= self.room or self.keys.objects is not None:
             return False
@@ -177,14 +177,14 @@ cdef class Intake:
                 self.read(record)
                 start += 1
         except Exception as cause:
-            if record is EMPTY:  # memory ran out, which is no record's fault
+            if record is EMPTY:  # memory ran out, so raise rather than reject a record
                 raise
             self.reject(record, cause)
         finally:
             self.leave()
 
     cdef Py_ssize_t read_plain(self, list batch, Py_ssize_t start, Py_ssize_t stop) except -1:
-        """Runs are as long as they have lately been, so that little is converted in vain."""
+        """Take a run of plain records. Its length follows recent runs, so a failed try wastes little."""
         cdef Py_ssize_t tried = min(stop - start, len(batch) - start, self.plain_run), count = 0, at
         if tried > 0 and self.keys.objects is None:
             if self.keys.length + tried > self.room:
@@ -206,7 +206,7 @@ cdef class Intake:
         cdef int64_t* times = self.times.items() + first if self.timed else NULL
         cdef int64_t highest = self.highest
         cdef InputColumn column
-        cdef Reader last = None
+        cdef FieldReader last = None
         count = plain_shapes(batch, count, self.shape)
         if self.value_reader is not None:
             values, count = picked, plain_fields(self.value_reader, batch, count, picked)
@@ -228,7 +228,7 @@ cdef class Intake:
         return count
 
     cdef Py_ssize_t surely_on_time(self, const int64_t* times, Py_ssize_t count) except -1:
-        """How many in a row are neither late nor too far ahead, without asking a calendar or the clock."""
+        """How many leading times are neither late nor too far ahead, judged with no calendar or clock."""
         cdef int64_t highest = self.highest, watermark
         cdef Py_ssize_t at
         for at in range(count):
@@ -300,7 +300,7 @@ cdef class Intake:
         return True
 
     cdef tuple composite_key(self, object record):
-        return tuple([(<Reader>reader).read(record) for reader in self.key_readers])
+        return tuple([(<FieldReader>reader).read(record) for reader in self.key_readers])
 
     cdef inline int64_t time_of(self, object record) except? -1:
         cdef int64_t time

@@ -51,6 +51,9 @@ cdef class Ints:
         check_range(at, at + 1, self.length)
         return self.items()[at]
 
+    def __iter__(self):
+        return iter(self.tolist())
+
     def tolist(self):
         return [self.items()[at] for at in range(self.length)]
 

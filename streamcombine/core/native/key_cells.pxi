@@ -3,12 +3,14 @@
 # Equal cells mean equal keys. Unequal cells mean unequal keys as long as no position holds two of
 # int, float and bool (1 == 1.0 == True); `kinds` has a bit for each position and type to tell.
 
-cdef enum:  # the top byte of `high`; below SCALAR it is the length of the text in the cell
+cpdef enum:  # from core/encoding.py: the top byte of `high`, which below SCALAR is the length of a text
     SCALAR = 16
     PACKED = 32
     LONG_TEXT = 64
     LONG_PACKED = 65
     MAX_KEY_DEPTH = 8
+
+cdef enum:
     MAX_KEY_BYTES = 1 << 30
 
 cdef struct Cell:
@@ -44,7 +46,7 @@ cdef inline bint holds_scalar(const Cell* cell) noexcept nogil:
 
 
 cdef inline void note_kind(Kinds* kinds, int tag) noexcept nogil:
-    if INT <= tag <= BOOL:
+    if tag in (INT, FLOAT, BOOL):
         kinds.seen |= <uint64_t>1 << 3 * (kinds.position % 21) + tag - INT
     kinds.position += 1
 
@@ -163,7 +165,7 @@ cdef bint pack_object(Buffer* arena, Kinds* kinds, object key, int depth, size_t
 cdef inline int read_item(const char** cursor, int64_t* word) noexcept nogil:
     """The tag of the next packed item. For text and bytes, `word` bytes follow the cursor."""
     cdef const uint8_t* raw = <const uint8_t*>cursor[0]
-    if raw[0] < TEXT:
+    if is_word(raw[0]):
         word[0], cursor[0] = <int64_t>sc_load64(raw + 1), cursor[0] + 9
     elif raw[1] < 255:
         word[0], cursor[0] = raw[1], cursor[0] + 2
@@ -177,7 +179,7 @@ cdef object unpack_object(const char** cursor):
     cdef int tag = read_item(cursor, &word)
     if tag == TUPLE:
         return tuple([unpack_object(cursor) for _ in range(word)])
-    if tag < TEXT:
+    if is_word(tag):
         return box(tag, word)
     cursor[0] += word
     if tag == TEXT:
@@ -188,9 +190,9 @@ cdef object unpack_object(const char** cursor):
 cdef bint is_well_packed(const char** cursor, const char* end, Kinds* kinds, int depth) noexcept nogil:
     cdef const uint8_t* raw = <const uint8_t*>cursor[0]
     cdef int64_t word, left = end - cursor[0]
-    if left < 2 or raw[0] == OBJECT or raw[0] > TUPLE:
+    if left < 2 or not (is_word(raw[0]) or raw[0] in (TEXT, BYTES, TUPLE)):
         return False
-    if left < (9 if raw[0] < TEXT else 2 + 4 * (raw[1] == 255)):
+    if left < (9 if is_word(raw[0]) else 2 + 4 * (raw[1] == 255)):
         return False
     cdef int tag = read_item(cursor, &word)
     if tag == TUPLE:
@@ -200,7 +202,7 @@ cdef bint is_well_packed(const char** cursor, const char* end, Kinds* kinds, int
             word -= 1
         return word == 0
     note_kind(kinds, tag)
-    if tag >= TEXT:
+    if tag in (TEXT, BYTES):
         if word > end - cursor[0]:
             return False
         cursor[0] += word

@@ -112,7 +112,7 @@ cdef class KeyIndex:
         return self.slots + at
 
     cdef Py_ssize_t lookup_known(self, const Cell* cells, Py_ssize_t count, int64_t* rows) noexcept nogil:
-        """How many keys in a row are short and already here. The tight loop for tables in cache."""
+        """Look up the leading keys that are short and known, and count them. For tables in cache."""
         cdef const uint64_t* slots = self.slots
         cdef const Cell* held = self.keys.cells()
         cdef int shift = 32 - self.bits
@@ -148,7 +148,7 @@ cdef class KeyIndex:
     cdef Py_ssize_t lookup_stage(
         self, const Cell* cells, const char* arena, Py_ssize_t count, Py_ssize_t limit, int64_t* rows
     ) except -1 nogil:
-        """There is room for all of these keys, and they are at most STAGE."""
+        """The caller has reserved room for all of these keys, and passes at most STAGE."""
         cdef uint32_t hashes[STAGE]
         cdef Py_ssize_t at, ahead = count if self.keys.length >= CACHED_KEYS else 0
         cdef uint64_t* slot
@@ -175,7 +175,7 @@ cdef class KeyIndex:
     cdef Py_ssize_t lookup_cells(
         self, const Cell* cells, const char* arena, Py_ssize_t count, Py_ssize_t limit, int64_t* rows
     ) except -1 nogil:
-        """Density is looked at only when the index has to grow, which spreads its cost."""
+        """Chooses between dense rows and hash slots only when the index must grow, to keep that cheap."""
         cdef Py_ssize_t done = 0, size, taken
         while done < count:
             if self.dense.span:
@@ -199,7 +199,7 @@ cdef class KeyIndex:
         return done
 
     cdef bint can_use_cells(self, Keys keys) except -1:
-        """If not, move to a dict for good: only Python knows which objects are equal."""
+        """Whether the keys can be compared as cells. If not, the index moves to a dict for good."""
         if self.rows is None and (keys.objects is not None or kinds_clash(keys.kinds | self.keys.kinds)):
             self.keys.become_objects()
             self.rows = dict(zip(self.keys.objects, range(self.keys.length)))

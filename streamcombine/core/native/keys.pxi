@@ -48,7 +48,7 @@ cdef class Keys:
         if tag == TEXT:
             set_text(cell, &self.arena, text, word)
             return True
-        if tag < OBJECT:
+        if is_word(tag):
             set_scalar(cell, tag, word)
             note_kind(&kinds, tag)
         elif pack_object(&self.arena, &kinds, key, 0, start):
@@ -65,7 +65,7 @@ cdef class Keys:
         return 0
 
     cdef inline int append_cell(self, const Cell* cell, const char* arena) except -1 nogil:
-        """There is room for the cell."""
+        """The caller has reserved room for the cell."""
         self.cells()[self.length] = cell[0]
         if form_of(cell) >= LONG_TEXT:
             self.cells()[self.length].low = self.arena.size
@@ -112,7 +112,7 @@ cdef class Keys:
         cdef Py_ssize_t at
         made.length = fill(&made.cell_buffer, cells, sizeof(Cell))
         fill(&made.arena, arena, 1)
-        cdef uint64_t claimed = 0  # cells that shared their bytes would multiply on being copied
+        cdef uint64_t claimed = 0  # arena bytes in use; cells that overlap would grow the arena when copied
         for at in range(made.length):
             if form_of(made.cells() + at) >= LONG_TEXT:
                 claimed += <uint32_t>made.cells()[at].high
@@ -125,7 +125,9 @@ cdef class Keys:
         cdef Kinds kinds = Kinds(self.kinds, 0)
         cdef size_t size
         cdef const char* data
-        if form > LONG_PACKED or SCALAR + OBJECT <= form < PACKED or PACKED + 16 <= form < LONG_TEXT:
+        if holds_scalar(cell) and not is_word(form - SCALAR):
+            return False
+        if form > LONG_PACKED or PACKED + 16 <= form < LONG_TEXT:
             return False
         if form >= LONG_TEXT:
             size = <uint32_t>cell.high

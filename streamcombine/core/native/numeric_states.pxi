@@ -2,10 +2,10 @@
 
 @cython.final
 cdef class CountStates(CellStates):
-    cdef Py_ssize_t fold_unboxed(self, const Feed* feed, Py_ssize_t start) noexcept nogil:
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) noexcept nogil:
         cdef int64_t* cells = self.cell(0)
         cdef int64_t* cell
-        cdef Feed local = feed[0]
+        cdef BlockPart local = part[0]
         cdef Py_ssize_t at
         for at in range(start, local.count):
             cell = cells + local.rows[at]
@@ -36,7 +36,7 @@ cdef inline bint add_total(int64_t* cell, int64_t head, int64_t word, int64_t er
     cdef int64_t total
     if tag == NONE:
         tag, cell[1], cell[2] = other, word, error
-    elif tag > FLOAT or other > FLOAT:
+    elif not is_addable(tag) or not is_addable(other):
         return False
     elif tag == INT and other == INT:
         if sc_add_overflows(cell[1], word, &total):
@@ -54,10 +54,10 @@ cdef inline bint add_total(int64_t* cell, int64_t head, int64_t word, int64_t er
 cdef class TotalStates(CellStates):
     """Sum and Mean."""
 
-    cdef Py_ssize_t fold_unboxed(self, const Feed* feed, Py_ssize_t start) noexcept nogil:
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) noexcept nogil:
         cdef int64_t* cells = self.cell(0)
         cdef int64_t* cell
-        cdef Feed local = feed[0]
+        cdef BlockPart local = part[0]
         cdef Py_ssize_t at, prefetch_until = local.count - LOOKAHEAD if self.length >= CACHED_KEYS else 0
         cdef int tag
         for at in range(start, local.count):
@@ -68,7 +68,7 @@ cdef class TotalStates(CellStates):
             if tag == FLOAT and tag_of(cell) == FLOAT:
                 cell[0] = <int64_t>(<uint64_t>cell[0] + 8)
                 add_real(cell, sc_real(local.words[at]))
-            elif tag != NONE and (tag > FLOAT or not add_total(cell, 8 | tag, local.words[at], 0)):
+            elif tag != NONE and not (is_addable(tag) and add_total(cell, 8 | tag, local.words[at], 0)):
                 return at
         return local.count
 
@@ -125,9 +125,9 @@ cdef int compare_text(ArrowColumn column, int64_t row, str other) noexcept:
 cdef class ExtremeStates(CellStates):
     """Min and Max."""
 
-    cdef Py_ssize_t fold_unboxed(self, const Feed* feed, Py_ssize_t start) noexcept nogil:
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) noexcept nogil:
         cdef int64_t* cells = self.cell(0)
-        cdef Feed local = feed[0]
+        cdef BlockPart local = part[0]
         cdef bint lowest = self.kind == MIN
         cdef Py_ssize_t at, prefetch_until = local.count - LOOKAHEAD if self.length >= CACHED_KEYS else 0
         cdef int64_t* cell
@@ -137,7 +137,7 @@ cdef class ExtremeStates(CellStates):
             if at < prefetch_until:
                 sc_prefetch(cells + 2 * local.rows[at + LOOKAHEAD])
             cell, tag = cells + 2 * local.rows[at], local.tags[at]
-            if tag == FLOAT and cell[0] == FLOAT:  # nearly every value falls short
+            if tag == FLOAT and cell[0] == FLOAT:  # nearly every value loses to the extreme so far
                 best, real = sc_real(cell[1]), sc_real(local.words[at])
                 if real >= best if lowest else real <= best:
                     continue
@@ -146,16 +146,16 @@ cdef class ExtremeStates(CellStates):
         return local.count
 
     cdef int fold_boxed(
-        self, const Feed* feed, Py_ssize_t at, Values values, Py_ssize_t start, key_at
+        self, const BlockPart* part, Py_ssize_t at, Values values, Py_ssize_t start, key_at
     ) except -1:
         """Text and dates are compared here; the kernel's function takes whatever might raise."""
-        cdef int64_t row = feed.rows[at]
+        cdef int64_t row = part.rows[at]
         cdef int order = UNFIT
         if self.cell(row)[0] == 0:
             return self.set_boxed(row, values.get(start + at))
         best = self.state(row)
-        if type(best) is str and type(values.objects) is ArrowColumn and feed.tags[at] == OBJECT:
-            order = compare_text(values.objects, feed.words[at], best)
+        if type(best) is str and type(values.objects) is ArrowColumn and part.tags[at] == OBJECT:
+            order = compare_text(values.objects, part.words[at], best)
         else:
             value = values.get(start + at)
             if type(value) is type(best) and (
@@ -164,7 +164,7 @@ cdef class ExtremeStates(CellStates):
             ):
                 order = -1 if value < best else value > best
         if order == UNFIT:
-            return CellStates.fold_boxed(self, feed, at, values, start, key_at)
+            return CellStates.fold_boxed(self, part, at, values, start, key_at)
         if order == (-1 if self.kind == MIN else 1):
             self.set_boxed(row, values.get(start + at))
         return 0
@@ -187,22 +187,22 @@ cdef inline void add_moments(int64_t* cell, int64_t head, double mean, double sq
 cdef class MomentStates(CellStates):
     """Variance and StdDev."""
 
-    cdef Py_ssize_t fold_unboxed(self, const Feed* feed, Py_ssize_t start) noexcept nogil:
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) noexcept nogil:
         cdef Py_ssize_t at
         cdef int64_t* cell
         cdef int tag
         cdef double real
-        for at in range(start, feed.count):
-            if at + LOOKAHEAD < feed.count:
-                sc_prefetch(self.cell(feed.rows[at + LOOKAHEAD]))
-            cell, tag = self.cell(feed.rows[at]), feed.tags[at]
+        for at in range(start, part.count):
+            if at + LOOKAHEAD < part.count:
+                sc_prefetch(self.cell(part.rows[at + LOOKAHEAD]))
+            cell, tag = self.cell(part.rows[at]), part.tags[at]
             if tag == NONE:
                 continue
-            if cell[0] == BOXED or not is_real(tag, feed.words[at]):
+            if cell[0] == BOXED or not is_real(tag, part.words[at]):
                 return at
-            real = as_real(tag, feed.words[at])
+            real = as_real(tag, part.words[at])
             add_moments(cell, 8, real, real - real)
-        return feed.count
+        return part.count
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
         add_moments(cell, incoming[0], sc_real(incoming[1]), sc_real(incoming[2]))
@@ -225,35 +225,35 @@ cdef inline bint replaces(const int64_t* cell, int64_t time, int64_t place, bint
 cdef class EdgeStates(CellStates):
     """First and Last, in cells of (head, value, time, place).
 
-    A value that is an object is first only noted, so that of a block's values just the winners are boxed.
+    The first pass records only the index of an object value. The second boxes the values that won.
     """
 
-    cdef int fold(self, const Feed* feed, Values values, Py_ssize_t start, object key_at) except -1:
+    cdef int fold(self, const BlockPart* part, Values values, Py_ssize_t start, object key_at) except -1:
         cdef Py_ssize_t at
         cdef int64_t* cell
         if self.boxed:
-            self.unbox_times(feed)
+            self.unbox_times(part)
         with nogil:
-            for at in range(feed.count):
-                cell = self.cell(feed.rows[at])
-                if replaces(cell, feed.times[at] if feed.times else 0, feed.places[at], self.kind == FIRST):
-                    cell[0] = 8 | feed.tags[at]
-                    cell[1] = start + at if feed.tags[at] == OBJECT else feed.words[at]
-                    cell[2], cell[3] = feed.times[at] if feed.times else 0, feed.places[at]
-        for at in range(feed.count):
-            cell = self.cell(feed.rows[at])
+            for at in range(part.count):
+                cell = self.cell(part.rows[at])
+                if replaces(cell, part.times[at] if part.times else 0, part.places[at], self.kind == FIRST):
+                    cell[0] = 8 | part.tags[at]
+                    cell[1] = start + at if part.tags[at] == OBJECT else part.words[at]
+                    cell[2], cell[3] = part.times[at] if part.times else 0, part.places[at]
+        for at in range(part.count):
+            cell = self.cell(part.rows[at])
             if cell[0] == 8 | OBJECT and cell[1] == start + at:
-                self.set_boxed(feed.rows[at], (cell[2], cell[3], values.get(start + at)))
+                self.set_boxed(part.rows[at], (cell[2], cell[3], values.get(start + at)))
         return 0
 
-    cdef int unbox_times(self, const Feed* feed) except -1:
-        """A state that was boxed by a merge or a load has its time and place only in its tuple."""
+    cdef int unbox_times(self, const BlockPart* part) except -1:
+        """Copy the time and place of each boxed state from its tuple into its cell, for comparing."""
         cdef Py_ssize_t at
         cdef int64_t* cell
-        for at in range(feed.count):
-            cell = self.cell(feed.rows[at])
+        for at in range(part.count):
+            cell = self.cell(part.rows[at])
             if cell[0] == BOXED:
-                cell[2], cell[3], _ = self.boxed[feed.rows[at]]
+                cell[2], cell[3], _ = self.boxed[part.rows[at]]
         return 0
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:

@@ -43,7 +43,7 @@ def datetimes(Ints times not None, zone):
 
 @cython.final
 cdef class Tuples:
-    """Each is made when it is asked for. Thousands at once would set off the garbage collector."""
+    """Makes each named tuple on demand, since thousands at once would set off the garbage collector."""
 
     cdef type kind
     cdef tuple columns

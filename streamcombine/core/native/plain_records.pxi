@@ -1,7 +1,7 @@
 # The usual records, a column at a time: tuples, dicts and objects with slots, holding text and numbers.
 #
 # Nothing here makes a Python object or runs a user's code, so the references can be borrowed. Each pass
-# returns how many records in a row it could take. The next is left to `Intake.read`, which words any error.
+# returns how many records in a row it could take. The next is left to `Intake.read`, which reports errors.
 
 cdef extern from "portable.h":
     const bint SC_CAN_BORROW
@@ -40,7 +40,9 @@ cdef Py_ssize_t plain_shapes(PyObject** batch, Py_ssize_t count, int shape) noex
     return count
 
 
-cdef Py_ssize_t plain_fields(Reader reader, PyObject** batch, Py_ssize_t count, PyObject** items) noexcept:
+cdef Py_ssize_t plain_fields(
+    FieldReader reader, PyObject** batch, Py_ssize_t count, PyObject** items
+) noexcept:
     cdef Py_ssize_t at, index = reader.index, place = reader.place
     cdef PyObject* name = <PyObject*>reader.field
     cdef PyObject* item
@@ -72,18 +74,18 @@ cdef inline Py_ssize_t plain_values(
 ) except -1:
     cdef uint8_t* tags = column.values.tags() + first
     cdef int64_t* words = column.values.words() + first
-    cdef int tag, highest_tag = INT if column.role == AS_INTEGER else FLOAT
+    cdef int tag, role = column.role
     cdef Py_ssize_t at
-    if column.role == AS_ANY:
+    if role == AS_ANY:
         for at in range(count):
             column.values.put_object(first + at, <object>items[at])
-    elif column.role == AS_PRESENT:
+    elif role == AS_PRESENT:
         for at in range(count):
             tags[at] = words[at] = items[at] != <PyObject*>None  # NONE, or the INT 1
-    elif column.role <= AS_ORDERED:
+    elif keeps_numbers(role):
         for at in range(count):
             tag = plain_number(items[at], words + at)
-            if tag > highest_tag:
+            if not is_valid_number(role, tag):
                 return at
             tags[at] = tag
     else:

@@ -4,7 +4,7 @@
 cdef enum:
     NO_ROW = -1
 
-cdef struct Session:
+cdef struct SessionNode:
     int64_t start, end
     int32_t owner
     int32_t earlier, later  # children in the owner's treap
@@ -39,8 +39,8 @@ cdef class SessionIndex:
     def nbytes(self):
         return self.session_buffer.size + self.heap.size + 8 * self.roots.length
 
-    cdef inline Session* at(self, int64_t row) noexcept nogil:
-        return <Session*>self.session_buffer.data + row
+    cdef inline SessionNode* at(self, int64_t row) noexcept nogil:
+        return <SessionNode*>self.session_buffer.data + row
 
     cdef int push(self, Due due) except -1 nogil:
         extend(&self.heap, &due, sizeof(Due))
@@ -71,11 +71,11 @@ cdef class SessionIndex:
         return self.push(Due(self.at(row).end, self.scheduled, row))
 
     cdef int32_t new_row(self, int64_t owner, int64_t start, int64_t end, bint live) except -1 nogil:
-        cdef Session session = Session(start, end, owner, NO_ROW, NO_ROW, self.size, live)
+        cdef SessionNode session = SessionNode(start, end, owner, NO_ROW, NO_ROW, self.size, live)
         if self.size == 0x7FFFFFFF:
             with gil:
                 raise MemoryError("no room for more sessions in one table; pass memory_limit= to spill")
-        extend(&self.session_buffer, &session, sizeof(Session))
+        extend(&self.session_buffer, &session, sizeof(SessionNode))
         self.size += 1
         if live:
             self.live += 1
@@ -190,7 +190,7 @@ cdef class SessionIndex:
 
     def close(self, int64_t watermark, Py_ssize_t limit):
         cdef Ints closed = new_ints(0)
-        cdef Session* session
+        cdef SessionNode* session
         cdef Due due
         cdef int32_t left, right
         while self.heap.size and (<Due*>self.heap.data).end <= watermark and closed.length < limit:
@@ -239,7 +239,7 @@ cdef class SessionIndex:
     def describe(self, Ints rows not None):
         rows.check_rows(self.size)
         cdef Ints owners = new_ints(rows.length), starts = new_ints(rows.length), ends = new_ints(rows.length)
-        cdef const Session* session
+        cdef const SessionNode* session
         cdef Py_ssize_t at
         for at in range(rows.length):
             session = self.at(rows.items()[at])

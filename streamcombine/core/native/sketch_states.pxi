@@ -1,10 +1,12 @@
 # DDSketch and HyperLogLog, as specified by core/sketches.py. Each row is a small hash map of
 # entries `bucket << COUNT_BITS | count`; a HyperLogLog that fills up becomes an array of registers.
 
-cdef enum:
+cpdef enum:  # from core/encoding.py and core/sketches.py
     COUNT_BITS = 45
     REGISTERS = 16384
     RANK_BITS = 50
+
+cdef enum:
     DENSE = 0  # in place of a capacity
 
 cdef struct Sketch:
@@ -131,19 +133,19 @@ cdef class SketchStates(States):
         free(old)
         return 0
 
-    cdef int fold(self, const Feed* feed, Values values, Py_ssize_t start, object key_at) except -1:
+    cdef int fold(self, const BlockPart* part, Values values, Py_ssize_t start, object key_at) except -1:
         cdef Py_ssize_t at
         cdef double real
         with nogil:
-            for at in range(feed.count):
-                if feed.tags[at] == NONE:
+            for at in range(part.count):
+                if part.tags[at] == NONE:
                     continue
                 if self.kind == QUANTILE:
-                    real = as_real(feed.tags[at], feed.words[at]) + 0.0  # one zero of two
-                    self.add_entry(feed.rows[at], value_entry(real))
-                    self.widen(feed.rows[at], real, real)
+                    real = as_real(part.tags[at], part.words[at]) + 0.0  # adding turns -0.0 into 0.0
+                    self.add_entry(part.rows[at], value_entry(real))
+                    self.widen(part.rows[at], real, real)
                 else:
-                    self.add_entry(feed.rows[at], hash_entry(feed.words[at]))
+                    self.add_entry(part.rows[at], hash_entry(part.words[at]))
         return 0
 
     cdef int absorb(self, Ints rows, States other, Ints picks, object key_at) except -1:

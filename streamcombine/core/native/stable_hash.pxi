@@ -33,7 +33,7 @@ cdef uint64_t hash_packed(const char** cursor) noexcept nogil:
     cdef const char* text = cursor[0]
     cdef uint64_t state
     if tag != TUPLE:
-        if tag >= TEXT:
+        if tag in (TEXT, BYTES):
             cursor[0] += word
         return hash_item(tag, word, text)
     state = hash_word(TUPLE, word)

@@ -3,7 +3,7 @@
 cdef object EMPTY = object()
 
 
-cdef struct Feed:  # the part of a block that one call of `update` folds
+cdef struct BlockPart:  # the part of a block that one call of `update` folds
     const int64_t* rows
     const uint8_t* tags  # NULL if the kernel takes no input
     const int64_t* words
@@ -27,14 +27,14 @@ cdef class States:
     def __len__(self):
         return self.length
 
-    cdef int fold(self, const Feed* feed, Values values, Py_ssize_t start, object key_at) except -1:
+    cdef int fold(self, const BlockPart* part, Values values, Py_ssize_t start, object key_at) except -1:
         raise NotImplementedError
 
     cdef int absorb(self, Ints rows, States other, Ints picks, object key_at) except -1:
         raise NotImplementedError
 
     def update(self, Ints rows not None, Values values, block, Py_ssize_t start, key_at):
-        cdef Feed feed = Feed(rows.items(), NULL, NULL, NULL, NULL, rows.length)
+        cdef BlockPart part = BlockPart(rows.items(), NULL, NULL, NULL, NULL, rows.length)
         cdef Ints times = block.times, places = block.places
         rows.check_rows(self.length)
         if values is None and self.kind != COUNT or places is None and self.kind in (FIRST, LAST):
@@ -43,14 +43,14 @@ cdef class States:
             return
         if values is not None:
             check_range(start, start + rows.length, values.length)
-            feed.tags, feed.words = values.tags() + start, values.words() + start
+            part.tags, part.words = values.tags() + start, values.words() + start
         if times is not None:
             check_range(start, start + rows.length, times.length)
-            feed.times = times.items() + start
+            part.times = times.items() + start
         if places is not None:
             check_range(start, start + rows.length, places.length)
-            feed.places = places.items() + start
-        self.fold(&feed, values, start, key_at)
+            part.places = places.items() + start
+        self.fold(&part, values, start, key_at)
 
     def merge(self, Ints rows not None, States other not None, Ints picks not None, key_at):
         if other.kind != self.kind or rows.length != picks.length:
@@ -65,7 +65,7 @@ cdef class States:
         taken.merge(counting(0, picks.length), self, picks, None)
         return taken
 
-    # The kernel's Python functions. Each gives EMPTY its meaning, and names itself in an exception.
+    # The kernel's Python functions. EMPTY is a row with no state yet. An exception gets a note with the key.
     cdef inline object with_value(self, object state, object value, int64_t row, object key_at):
         try:
             return self.create(value) if state is EMPTY else self.merge_value(state, value)
@@ -107,11 +107,11 @@ cdef class ObjectStates(States):
         self.states.extend([EMPTY] * (length - self.length))
         self.length = len(self.states)
 
-    cdef int fold(self, const Feed* feed, Values values, Py_ssize_t start, object key_at) except -1:
+    cdef int fold(self, const BlockPart* part, Values values, Py_ssize_t start, object key_at) except -1:
         cdef Py_ssize_t at
         cdef int64_t row
-        for at in range(feed.count):
-            row = feed.rows[at]
+        for at in range(part.count):
+            row = part.rows[at]
             state, value = self.states[row], values.get(start + at)
             try:
                 if self.kind != CUSTOM and self.fold_builtin(state, value, row):
@@ -134,7 +134,7 @@ cdef class ObjectStates(States):
         elif self.kind == TALLY and type(state) is dict:
             (<dict>state)[value] = (<dict>state).get(value, 0) + 1
         elif self.kind == LARGEST and type(state) is list and 0 < self.keep == len(<list>state):
-            least = (<list>state)[self.keep - 1]  # nearly every value falls short of it
+            least = (<list>state)[self.keep - 1]  # nearly every value is smaller than this
             if type(value) is type(least) and type(value) in (int, float, str):
                 return value <= least
             return value is None

@@ -1,4 +1,4 @@
-# The usual kinds of timestamp. core/instants.py takes the others, and words every error.
+# The usual kinds of timestamp. core/instants.py takes the others, and raises every error.
 
 from cpython.unicode cimport PyUnicode_1BYTE_KIND, PyUnicode_DATA, PyUnicode_KIND
 

@@ -70,7 +70,7 @@ cdef class Values:
         if fill(&made.word_buffer, words, 8) != made.length:
             raise ValueError("stored values differ in length from their tags")
         for at in range(made.length):
-            if made.tags()[at] > OBJECT:
+            if made.tags()[at] != OBJECT and not is_word(made.tags()[at]):
                 raise ValueError(f"unknown tag {made.tags()[at]}")
             if made.tags()[at] == OBJECT and not 0 <= made.words()[at] < len(made.objects):
                 raise ValueError("a stored value refers to an object that is not there")

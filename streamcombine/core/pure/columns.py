@@ -1,26 +1,35 @@
-"""Columns of integers, keys and values, and the index from keys to rows."""
+"""Columns of integers, keys and values, the index from keys to rows, and results built in bulk."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime, tzinfo
+from itertools import repeat
 from operator import itemgetter
 from typing import Any, Self
 
-from streamcombine.core import encoding
+from streamcombine.core import encoding, interface
 from streamcombine.core.hashing import Unknown, place, stable_hash
+from streamcombine.core.instants import to_datetime
 from streamcombine.core.records import canonical, may_hold_nan
 from streamcombine.core.sizing import sampled_size
 from streamcombine.core.spec import Stored
 
 
-class _Column(list[Any]):
+def between(column: Any, start: int, stop: int) -> list[Any]:
+    """Some items of a pure column, to be read only: all of it is given without a copy."""
+    items: list[Any] = column
+    return items if stop - start == len(items) else items[start:stop]
+
+
+class _ListColumn(list[Any]):
     @classmethod
     def of(cls, items: Iterable[Any]) -> Self:
         return cls(items)
 
-    def take(self, picks: Ints) -> Self:
+    def take(self, picks: interface.Ints) -> Self:
         return type(self)(map(self.__getitem__, picks))
 
     def tolist(self) -> list[Any]:
@@ -29,21 +38,14 @@ class _Column(list[Any]):
     def nbytes(self) -> int:
         return sys.getsizeof(self) + sampled_size(self)
 
-    def between(self, start: int, stop: int) -> list[Any]:
-        """To be read only. Copying would touch every object once more."""
-        return self if stop - start == len(self) else self[start:stop]
-
     def store(self) -> Stored:
         return [], list(self)
 
     def arrow(self) -> tuple[str, int, list[bytes | None]] | None:
-        """The Arrow format, null count and buffers, if they can be had without boxing."""
         return None
 
 
-class Ints(_Column):
-    """Row numbers, labels or times."""
-
+class Ints(_ListColumn):
     @classmethod
     def range(cls, start: int, stop: int) -> Ints:
         return cls(range(start, stop))
@@ -62,7 +64,6 @@ class Ints(_Column):
         return Ints(number % divisor for number in self)
 
     def groups(self) -> list[tuple[int, Ints | None]]:
-        """Each distinct number with where it stands; None stands for everywhere."""
         if len(set(self)) == 1:
             return [(self[0], None)]
         places: dict[int, Ints] = {label: Ints() for label in self}
@@ -71,22 +72,17 @@ class Ints(_Column):
         return list(places.items())
 
 
-class Values(_Column):
-    """What kernels take in and give out."""
-
+class Values(_ListColumn):
     @classmethod
     def load(cls, stored: Stored) -> Values:
         return cls(encoding.load_values(stored))
 
     def numbers(self) -> tuple[bytes, bytes]:
-        """The tag and the word of each value."""
         unboxed = [encoding.unbox(value) for value in self]
         return bytes(tag for tag, _ in unboxed), encoding.from_words([word for _, word in unboxed])
 
 
-class Keys(_Column):
-    """Keys in which all NaNs are one object."""
-
+class Keys(_ListColumn):
     @classmethod
     def of(cls, items: Iterable[Any]) -> Self:
         keys = cls(items)
@@ -97,14 +93,11 @@ class Keys(_Column):
         return cls.of(encoding.load_keys(stored))
 
     def places(self, count: int, salt: int, unknown: Unknown) -> Ints:
-        """For each key, one of `count` places, by the stable hash."""
         places = {key: place(stable_hash(key, unknown), count, salt) for key in dict.fromkeys(self)}
         return Ints(map(places.__getitem__, self))
 
 
 class KeyIndex:
-    """Numbers distinct keys from 0."""
-
     def __init__(self) -> None:
         self.keys = Keys()
         self._rows: dict[Any, int] = {}
@@ -112,9 +105,8 @@ class KeyIndex:
     def nbytes(self) -> int:
         return self.keys.nbytes() + sys.getsizeof(self._rows) + 32 * len(self._rows)
 
-    def lookup(self, keys: Keys, start: int, stop: int, limit: int) -> Ints:
-        """The rows of `keys[start:stop]`, up to the first new key that would make more than `limit`."""
-        wanted = keys.between(start, stop)
+    def lookup(self, keys: interface.Keys, start: int, stop: int, limit: int) -> Ints:
+        wanted = between(keys, start, stop)
         if len(wanted) > 1:
             with suppress(KeyError):
                 return Ints(itemgetter(*wanted)(self._rows))
@@ -129,6 +121,14 @@ class KeyIndex:
             rows.append(row)
         return rows
 
-    def find(self, keys: Keys) -> Ints:
-        """The row of each key, or -1."""
-        return Ints([self._rows.get(key, -1) for key in keys])
+    def find(self, keys: interface.Keys) -> Ints:
+        return Ints([self._rows.get(key, -1) for key in between(keys, 0, len(keys))])
+
+
+def datetimes(times: interface.Ints, zone: tzinfo | None) -> list[datetime]:
+    return [to_datetime(time, zone) for time in times]
+
+
+def tuples(kind: type[interface.T], *columns: list[Any]) -> Iterator[interface.T]:
+    rows: Iterable[tuple[Any, ...]] = zip(*columns, strict=True)
+    return iter(list(map(tuple.__new__, repeat(kind), rows)))

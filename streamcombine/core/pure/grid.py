@@ -1,15 +1,14 @@
 """Which slice of time a record falls in."""
 
-from streamcombine.core.pieces import Span
+from streamcombine.core import interface
+from streamcombine.core.interface import Span
 from streamcombine.core.pure.columns import Ints
 from streamcombine.core.spec import GridSpec
 
 
 class Grid:
-    """Cuts time wherever a window starts or ends, so that each slice lies wholly in its windows."""
-
-    def __init__(self, spec: GridSpec) -> None:
-        self._spec = spec
+    def __init__(self, grid: GridSpec) -> None:
+        self._spec = grid
         self._recent: Span = (0, 0)
 
     def slice_at(self, time: int) -> Span:
@@ -26,9 +25,8 @@ class Grid:
         return (start, cut) if time < cut else (cut, start + every)
 
     def first_end(self, time: int) -> int:
-        """The end of the earliest window that holds `time`."""
         size, every, offset, locate = self._spec
         return self.slice_at(time)[1] if locate else time - (time - offset - size) % every + every
 
-    def slice_starts(self, times: Ints) -> Ints:
+    def slice_starts(self, times: interface.Ints) -> Ints:
         return Ints([self.slice_at(time)[0] for time in times])

@@ -1,4 +1,4 @@
-"""Turns one source's records into blocks. A record is filtered, validated whole, judged, then kept."""
+"""Turns one source's records into blocks."""
 
 from collections.abc import AsyncIterable, Callable, Iterator, Sequence, Set
 from itertools import islice
@@ -8,10 +8,10 @@ from typing import Any
 
 from streamcombine.core import records
 from streamcombine.core.instants import to_micros
-from streamcombine.core.pieces import Block
-from streamcombine.core.pure.columns import Ints, Keys, Values
+from streamcombine.core.interface import Block
+from streamcombine.core.pure.columns import Ints, Keys, Values, between
 from streamcombine.core.pure.grid import Grid
-from streamcombine.core.spec import BEGIN, RecordPlan, Role, Shape
+from streamcombine.core.spec import BEGIN, PLACE_BITS, RecordPlan, Role, Shape
 from streamcombine.errors import RecordError
 from streamcombine.model.protocols import Malformed
 
@@ -21,22 +21,16 @@ _PLAIN_KEYS = {str, int, bytes, NoneType}
 
 
 def _are_all(items: list[Any], kinds: Set[type]) -> bool:
-    """Counting the first one's type is quicker than making a set of them, and is nearly always enough."""
+    """Whether each item's type is in `kinds`. Counting one type is the quick test for the usual case."""
     if items and type(items[0]) in kinds and countOf(map(type, items), type(items[0])) == len(items):
         return True
     return set(map(type, items)) <= kinds
 
 
 class Intake:
-    """Counts every record in `position`. Reading stops after one that sets `incident`, which is the
-    record and its error, or None for an error if the record is late.
-
-    `floor` is the run's watermark. `stamp`, unless BEGIN, is the time of records that carry none.
-    """
-
     def __init__(self, plan: RecordPlan, source: int, now: Callable[[], float]) -> None:
         self._plan = plan
-        self._first_place = source << 44
+        self._first_place = source << PLACE_BITS
         self._now = now
         self._grid = plan.grid and Grid(plan.grid)
         self._horizon = BEGIN
@@ -49,18 +43,16 @@ class Intake:
         self._start_block()
 
     def _start_block(self) -> None:
-        plan = self._plan
-        times, places = Ints() if plan.timed else None, Ints() if plan.numbered else None
-        self._block = Block(Keys(), [Values() for _ in plan.inputs], times, places)
+        self._keys, self._columns = Keys(), [Values() for _ in self._plan.inputs]
+        self._times = Ints() if self._plan.timed else None
+        self._places = Ints() if self._plan.numbered else None
 
     def cut(self) -> Block:
-        """The records kept since the last cut."""
-        block = self._block
+        block = Block(self._keys, self._columns, self._times, self._places)
         self._start_block()
         return block
 
     def add(self, record: Any) -> bool:
-        """Take one record. True means that there is an incident, or `position` has reached `wake_at`."""
         if self._busy:
             raise records.reentered()
         self._busy = True
@@ -75,14 +67,12 @@ class Intake:
         return self.incident is not None or self.position >= self.wake_at
 
     async def read_async(self, items: AsyncIterable[Any]) -> bool:
-        """Take records until `add` would give True. False means that they have ended."""
         async for record in items:
             if self.add(record):
                 return True
         return False
 
     def read_iterator(self, iterator: Iterator[Any], limit: int) -> bool:
-        """Take up to `limit` records. False means that the iterator has ended."""
         stop = self.position + limit
         for record in islice(iterator, limit):
             self.add(record)
@@ -91,18 +81,17 @@ class Intake:
         return self.position == stop
 
     def read_list(self, batch: list[Any], start: int, stop: int) -> None:
-        part = batch if stop - start == len(batch) else batch[start:stop]
+        part = between(batch, start, stop)
         if not self._read_plain_pairs(part):
             self.read_iterator(iter(part), stop - start)
 
     def read_arrow(
         self, keys: Sequence[Any], inputs: Sequence[Any], times: Any, start: int, stop: int
     ) -> tuple[Block, list[int]] | None:
-        """A block made straight from Arrow columns, and the late rows; or None, to be given rows."""
         return None
 
     def _read_plain_pairs(self, pairs: list[Any]) -> bool:
-        """Validate a whole batch in a few passes, if nothing in it needs more thought."""
+        """Validate a whole batch in a few passes, if it holds only plain pairs. False takes none of it."""
         plan = self._plan
         if plan.shape != Shape.PAIR or plan.where or plan.timed or plan.numbered:
             return False
@@ -117,8 +106,8 @@ class Intake:
             return False
         if roles and not _are_all(values, _PLAIN_NUMBERS):
             return False
-        self._block.keys += keys
-        for column in self._block.columns:
+        self._keys += keys
+        for column in self._columns:
             column += values
         self.position += len(pairs)
         return True
@@ -174,12 +163,11 @@ class Intake:
         return time < watermark and (not self._grid or self._grid.first_end(time) <= watermark)
 
     def _keep(self, key: Any, inputs: list[Any], time: int) -> None:
-        block = self._block
-        block.keys.append(key)
-        for column, item in zip(block.columns, inputs, strict=True):
+        self._keys.append(key)
+        for column, item in zip(self._columns, inputs, strict=True):
             column.append(item)
-        if block.times is not None:
-            block.times.append(time)
+        if self._times is not None:
+            self._times.append(time)
             self.highest = max(self.highest, time)
-        if block.places is not None:
-            block.places.append(self._first_place + self.position)
+        if self._places is not None:
+            self._places.append(self._first_place + self.position)

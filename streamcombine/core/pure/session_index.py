@@ -4,12 +4,13 @@ import heapq
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 
+from streamcombine.core import interface
 from streamcombine.core.pure.columns import Ints
 from streamcombine.core.spec import BEGIN, END
 
 
 @dataclass(slots=True)
-class _Session:
+class _SessionRow:
     owner: int
     start: int
     end: int
@@ -17,14 +18,12 @@ class _Session:
 
 
 class SessionIndex:
-    """Owners are the row numbers of keys. The live sessions of an owner never overlap."""
-
     def __init__(self, gap: int, quota: int) -> None:
         self._gap = gap
         self._quota = quota
-        self._all: list[_Session] = []
+        self._all: list[_SessionRow] = []
         self._by_owner: dict[int, list[int]] = {}  # in time order
-        self._newest: dict[int, _Session] = {}  # with a quota, the only group of each owner that may grow
+        self._newest: dict[int, _SessionRow] = {}  # with a quota, the only group of each owner that may grow
         self._due: list[tuple[int, int, int]] = []  # a heap of (end, order, row); an end may be stale
         self._scheduled = 0
         self.live = 0
@@ -41,7 +40,7 @@ class SessionIndex:
         heapq.heappush(self._due, (self._all[row].end, self._scheduled, row))
 
     def _open(self, owner: int, start: int, end: int) -> int:
-        self._all.append(_Session(owner, start, end))
+        self._all.append(_SessionRow(owner, start, end))
         self._schedule(self.size - 1)
         self.live += 1
         return self.size - 1
@@ -50,9 +49,9 @@ class SessionIndex:
         first = bisect_right(rows, start, key=lambda row: self._all[row].end)
         return slice(first, bisect_left(rows, end, first, key=lambda row: self._all[row].start))
 
-    def assign(self, owners: Ints, starts: Ints, ends: Ints | None, first: int) -> tuple[Ints, Ints, Ints]:
-        """The row to fold each record (or, with `ends`, each session) from `first` on into; and the
-        targets and sources of the merges to make afterwards, where one joined several sessions."""
+    def assign(
+        self, owners: interface.Ints, starts: interface.Ints, ends: interface.Ints | None, first: int
+    ) -> tuple[Ints, Ints, Ints]:
         rows, targets, sources = Ints(), Ints(), Ints()
         tails: dict[int, int] = {}
         for at, owner in enumerate(owners, first):
@@ -75,7 +74,7 @@ class SessionIndex:
             if joined:
                 # Later values wait in a row of their own, so that they follow those of the joined sessions.
                 tails[row] = self.size
-                self._all.append(_Session(owner, start, end, live=False))
+                self._all.append(_SessionRow(owner, start, end, live=False))
                 for source in joined:
                     self._all[source].live = False
                 self.live -= len(joined)
@@ -100,7 +99,6 @@ class SessionIndex:
         return held[-1]
 
     def next_end(self) -> int:
-        """No session ends before this."""
         return self._due[0][0] if self._due else END
 
     def close(self, watermark: int, limit: int) -> Ints:
@@ -120,8 +118,9 @@ class SessionIndex:
     def rows(self) -> Ints:
         return Ints(row for row, session in enumerate(self._all) if session.live)
 
-    def overlapping(self, owners: Ints, starts: Ints | None, ends: Ints | None) -> Ints:
-        """The rows, each once, of each owner that overlap its span. Owners of -1 are passed over."""
+    def overlapping(
+        self, owners: interface.Ints, starts: interface.Ints | None, ends: interface.Ints | None
+    ) -> Ints:
         found: set[int] = set()
         for at, owner in enumerate(owners):
             held = self._by_owner.get(owner, [])
@@ -131,7 +130,6 @@ class SessionIndex:
                 found.update(held[self._overlap(held, max(starts[at], BEGIN), ends[at])])
         return Ints(sorted(found))
 
-    def describe(self, rows: Ints) -> tuple[Ints, Ints, Ints]:
-        """The owners, starts and ends of `rows`."""
+    def describe(self, rows: interface.Ints) -> tuple[Ints, Ints, Ints]:
         picked = [self._all[row] for row in rows]
         return Ints(s.owner for s in picked), Ints(s.start for s in picked), Ints(s.end for s in picked)

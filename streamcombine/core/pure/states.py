@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import sys
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import repeat
 from types import NoneType
 from typing import Any
 
-from streamcombine.core import encoding
-from streamcombine.core.pieces import Block
-from streamcombine.core.pure.columns import Ints, Values
+from streamcombine.core import encoding, interface
+from streamcombine.core.interface import Block, KeyAt
+from streamcombine.core.pure.columns import Values, between
 from streamcombine.core.records import kernel_failure
 from streamcombine.core.sizing import sampled_size
 from streamcombine.core.spec import Kernel, Kind, Stored
 from streamcombine.core.totals import FloatTotal
 
-KeyAt = Callable[[int], Any]
 _EMPTY: Any = object()
 _WAITING_PER_ROW, _MOST_WAITING = 256, 1 << 18
 
 
 class States:
-    """`key_at` gives the key of a row, for the note on an exception."""
-
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._states: list[Any] = []
@@ -35,17 +32,18 @@ class States:
     def nbytes(self) -> int:
         return sys.getsizeof(self._states) + sampled_size(self._states)
 
-    def resize(self, size: int) -> None:
-        self._states += [_EMPTY] * (size - len(self._states))
+    def resize(self, length: int) -> None:
+        self._states += [_EMPTY] * (length - len(self._states))
 
-    def update(self, rows: Ints, values: Values | None, block: Block, start: int, key_at: KeyAt) -> None:
-        """Fold `values[start + i]` into `rows[i]`."""
+    def update(
+        self, rows: interface.Ints, values: interface.Values | None, block: Block, start: int, key_at: KeyAt
+    ) -> None:
         stop = start + len(rows)
-        inputs: Iterable[Any] = repeat(1) if values is None else values.between(start, stop)
+        inputs: Iterable[Any] = repeat(1) if values is None else between(values, start, stop)
         if self.kernel.kind in (Kind.FIRST, Kind.LAST):
             assert block.places is not None
-            times = repeat(0) if block.times is None else block.times[start:stop]
-            inputs = zip(times, block.places[start:stop], inputs, strict=False)
+            times = repeat(0) if block.times is None else between(block.times, start, stop)
+            inputs = zip(times, between(block.places, start, stop), inputs, strict=False)
         pairs = zip(rows, inputs, strict=False)
         if self.kernel.kind == Kind.COUNT:
             self._update_sums(pairs, key_at)
@@ -62,8 +60,8 @@ class States:
                 step = "create" if state is _EMPTY else "merge_value"
                 raise kernel_failure(error, self.kernel, step, key_at(row))  # noqa: B904
 
-    # Without a call for each record. An empty state or a None lands in `except`.
     def _update_sums(self, pairs: Iterable[tuple[int, Any]], key_at: KeyAt) -> None:
+        """Add with no call for each record. An empty state or a None raises, and goes to `_update`."""
         states = self._states
         for row, value in pairs:
             try:
@@ -73,8 +71,7 @@ class States:
                 pass
             self._update([(row, value)], key_at)
 
-    def merge(self, rows: Ints, other: States, picks: Ints, key_at: KeyAt) -> None:
-        """Merge `other[picks[i]]` into `rows[i]`, in order. `other` may be this column."""
+    def merge(self, rows: interface.Ints, other: States, picks: interface.Ints, key_at: KeyAt) -> None:
         states = self._states
         for row, pick in zip(rows, picks, strict=True):
             state, incoming = states[row], other._states[pick]
@@ -83,13 +80,12 @@ class States:
             except Exception as error:
                 raise kernel_failure(error, self.kernel, "merge_combiners", key_at(row))  # noqa: B904
 
-    def take(self, picks: Ints) -> States:
+    def take(self, picks: interface.Ints) -> States:
         taken = States(self.kernel)
         taken._states = [self._states[pick] for pick in picks]
         return taken
 
     def detach(self) -> None:
-        """Stop sharing mutable state with the column that this one was taken from."""
         self._states = [self.kernel.copy(state) for state in self._states]
 
     def finish(self, key_at: KeyAt) -> Values:
@@ -110,7 +106,7 @@ class States:
         self._states = encoding.load_states(self.kernel.kind, stored)
 
 
-class TotalStates(States):
+class BulkTotalStates(States):
     """Sum and Mean, without a call for each record.
 
     Once a row's total is a float, its further floats wait in an array, to be added in bulk. Reading `_states`
@@ -141,12 +137,14 @@ class TotalStates(States):
     def _states(self, states: list[Any]) -> None:
         self._settled = states
 
-    def resize(self, size: int) -> None:
-        self._settled += [_EMPTY] * (size - len(self._settled))
+    def resize(self, length: int) -> None:
+        self._settled += [_EMPTY] * (length - len(self._settled))
 
-    def update(self, rows: Ints, values: Values | None, block: Block, start: int, key_at: KeyAt) -> None:
+    def update(
+        self, rows: interface.Ints, values: interface.Values | None, block: Block, start: int, key_at: KeyAt
+    ) -> None:
         assert values is not None
-        inputs = values.between(start, start + len(rows))
+        inputs = between(values, start, start + len(rows))
         kinds, pairs = set(map(type, inputs)), zip(rows, inputs, strict=False)
         if float not in kinds:
             (self._update_means if self._is_mean else self._update_sums)(pairs, key_at)
@@ -185,4 +183,4 @@ class TotalStates(States):
 
 
 def new_states(kernel: Kernel) -> States:
-    return TotalStates(kernel) if kernel.kind in encoding.TOTALS else States(kernel)
+    return BulkTotalStates(kernel) if kernel.kind in encoding.TOTALS else States(kernel)

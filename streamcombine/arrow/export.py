@@ -13,22 +13,15 @@ import struct
 import sys
 import traceback
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import PYFUNCTYPE, addressof, c_char_p, c_void_p, cast, py_object, pythonapi
 from itertools import count
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-from streamcombine.arrow.abi import (
-    CAPSULE_NAME,
-    ArrowArray,
-    ArrowArrayStream,
-    ArrowSchema,
-    Fetch,
-    LastError,
-    Release,
-)
-from streamcombine.arrow.output import Node
+from streamcombine.arrow import abi
+from streamcombine.arrow.abi import ArrowArray, ArrowArrayStream, ArrowSchema, Fetch, LastError, Release
 
 _NULLABLE = 2
 
@@ -42,6 +35,22 @@ _raise_pending = PYFUNCTYPE(c_void_p)(("PyErr_Occurred", pythonapi))
 _SET_SYSTEM_ERROR = cast(pythonapi.PyErr_BadInternalCall, c_void_p).value
 
 
+class Node(NamedTuple):
+    """One Arrow array and its field."""
+
+    name: str
+    format: str
+    length: int
+    null_count: int
+    buffers: Sequence[bytes | None]
+    children: Sequence["Node"] = ()
+    extension: str = ""
+
+    @property
+    def has_extensions(self) -> bool:
+        return bool(self.extension) or any(child.has_extensions for child in self.children)
+
+
 def _callback(prototype: Any, function: Any) -> int | None:
     """The address of `function`, valid even while the interpreter shuts down."""
     callback = prototype(function)
@@ -50,7 +59,7 @@ def _callback(prototype: Any, function: Any) -> int | None:
 
 
 def _releaser(kind: Any) -> int | None:
-    # At exit, the module's own names may be gone.
+    # Bound here, because a consumer may release at exit, after the module's globals are cleared.
     held, address_of, raise_pending = _held, addressof, _raise_pending
 
     def release(address: int) -> object:
@@ -59,7 +68,7 @@ def _releaser(kind: Any) -> int | None:
             raise_pending()
         except BaseException as unwinding:
             traceback.print_exception(unwinding)
-            outcome = _new_capsule(1, None, _SET_SYSTEM_ERROR)  # ctypes drops it as its last step
+            outcome = _new_capsule(1, None, _SET_SYSTEM_ERROR)  # freeing it sets the SystemError
         released = kind.from_address(address)
         for child in held.pop(released.private_data)[0]:
             if child.release:
@@ -151,12 +160,13 @@ def _capsule_of(root: Node) -> object:
     _sweep()
     stream = ArrowArrayStream(*_METHODS)
     _hand_out(stream, [], root, [root])
-    capsule = _new_capsule(addressof(stream), CAPSULE_NAME, None)
+    capsule = _new_capsule(addressof(stream), abi.CAPSULE_NAME, None)
     _capsules.append((capsule, stream))
     return capsule
 
 
-def stream_capsule(root: Node) -> object:
+def export_stream(root: Node) -> object:
+    """A capsule with a stream of the one struct array `root`."""
     capsule = _capsule_of(root)
     try:
         import pyarrow

@@ -1,0 +1,296 @@
+"""The primitives that both twins provide: `_native`, in Cython, and `pure`, in Python.
+
+mypy holds their users and `pure` to these Protocols; tests/core/test_interface.py holds `_native` to them.
+A primitive takes only the columns of its own twin, and is used by one thread at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
+
+from streamcombine.core.hashing import Unknown
+from streamcombine.core.spec import GridSpec, Kernel, RecordPlan, Stored
+from streamcombine.errors import RecordError
+
+Span: TypeAlias = tuple[int, int]
+KeyAt: TypeAlias = Callable[[int], Any]  # the key of a row, for the note on an exception
+T = TypeVar("T", bound=tuple[Any, ...])
+
+
+class Takeable(Protocol):
+    """What every column has."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, picks: Ints) -> Self:
+        """A new column of the items at `picks`, in that order."""
+
+
+class Ints(Takeable, Protocol):
+    """A column of 64-bit integers: row numbers, labels or times."""
+
+    @classmethod
+    def of(cls, items: Iterable[int]) -> Ints: ...
+
+    @classmethod
+    def range(cls, start: int, stop: int) -> Ints: ...
+
+    @classmethod
+    def frombytes(cls, data: bytes) -> Ints:
+        """The inverse of `tobytes`."""
+
+    def __getitem__(self, at: int, /) -> int: ...
+
+    def __iter__(self) -> Iterator[int]: ...
+
+    def tolist(self) -> list[int]: ...
+
+    def tobytes(self) -> bytes:
+        """Eight little-endian bytes for each number."""
+
+    def found(self) -> Ints:
+        """The numbers that are not negative."""
+
+    def modulo(self, divisor: int) -> Ints:
+        """The remainder of each number."""
+
+    def groups(self) -> Sequence[tuple[int, Ints | None]]:
+        """Each distinct number with its positions, or with None if all the numbers are the same."""
+
+
+class Cells(Takeable, Protocol):
+    """What Keys and Values share: a column of any Python values, which a twin may hold unboxed."""
+
+    @classmethod
+    def of(cls, items: Iterable[Any]) -> Self: ...
+
+    @classmethod
+    def load(cls, stored: Stored) -> Self:
+        """The column that either twin's `store` gave."""
+
+    def store(self) -> Stored: ...
+
+    def tolist(self) -> list[Any]: ...
+
+    def nbytes(self) -> int:
+        """An estimate of the memory held, as is every `nbytes` here."""
+
+    def arrow(self) -> tuple[str, int, list[bytes | None]] | None:
+        """The Arrow format, null count and buffers, if they can be had without boxing."""
+
+
+class Values(Cells, Protocol):
+    """What kernels take in and give out."""
+
+    def numbers(self) -> tuple[bytes, bytes]:
+        """The tag and the word of each value."""
+
+
+class Keys(Cells, Protocol):
+    """Keys, in which all NaNs are one object."""
+
+    def __getitem__(self, at: int, /) -> Any: ...
+
+    def places(self, count: int, salt: int, unknown: Unknown) -> Ints:
+        """For each key, one of `count` places, by the stable hash."""
+
+
+@dataclass(slots=True)
+class Block:
+    """Validated records, as an Intake makes them. `places` orders them across sources, for First and Last.
+
+    `arrived` is the clock's time when the block was sent on, for the timeout of a CountWindow.
+    """
+
+    keys: Keys
+    columns: Sequence[Values]
+    times: Ints | None = None
+    places: Ints | None = None
+    arrived: int = 0
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def take(self, picks: Ints) -> Block:
+        columns = [column.take(picks) for column in self.columns]
+        times, places = take_optional(self.times, picks), take_optional(self.places, picks)
+        return Block(self.keys.take(picks), columns, times, places, self.arrived)
+
+    def nbytes(self) -> int:
+        return self.keys.nbytes() + sum(column.nbytes() for column in self.columns)
+
+
+def take_optional(column: Ints | None, picks: Ints) -> Ints | None:
+    return None if column is None else column.take(picks)
+
+
+class KeyIndex(Protocol):
+    """Gives each distinct key a row number, from 0 in the order first seen."""
+
+    @property
+    def keys(self) -> Keys:
+        """The key of each row."""
+
+    def nbytes(self) -> int: ...
+
+    def lookup(self, keys: Keys, start: int, stop: int, limit: int) -> Ints:
+        """The rows of `keys[start:stop]`, adding new keys. Stops at one that would exceed `limit` rows."""
+
+    def find(self, keys: Keys) -> Ints:
+        """The row of each key, or -1."""
+
+
+class States(Takeable, Protocol):
+    """One kernel's state for each row of a table."""
+
+    @property
+    def kernel(self) -> Kernel: ...
+
+    def nbytes(self) -> int: ...
+
+    def resize(self, length: int) -> None:
+        """Add empty rows until there are `length`."""
+
+    def update(self, rows: Ints, values: Values | None, block: Block, start: int, key_at: KeyAt) -> None:
+        """Fold `values[start + i]` into `rows[i]`. `values` is None for a kernel that takes no input."""
+
+    def merge(self, rows: Ints, other: Self, picks: Ints, key_at: KeyAt) -> None:
+        """Merge `other[picks[i]]` into `rows[i]`, in order. `other` may be this column."""
+
+    def detach(self) -> None:
+        """Stop sharing mutable state with the column that this one was taken from."""
+
+    def finish(self, key_at: KeyAt) -> Values:
+        """The result of each row. The states stay as they are."""
+
+    def store(self) -> Stored: ...
+
+    def load(self, stored: Stored) -> None:
+        """Replace all rows with those that either twin's `store` gave."""
+
+
+class Grid(Protocol):
+    """Cuts time wherever a window starts or ends, so that each slice lies wholly in its windows."""
+
+    def slice_at(self, time: int) -> Span:
+        """The slice that holds `time`."""
+
+    def first_end(self, time: int) -> int:
+        """The end of the earliest window that holds `time`."""
+
+    def slice_starts(self, times: Ints) -> Ints:
+        """The start of the slice of each time."""
+
+
+class SessionIndex(Protocol):
+    """Which row holds each session of each owner, an owner being a key's row in a KeyIndex.
+
+    An owner's open sessions never overlap. `size` counts all rows, and `live` those of open sessions.
+    """
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def live(self) -> int: ...
+
+    def nbytes(self) -> int: ...
+
+    def assign(self, owners: Ints, starts: Ints, ends: Ints | None, first: int) -> tuple[Ints, Ints, Ints]:
+        """The row to fold each record (or, with `ends`, each session) into, from index `first` on.
+
+        Also the target and source rows to merge afterwards, where a record joined several sessions.
+        """
+
+    def next_end(self) -> int:
+        """No session ends before this."""
+
+    def close(self, watermark: int, limit: int) -> Ints:
+        """Close up to `limit` sessions that end by `watermark`, and give their rows in order of end."""
+
+    def rows(self) -> Ints:
+        """The rows of the open sessions."""
+
+    def overlapping(self, owners: Ints, starts: Ints | None, ends: Ints | None) -> Ints:
+        """The rows, each once, of each owner's sessions that overlap its span. Skips owners of -1."""
+
+    def describe(self, rows: Ints) -> tuple[Ints, Ints, Ints]:
+        """The owners, starts and ends of `rows`."""
+
+
+class Intake(Protocol):
+    """Turns one source's records into blocks.
+
+    A record is filtered, validated, checked for lateness, then kept. Reading stops after a record that sets
+    `incident`, which the caller handles and clears.
+    """
+
+    position: int  # counts every record, including the late, rejected and filtered ones
+    late: int
+    rejected: int
+    filtered: int
+    highest: int  # the latest time kept
+    floor: int  # the run's watermark
+    stamp: int  # unless BEGIN, the time of records that carry none
+    wake_at: int
+    incident: tuple[Any, RecordError | None] | None  # a record and its error, which is None if it is late
+
+    def cut(self) -> Block:
+        """The records kept since the last cut."""
+
+    def add(self, record: Any) -> bool:
+        """Take one record. True means that there is an incident, or `position` has reached `wake_at`."""
+
+    async def read_async(self, items: AsyncIterable[Any]) -> bool:
+        """Take records until `add` would give True. False means that they have ended."""
+
+    def read_iterator(self, iterator: Iterator[Any], limit: int) -> bool:
+        """Take up to `limit` records. False means that the iterator has ended."""
+
+    def read_list(self, batch: list[Any], start: int, stop: int) -> None:
+        """Take the records of `batch[start:stop]`."""
+
+    def read_arrow(
+        self, keys: Sequence[Any], inputs: Sequence[Any], times: Any, start: int, stop: int
+    ) -> tuple[Block, list[int]] | None:
+        """A block made straight from Arrow columns, and the late rows; or None, to be given records."""
+
+
+class Backend(Protocol):
+    """The module of a twin."""
+
+    NAME: str
+    RELEASES_GIL: bool
+
+    def new_states(self, kernel: Kernel) -> States:
+        """An empty column of this kernel's states."""
+
+    def datetimes(self, times: Ints, zone: tzinfo | None) -> list[datetime]:
+        """The aware datetime of each time, in `zone` or else UTC."""
+
+    def tuples(self, kind: type[T], *columns: list[Any]) -> Iterator[T]:
+        """Named tuples of `kind`, one from each row of the columns. `length_hint` says how many are left."""
+
+    @property
+    def arrow_stream(self) -> Callable[[Any], object] | None:
+        """Makes a capsule with an Arrow C stream of one struct array. None leaves that to arrow/export.py."""
+
+    def Intake(self, plan: RecordPlan, source: int, now: Callable[[], float]) -> Intake: ...
+
+    def Grid(self, grid: GridSpec) -> Grid: ...
+
+    def SessionIndex(self, gap: int, quota: int) -> SessionIndex: ...
+
+    def KeyIndex(self) -> KeyIndex: ...
+
+    @property
+    def Keys(self) -> type[Keys]: ...
+
+    @property
+    def Values(self) -> type[Values]: ...
+
+    @property
+    def Ints(self) -> type[Ints]: ...

@@ -19,10 +19,12 @@ sanitizers="-fsanitize=address,undefined -fno-sanitize-recover=all"
 CC=gcc CFLAGS="$sanitizers -O1 -fno-omit-frame-pointer -fno-wrapv" LDFLAGS="$sanitizers" \
     "$python" setup.py -q build_ext -i
 
-[ $# -gt 0 ] || set -- tests/test_{core_twins,fast_paths,arrow,arrow_output,sketches,hostile,keys,combiners,windows,spill}.py
+[ $# -gt 0 ] || set -- tests/core/test_{core_twins,fast_paths,sketches,hostile,keys}.py \
+    tests/arrow/test_{arrow,arrow_output}.py tests/combiners/test_combiners.py \
+    tests/windows/test_windows.py tests/state/test_spill.py
 
 # libstdc++ is loaded first so that C++ exceptions in pyarrow and DuckDB can be intercepted. The interpreter
 # keeps memory at exit, so leaks are left to tests/core/test_hostile.py. A report goes straight to the terminal.
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc \
-    "$python" -m pytest -q --capture=sys --timeout=900 "$@"
+    "$python" -m pytest -q -m "slow or not slow" --capture=sys --timeout=900 "$@"

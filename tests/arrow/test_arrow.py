@@ -312,6 +312,7 @@ def test_memory_is_held_by_a_column_and_released_after_it(pa):
     assert pa.total_allocated_bytes() == before
 
 
+@pytest.mark.slow
 def test_neither_direction_needs_pyarrow(backend):
     need("polars")
     code = """

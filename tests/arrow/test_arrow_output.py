@@ -158,6 +158,7 @@ def test_a_capsule_keeps_its_data_while_others_are_made(monkeypatch):
 
 
 @pytest.mark.parametrize("consumer", ["pyarrow.table", "polars.DataFrame"])
+@pytest.mark.slow
 def test_a_consumer_may_be_freed_by_an_exception_or_at_exit(backend, consumer):
     library = need(consumer.partition(".")[0]).__name__
     code = f"""

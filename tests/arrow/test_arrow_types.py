@@ -36,6 +36,7 @@ async def assert_reads(source, expected, ways=BOTH_WAYS):
             assert repr(counts) == repr(dict(Counter(expected)))
 
 
+@pytest.mark.slow
 async def test_each_type_from_a_table_and_from_a_file(tmp_path):
     for name, (table, values) in typed_tables().items():
         await assert_reads(table, values)
@@ -44,6 +45,7 @@ async def test_each_type_from_a_table_and_from_a_file(tmp_path):
             await assert_reads(parquet_of(table, tmp_path), values)
 
 
+@pytest.mark.slow
 async def test_each_type_under_a_dictionary_and_in_runs(pa):
     for name, (table, values) in typed_tables().items():
         if not name.startswith(("arrow.", "geoarrow.")):

@@ -51,6 +51,7 @@ def events(count, keys):
 
 @pytest.mark.parametrize("name", ["totals", "named"])
 @pytest.mark.parametrize("options", [{}, {"batch_size": 7, "max_keys": 5}, {"num_partitions": 3}], ids=str)
+@pytest.mark.slow
 async def test_the_answers_are_those_of_python(name, options):
     pairs = [event[:2] for event in events(2000, 150)]
     expected = await stc.combine_by_key(pairs, *FUNCTIONS[name])
@@ -72,10 +73,12 @@ async def test_none_is_skipped():
     assert await stc.combine_by_key(pairs, *functions, max_keys=1) == {"a": (12, 2), "b": None}
 
 
+@pytest.mark.slow
 async def test_the_state_widens_to_what_the_merges_return():
     assert await stc.combine_by_key([("a", 9), ("a", 4)], compiled("widening")) == {"a": [-4.0]}
 
 
+@pytest.mark.slow
 async def test_functions_for_integers_alone_reject_floats():
     assert await stc.combine_by_key([("a", 1), ("a", 4)], compiled("bits")) == {"a": 5}
     for value, cause in ((1.5, "expected an integer"), (2**63, "64-bit"), ("1", "got str")):
@@ -85,6 +88,7 @@ async def test_functions_for_integers_alone_reject_floats():
 
 @pytest.mark.parametrize("window", [stc.Tumbling(60), stc.Sliding(60, 25), stc.Session(4)], ids=repr)
 @pytest.mark.parametrize("name", ["totals", "named"])
+@pytest.mark.slow
 async def test_windows(name, window):
     options = {"timestamp": 2, "window": window, "batch_size": 100}
     expected = await windows_of(events(1500, 4), *FUNCTIONS[name], **options)
@@ -99,12 +103,14 @@ async def test_in_multi_on_arrow():
 
 @pytest.mark.once
 @pytest.mark.parametrize("executor", ["thread", "process"])
+@pytest.mark.slow
 async def test_executors(executor):
     pairs = [event[:2] for event in events(5000, 100)]
     found = await stc.combine_by_key(pairs, compiled("totals"), workers=2, executor=executor, batch_size=500)
     assert found == await stc.combine_by_key(pairs, *FUNCTIONS["totals"])
 
 
+@pytest.mark.slow
 async def test_spill():
     pairs = [event[:2] for event in events(60_000, 40_000)]
     results, stats = await run_to_end(pairs, compiled("named"), memory_limit="1MB")
@@ -124,6 +130,7 @@ async def test_a_checkpoint_needs_no_pickle(tmp_path):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_stored_state_of_another_form_is_refused():
     totals, named = (new_states(Layout(compiled(name)).slots[0].kernel) for name in ("totals", "named"))
     totals.resize(4)
@@ -139,6 +146,7 @@ def test_stored_state_of_another_form_is_refused():
     ("values", "options", "function"),
     [([1, 0], {}, "merge_value"), ([1, 1], {"max_keys": 1}, "merge_combiners"), ([1, 2], {}, "finish")],
 )
+@pytest.mark.slow
 async def test_an_exception_names_the_function_and_key(values, options, function):
     pairs = [("bad", values[0]), ("good", 1), ("bad", values[1])]
     with pytest.raises(ZeroDivisionError) as caught:
@@ -158,6 +166,7 @@ async def test_an_exception_names_the_function_and_key(values, options, function
         ((lambda v: v, max, 3), "merge_combiners must be a function"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_compiled_is_refused_at_once(functions, reason):
     need("numba")
     with pytest.raises(OptionError, match=reason):

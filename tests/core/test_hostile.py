@@ -233,6 +233,7 @@ FUZZED = {
 
 @pytest.mark.parametrize("name", FUZZED)
 @pytest.mark.parametrize("form", ["block", "partial", "sessions"])
+@pytest.mark.slow
 def test_damaged_pieces_raise_or_give_rows_in_bounded_memory(name, form, count=400):
     """Past the checksum, which would stop all of these, any exception will do."""
     backend, layout = core.backend, Layout(FUZZED[name])
@@ -330,6 +331,7 @@ def test_any_text_is_a_duration_or_is_refused():
     assert accepted
 
 
+@pytest.mark.slow
 def test_no_reference_or_memory_is_leaked(backend):
     need("pyarrow")
     assert (

@@ -13,7 +13,7 @@ from streamcombine.core.records import blamed, brief
 from streamcombine.core.spec import KernelInput, Kind, Slot
 
 if TYPE_CHECKING:
-    from streamcombine.core.pure import States, Values
+    from streamcombine.core.interface import States, Values
 
 
 def _leaves(tree: Tree) -> list[Leaf]:

@@ -24,7 +24,7 @@ from streamcombine.windows.kinds import rule_of
 from streamcombine.windows.rules import WindowRule
 
 if TYPE_CHECKING:
-    from streamcombine.core.pure import Ints, Keys
+    from streamcombine.core.interface import Ints, Keys
 
 DEFAULT_MAX_KEYS = 100_000
 # The rest of `memory_limit` is for what is in flight, and for tables while they grow.

@@ -21,7 +21,7 @@ from streamcombine.state.key_classes import ClassMismatch
 from streamcombine.state.serializers import guarded
 
 if TYPE_CHECKING:
-    from streamcombine.core.pure import Ints
+    from streamcombine.core.interface import Ints
 
 _BLOCK, _PARTIAL = 0, 1
 

@@ -14,7 +14,7 @@ from streamcombine.core.spec import END, GridSpec, Slot
 from streamcombine.core.table import Table
 
 if TYPE_CHECKING:
-    from streamcombine.core.pure import Grid
+    from streamcombine.core.interface import Grid
 
 
 class WindowRule:

@@ -15,7 +15,7 @@ from streamcombine.model.results import Result, Window
 from streamcombine.plan.plan import Aggregation
 
 if TYPE_CHECKING:
-    from streamcombine.core.pure import Ints
+    from streamcombine.core.interface import Ints
 
 K = TypeVar("K")
 R = TypeVar("R")

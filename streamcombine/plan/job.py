@@ -13,7 +13,7 @@ from streamcombine.combiners.partitioners import PARTITION_SALT, HashPartitioner
 from streamcombine.core import hashing
 from streamcombine.core.pieces import Span
 from streamcombine.core.records import blamed, brief
-from streamcombine.core.spec import BEGIN, Kind, Slot
+from streamcombine.core.spec import BEGIN, UNBOXED_KINDS, Slot
 from streamcombine.core.table import UNBOUNDED, Table
 from streamcombine.model.protocols import Serializer
 from streamcombine.plan.ambient import Ambient
@@ -90,7 +90,7 @@ class Job:
 
     @property
     def is_unboxed(self) -> bool:
-        return all(Kind.COUNT <= slot.kernel.kind <= Kind.LAST for slot in self.slots)
+        return all(slot.kernel.kind in UNBOXED_KINDS for slot in self.slots)
 
     @property
     def chunk_rows(self) -> int:

@@ -17,5 +17,6 @@ uv pip compile -q pyproject.toml --extra all --no-deps --resolution lowest-direc
 uv pip install -q -r "$environment/lowest.txt" -r pyproject.toml --extra test
 export PYTHONPATH=$PWD
 
-[ $# -gt 0 ] || set -- -n auto tests/test_{read_*,sinks,sink_values,kafka*,redis,prometheus,cli,jit,serializers}.py
+[ $# -gt 0 ] || set -- -n auto -m "slow or not slow" --ignore tests/connectors/test_spark.py tests/connectors \
+    tests/cli/test_cli_live.py tests/compiler/test_jit.py tests/state/test_serializers.py
 python -m pytest -q "$@"

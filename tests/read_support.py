@@ -10,9 +10,11 @@ import pytest
 
 import streamcombine as stc
 from streamcombine.connectors import read_csv, read_jsonl, read_parquet
-from streamcombine.connectors.files import csv as csv_source
-from streamcombine.connectors.files import inputs, jsonl, parquet
-from streamcombine.connectors.files.csv_arrow import ArrowReader
+from streamcombine.connectors.files import inputs
+from streamcombine.connectors.files.csv import source as csv_source
+from streamcombine.connectors.files.csv.by_column import ColumnParser
+from streamcombine.connectors.files.jsonl import source as jsonl
+from streamcombine.connectors.files.parquet import source as parquet
 from tests.support import need
 
 READERS = {"csv": read_csv, "jsonl": read_jsonl, "parquet": read_parquet}
@@ -38,14 +40,14 @@ def shrink(monkeypatch, chunk=256, split=2048):
 
 
 def decline(*_):
-    """In the place of `ArrowReader.read`, this has every block read row by row."""
+    """In the place of `ColumnParser.read`, this has every block read row by row."""
     raise ValueError
 
 
 @pytest.fixture(params=["by column", "by row"])
 def either_way(request, monkeypatch):
     if request.param == "by row":
-        monkeypatch.setattr(ArrowReader, "read", decline)
+        monkeypatch.setattr(ColumnParser, "read", decline)
 
 
 def keep_all(row):

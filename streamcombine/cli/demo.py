@@ -8,7 +8,7 @@ from time import perf_counter
 from streamcombine import core
 from streamcombine.api import combine_by_key
 from streamcombine.cli.messages import reporting
-from streamcombine.cli.table import Table
+from streamcombine.cli.table import TextTable
 from streamcombine.combiners.builtin import Count, Max, Mean
 from streamcombine.combiners.composed import Multi
 from streamcombine.plan.sources import from_batches
@@ -32,7 +32,7 @@ async def _juice() -> None:
         fruit, lambda weight: 100 * weight, lambda jug, weight: jug + 100 * weight, add
     )
     print(f"Three functions turn {fruit} into juice:\n")
-    print("\n".join(Table(["fruit", "juice"]).lines(sorted(juice.items()))))
+    print("\n".join(TextTable(["fruit", "juice"]).lines(sorted(juice.items()))))
 
 
 async def _requests() -> None:
@@ -51,6 +51,6 @@ async def _requests() -> None:
     records = sum(figures["requests"] for figures in by_route.values())
     print(f"\nBuilt-in combiners summarise {_DISTINCT_REQUESTS:,} made-up requests, sent again and again:\n")
     rows = [(route, *figures.values()) for route, figures in sorted(by_route.items())]
-    print("\n".join(Table(["route", "requests", "mean_ms", "max_ms"]).lines(rows)))
+    print("\n".join(TextTable(["route", "requests", "mean_ms", "max_ms"]).lines(rows)))
     print(f"\nBackend: {core.backend.NAME}")
     print(f"Rate: {records / seconds:,.0f} records a second ({records:,} in {seconds:.2f} s)")

@@ -4,14 +4,14 @@ import codecs
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from streamcombine.connectors.files.inputs import STDIN, FileSource, _matches, is_pipe
-from streamcombine.connectors.files.text import Decoder, Format, TextSplit
+from streamcombine.connectors.files.inputs import STDIN, FileScan, is_pipe
+from streamcombine.connectors.files.text import Decoder, TextFormat, TextSource
 from streamcombine.errors import OptionError
-from streamcombine.model.protocols import Needs, Split
+from streamcombine.model.protocols import Split
 
 _BY_SUFFIX = {
     **dict.fromkeys([".csv", ".tsv"], "csv"),
@@ -20,60 +20,41 @@ _BY_SUFFIX = {
 }
 
 
-@dataclass(frozen=True)
-class _CsvOrJsonl:
-    """For text whose name does not say. A JSON record begins with a brace, and a header does not."""
-
-    csv: Format
-    jsonl: Format
-    releases_gil: bool = False
-
-    @property
-    def chunk_bytes(self) -> int:
-        return self.jsonl.chunk_bytes
-
-    @property
-    def encoding(self) -> str:
-        return self.csv.encoding
-
-    def decoder(self, path: str, head: bytes, *, eager: bool, ended: bool) -> Decoder | None:
-        is_json = head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-        return (self.jsonl if is_json else self.csv).decoder(path, head, eager=eager, ended=ended)
+def _csv_or_jsonl(
+    csv: TextFormat, jsonl: TextFormat, path: str, head: bytes, eager: bool, ended: bool
+) -> Decoder | None:
+    """A JSON record begins with a brace, and a CSV header does not."""
+    is_json = head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    return (jsonl if is_json else csv).decoder(path, head, eager, ended)
 
 
-class Inputs(FileSource):
+class MixedFiles(TextSource):
     """`readers` makes the source for each format, and is asked only for those that are needed."""
 
     def __init__(
         self, paths: list[str], readers: dict[str, Callable[[], Any]], format: str | None, follow: bool
     ) -> None:
-        super().__init__(paths)
-        self._readers, self._format, self._follow = readers, format, follow
+        super().__init__(paths, follow)
+        self._source, self._format = cache(lambda name: readers[name]()), format
         self.is_live = follow or any(map(is_pipe, paths))
         if STDIN in paths and sys.stdin is None:
             raise OptionError("standard input is closed")
 
-    @property
-    def finite(self) -> bool:
-        return not self._follow
+    def text_format(self, scan: FileScan) -> TextFormat:
+        """The format of a file whose name does not say what it holds."""
+        csv, jsonl = (self._source(name).text_format(scan) for name in ("csv", "jsonl"))
+        return TextFormat(partial(_csv_or_jsonl, csv, jsonl), jsonl.chunk_bytes, csv.encoding)
 
-    def _splits_of(self, path: str, needs: Needs) -> Sequence[Split]:
+    def splits_of(self, path: str, scan: FileScan) -> Sequence[Split]:
         format = self._format or _BY_SUFFIX.get(Path(path.lower().removesuffix(".gz")).suffix)
-        if self._follow and format not in (None, "jsonl"):
+        if not self.finite and format not in (None, "jsonl"):
             raise OptionError(f"--follow reads JSON Lines, and {path} is {format}; pipe it in with tail -f")
-        if format or self._follow:
-            return self._splits_as(format or "jsonl", path, needs)
-        whole = replace(needs, divisible=False)
-        either = _CsvOrJsonl(*(self._splits_as(name, path, whole)[0].format for name in ("csv", "jsonl")))
-        return TextSplit.all_of(path, either, self._meter, needs.divisible)
-
-    def _splits_as(self, format: str, path: str, needs: Needs) -> list[Any]:
-        reader: FileSource = self._readers[format]()
-        reader._meter = self._meter
-        return list(reader._splits_of(path, needs))
+        if self.finite and format is None:
+            return super().splits_of(path, scan)
+        return list(self._source(format or "jsonl").splits_of(path, scan))
 
     def refuse_to_overwrite(self, outputs: Iterable[Path]) -> None:
-        taken = [path for pattern in self._patterns for path in _matches(pattern) if not is_pipe(path)]
+        taken = [path for path in self.paths() if not is_pipe(path)]
         for output in outputs:
             if is_pipe(str(output)):
                 continue

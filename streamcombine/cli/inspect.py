@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 from streamcombine.cli.messages import printable, reporting
-from streamcombine.cli.table import Table
+from streamcombine.cli.table import TableRow, TextTable
 from streamcombine.core.instants import SECOND, to_datetime
 from streamcombine.core.spec import BEGIN, END
 from streamcombine.errors import CheckpointError
 from streamcombine.plan.plan import as_shown
-from streamcombine.state.checkpoints import Saved, latest
+from streamcombine.state.checkpoints import Saved, SourceMark, latest
 
 
 def inspect(
@@ -31,9 +31,12 @@ def inspect(
 
 
 def _instant(micros: int) -> str:
-    return (
-        "none" if micros == BEGIN else "end of input" if micros == END else to_datetime(micros).isoformat(" ")
-    )
+    return {BEGIN: "none", END: "end of input"}.get(micros) or to_datetime(micros).isoformat(" ")
+
+
+def _source_row(name: str, mark: SourceMark) -> TableRow:
+    position = f"{mark.position!r} + {mark.skip}" if mark.skip else repr(mark.position)
+    return name, mark.records, mark.late, mark.rejected, mark.filtered, _instant(mark.watermark), position
 
 
 def description(saved: Saved, now: float) -> list[str]:
@@ -50,18 +53,6 @@ def description(saved: Saved, now: float) -> list[str]:
         "results out": f"{view.results_out:,}",
         "sink position": repr(view.sink),
     }
-    sources = Table(["source", "records", "late", "rejected", "filtered", "watermark", "position"]).lines(
-        [
-            (
-                name,
-                mark.records,
-                mark.late,
-                mark.rejected,
-                mark.filtered,
-                _instant(mark.watermark),
-                f"{mark.position!r}" + f" + {mark.skip}" * bool(mark.skip),
-            )
-            for name, mark in manifest.sources.items()
-        ]
-    )
+    names = ["source", "records", "late", "rejected", "filtered", "watermark", "position"]
+    sources = TextTable(names).lines([_source_row(*source) for source in manifest.sources.items()])
     return [*(printable(f"{name:<15}{value}") for name, value in facts.items()), "", *sources]

@@ -9,41 +9,33 @@ from contextlib import contextmanager
 
 import typer
 
-from streamcombine.connectors.files.json_lines import UnknownFieldError
+from streamcombine.connectors.files.jsonl.decoder import UnknownFieldError
 from streamcombine.errors import OptionError, RecordError, StreamCombineError
 from streamcombine.model.results import Stats
+from streamcombine.wording import log
 
 FAILED, MISUSED, PIPE_CLOSED = 1, 2, 141
 
 # Controls, line breaks, marks that reorder text, and surrogates, which cannot be encoded.
-_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# The options whose flag has the same name, and then those whose flag has another.
 _FLAGS = {
-    "checkpoint": "--checkpoint",
-    "checkpoint_every": "--checkpoint-every",
-    "decimal": "--decimal",
-    "delimiter": "--delimiter",
-    "encoding": "--encoding",
-    "every": "--every",
-    "follow": "--follow",
+    option: f"--{option.replace('_', '-')}"
+    for options in (
+        ("decimal", "delimiter", "encoding", "follow", "time_format"),
+        ("every", "idle_timeout", "max_delay", "max_future", "tz", "window"),
+        ("checkpoint", "checkpoint_every", "if_exists", "memory_limit", "spill_dir", "table", "workers"),
+    )
+    for option in options
+} | {
     "gap": "--session",
-    "idle_timeout": "--idle-timeout",
-    "if_exists": "--if-exists",
-    "max_delay": "--max-delay",
-    "max_future": "--max-future",
-    "memory_limit": "--memory-limit",
     "nulls": "--null",
     "numbers": "--number",
     "on_error": "--skip-bad-rows",
     "on_late": "--late-rows",
     "size": "--window",
-    "spill_dir": "--spill-dir",
-    "table": "--table",
-    "time_format": "--time-format",
     "timestamp": "--time",
     "timestamp_unit": "--time-unit",
-    "tz": "--tz",
-    "window": "--window",
-    "workers": "--workers",
 }
 _PHRASES = {
     "max_delay=math.inf": "max_delay=inf",
@@ -63,7 +55,7 @@ _OPTION = re.compile(
 
 def printable(text: str) -> str:
     """`text` with an escape in the place of each character that a terminal would act on."""
-    return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def _repeated_flag(found: re.Match[str]) -> str:
@@ -86,7 +78,7 @@ def say(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def account(stats: Stats) -> str:
+def summary(stats: Stats) -> str:
     return (
         f"{stats.records_in:,} records read: {stats.combined:,} combined, {stats.late:,} late, "
         f"{stats.rejected:,} rejected; {stats.results_out:,} results"
@@ -102,8 +94,8 @@ class _Warnings(logging.Handler):
 @contextmanager
 def reporting() -> Iterator[None]:
     """Turns the library's warnings into lines, and its errors into a line and an exit status."""
-    logger, handler = logging.getLogger("streamcombine"), _Warnings()
-    logger.addHandler(handler)
+    handler = _Warnings()
+    log.addHandler(handler)
     try:
         yield
         sys.stdout.flush()
@@ -117,4 +109,4 @@ def reporting() -> Iterator[None]:
             say("To go on past such rows and keep them in a file, add --skip-bad-rows FILE.")
         raise typer.Exit(MISUSED if isinstance(error, OptionError) else FAILED) from None
     finally:
-        logger.removeHandler(handler)
+        log.removeHandler(handler)

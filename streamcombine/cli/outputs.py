@@ -8,9 +8,9 @@ from typing import Any
 from streamcombine import connectors
 from streamcombine.cli.messages import printable
 from streamcombine.cli.screen import Screen
-from streamcombine.cli.table import Row, Table
-from streamcombine.connectors.blocking_sink import BlockingSink
-from streamcombine.connectors.row_formats import csv_header, csv_lines, json_lines, utf8
+from streamcombine.cli.table import TableRow, TextTable
+from streamcombine.connectors.sinks.blocking import BlockingSink
+from streamcombine.connectors.sinks.lines import csv_header, csv_lines, json_lines, utf8
 from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Results, Sink
 from streamcombine.model.results import Result
@@ -35,11 +35,8 @@ class _Printer(BlockingSink):
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
 
-    def _commit(self) -> Any:
+    def commit_output(self) -> Any:
         return "printed"
-
-    def _close(self) -> None:
-        pass
 
 
 class _LinePrinter(_Printer):
@@ -48,10 +45,10 @@ class _LinePrinter(_Printer):
         self._is_csv, self._escape_formulas = is_csv, escape_formulas
         self._header = b""  # held back, so that a run that fails at its start prints nothing
 
-    def _open(self, columns: list[str], position: Any) -> None:
+    def open_output(self, columns: list[str], position: Any) -> None:
         self._header = csv_header(columns, self._escape_formulas) if self._is_csv else b""
 
-    def _write(self, results: Results) -> None:
+    def write_output(self, results: Results) -> None:
         columns = results.columns()
         self._print_lines(csv_lines(columns, self._escape_formulas) if self._is_csv else json_lines(columns))
 
@@ -61,9 +58,9 @@ class _LinePrinter(_Printer):
             data = utf8("\n".join(map(printable, data.decode().split("\n"))))
         self._print(data)
 
-    def _commit(self) -> Any:
+    def commit_output(self) -> Any:
         self._print_lines(b"")
-        return super()._commit()
+        return super().commit_output()
 
 
 class TablePrinter(_Printer):
@@ -72,19 +69,19 @@ class TablePrinter(_Printer):
     def __init__(self, screen: Screen, keys: int, is_windowed: bool) -> None:
         super().__init__(screen)
         self._order = [*([keys] if is_windowed else []), *range(keys)]
-        self._rows: list[Row] = []
+        self._rows: list[TableRow] = []
         self._header: str | None = None
 
-    def _open(self, columns: list[str], position: Any) -> None:
-        self._table = Table(columns, self._order)
+    def open_output(self, columns: list[str], position: Any) -> None:
+        self._table = TextTable(columns, self._order)
 
-    def _write(self, results: Results) -> None:
+    def write_output(self, results: Results) -> None:
         self._rows += zip(*results.columns().values(), strict=True)
 
     async def flush(self) -> None:
-        await self._call(self._commit)
+        await self.call(self.commit_output)
 
-    def _commit(self) -> Any:
+    def commit_output(self) -> Any:
         rows, self._rows = self._rows, []
         if rows:
             header, *lines = self._table.lines(self._table.sorted(rows))
@@ -92,7 +89,7 @@ class TablePrinter(_Printer):
                 lines.insert(0, header)
             self._header = header
             self._print(utf8("\n".join(lines) + "\n"))
-        return super()._commit()
+        return super().commit_output()
 
     def preview(self, results: Sequence[Result[Any, Any]], height: int) -> list[str]:
         """Lines that show open state, of which the latest windows matter most."""

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from streamcombine.connectors.row_formats import json_lines
+from streamcombine.connectors.sinks.lines import json_lines
 from streamcombine.errors import RecordError
 
 

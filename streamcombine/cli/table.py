@@ -6,9 +6,9 @@ from numbers import Number
 from typing import Any, TypeAlias
 
 from streamcombine.cli.messages import printable
-from streamcombine.connectors.cells import as_text
+from streamcombine.connectors.sinks.values import as_text
 
-Row: TypeAlias = tuple[Any, ...]
+TableRow: TypeAlias = tuple[Any, ...]
 
 _DIGITS = 6
 
@@ -35,7 +35,7 @@ def _rank(value: Any) -> tuple[int, Any]:
     return (0, value) if isinstance(value, int | float) and value == value else (2, _cell(value))
 
 
-class Table:
+class TextTable:
     """Its columns only ever widen, so that rows shown later stand under the earlier ones."""
 
     def __init__(self, names: Sequence[str], order: Sequence[int] = ()) -> None:
@@ -44,10 +44,10 @@ class Table:
         self._widths = [_width(name) for name in self._names]
         self._is_numeric = [False] * len(names)
 
-    def sorted(self, rows: Sequence[Row]) -> list[Row]:
+    def sorted(self, rows: Sequence[TableRow]) -> list[TableRow]:
         return sorted(rows, key=lambda row: [_rank(row[column]) for column in self._order])
 
-    def lines(self, rows: Sequence[Row]) -> list[str]:
+    def lines(self, rows: Sequence[TableRow]) -> list[str]:
         """The header, then the rows."""
         texts = [[_cell(value) for value in row] for row in rows]
         for number, column in enumerate(zip(*texts, strict=True)):

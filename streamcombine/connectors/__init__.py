@@ -3,14 +3,15 @@
 from streamcombine.connectors.brokers.kafka_sink import kafka_sink
 from streamcombine.connectors.brokers.kafka_source import kafka_source
 from streamcombine.connectors.brokers.redis import redis_source
-from streamcombine.connectors.file_sinks import csv_sink, jsonl_sink
-from streamcombine.connectors.files.csv import read_csv
-from streamcombine.connectors.files.jsonl import read_jsonl
-from streamcombine.connectors.files.parquet import read_parquet
-from streamcombine.connectors.parquet_output import parquet_sink
+from streamcombine.connectors.databases.sqlite import sqlite_sink
+from streamcombine.connectors.files.csv.sink import csv_sink
+from streamcombine.connectors.files.csv.source import read_csv
+from streamcombine.connectors.files.jsonl.sink import jsonl_sink
+from streamcombine.connectors.files.jsonl.source import read_jsonl
+from streamcombine.connectors.files.parquet.sink import parquet_sink
+from streamcombine.connectors.files.parquet.source import read_parquet
 from streamcombine.connectors.prometheus import prometheus_collector
 from streamcombine.connectors.spark import spark_combine
-from streamcombine.connectors.sqlite import sqlite_sink
 
 __all__ = [
     "csv_sink",

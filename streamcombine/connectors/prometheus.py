@@ -28,7 +28,23 @@ _GAUGES = {
 
 
 def prometheus_collector(runs: Run[Any, Any] | Mapping[str, Run[Any, Any]], /) -> Any:
-    """A collector to register with prometheus_client. Runs given by name get the label `run`."""
+    """Exposes the stats of runs as Prometheus metrics.
+
+    Args:
+        runs: A run, or a dict of runs by name. Each name becomes the label `run`.
+
+    Returns:
+        A collector to register with prometheus_client.
+
+    Example:
+        >>> from prometheus_client import CollectorRegistry
+        >>> async with stc.stream([("a", 1), ("a", 2)], stc.Sum()) as run:
+        ...     results = [result async for result in run]
+        >>> registry = CollectorRegistry()
+        >>> registry.register(prometheus_collector(run))
+        >>> registry.get_sample_value("streamcombine_records_in_total")
+        2
+    """
     named = isinstance(runs, Mapping)
     by_labels = {(str(name),): run for name, run in runs.items()} if isinstance(runs, Mapping) else {(): runs}
     if not all(isinstance(run, Run) for run in by_labels.values()):
@@ -42,11 +58,8 @@ def _figures(run: Run[Any, Any]) -> dict[str, float | None]:
     def age(moment: datetime | None) -> float | None:
         return None if moment is None else now - moment.timestamp()
 
-    ages = {
-        "watermark_lag_seconds": age(stats.watermark),
-        "checkpoint_age_seconds": age(stats.last_checkpoint),
-    }
-    return vars(stats) | ages
+    lag, since = age(stats.watermark), age(stats.last_checkpoint)
+    return vars(stats) | {"watermark_lag_seconds": lag, "checkpoint_age_seconds": since}
 
 
 class _Collector:

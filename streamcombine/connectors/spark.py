@@ -30,14 +30,22 @@ def spark_combine(
 
     It hands over its table whenever that reaches `max_keys` or `memory_limit`, so a key may come out
     more than once. Follow it with `reduceByKey(combiner.merge_combiners).mapValues(combiner.finish)`.
+
+    Args:
+        combiner: Any combiner.
+        max_keys: The most keys to hold at a time.
+        memory_limit: The most state to hold at a time, in bytes or as text such as "1GB".
+
+    Returns:
+        A function to pass to `rdd.mapPartitions`.
+
+    Example:
+        >>> list(spark_combine(stc.Count())([("a", 1), ("b", 2), ("a", 3)]))
+        [('a', 2), ('b', 1)]
     """
     limits = options.check({"max_keys": max_keys, "memory_limit": memory_limit})
-    return partial(
-        _combine_partition,
-        as_combiner((combiner,)),
-        limits.max_keys or UNBOUNDED,
-        limits.memory_limit or UNBOUNDED,
-    )
+    max_keys, max_bytes = limits.max_keys or UNBOUNDED, limits.memory_limit or UNBOUNDED
+    return partial(_combine_partition, as_combiner((combiner,)), max_keys, max_bytes)
 
 
 def _combine_partition(
@@ -61,13 +69,13 @@ def _combine_partition(
             raise intake.incident[1]
         block, done = intake.cut(), 0
         while (done := table.add(block, done, max_keys - len(table))) < len(block):
-            yield from _pairs(combiner._tree, table.drain())
+            yield from _pairs(layout.tree, table.drain())
         if not more or table.nbytes() > memory_limit:
-            yield from _pairs(combiner._tree, table.drain())
+            yield from _pairs(layout.tree, table.drain())
 
 
 def _partition_number() -> int:
-    """With it, First and Last follow the RDD's order, in whatever order Spark merges."""
+    """The number of Spark's partition. It lets First and Last follow the RDD's order in any merge."""
     pyspark = sys.modules.get("pyspark")
     task = pyspark and pyspark.TaskContext.get()
     return int(task.partitionId()) if task else 0

@@ -77,6 +77,7 @@ def test_windows(flags, windows):
 
 
 @once
+@pytest.mark.slow
 def test_daily_delays_of_the_flights_equal_duckdbs():
     unpack_flights()
     shown = command("run flights.csv --key carrier --agg mean:dep_delay --time time_hour --window 1d").stdout
@@ -237,6 +238,7 @@ def test_keys_that_print_alike_are_explained():
 
 
 @once
+@pytest.mark.slow
 def test_the_advice_for_another_job_loses_no_results():
     job = "run sales.csv --key shop --time at --output out.sqlite --table sales"
     command(f"{job} --window 1h --checkpoint old")
@@ -271,6 +273,7 @@ def test_formulas_can_be_left_as_they_are():
 
 
 @once
+@pytest.mark.slow
 def test_the_cures_that_warnings_name_are_flags_that_work():
     countries, sizes = "country\nNA\nUS\n", '{"bytes": "900"}\n{"bytes": "131072"}\n'
     assert "--null" in command("run - --agg distinct:country", countries).stderr
@@ -297,6 +300,7 @@ def test_a_run_that_rejects_every_row_says_so_even_when_quiet():
 
 
 @once
+@pytest.mark.slow
 def test_the_latest_of_ambiguous_dates_takes_the_flag_that_its_error_names():
     days = "day\n01/03/2024\n02/01/2024\n"
     assert "--time-format '%d/%m/%Y'" in command("run - --agg max:day", days, status=1).stderr

@@ -145,6 +145,7 @@ def by_compiled_combine(rdd, c):
 
 @pytest.mark.once
 @pytest.mark.parametrize("in_spark", [by_four_functions, by_compiled_combine])
+@pytest.mark.slow
 async def test_every_combiner_gives_the_same_answer_in_spark(sc, in_spark):
     combiner = every_combiner()
     found = in_spark(sc.parallelize(PAIRS, 2), combiner).collectAsMap()
@@ -153,6 +154,7 @@ async def test_every_combiner_gives_the_same_answer_in_spark(sc, in_spark):
 
 @pytest.mark.once
 @pytest.mark.parametrize(("in_spark", "partitions"), [(by_four_functions, 1), (by_compiled_combine, 3)])
+@pytest.mark.slow
 async def test_first_and_last_follow_the_order_of_the_rdd(sc, in_spark, partitions):
     combiner = stc.Multi(first=stc.First(), last=stc.Last())
     found = in_spark(sc.parallelize(PAIRS, partitions), combiner).collectAsMap()
@@ -160,6 +162,7 @@ async def test_first_and_last_follow_the_order_of_the_rdd(sc, in_spark, partitio
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_jit_in_spark(sc):
     need("numba")
     mean = stc.jit(
@@ -174,6 +177,7 @@ def test_jit_in_spark(sc):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 async def test_the_by_key_functions_agree_with_spark(sc):
     rdd = sc.parallelize(LEFT, 2)
     zero, include = set(), lambda held, value: held.add(value % 7) or held
@@ -189,6 +193,7 @@ async def test_the_by_key_functions_agree_with_spark(sc):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 async def test_cogroup_agrees_with_spark(sc):
     sides = [LEFT, RIGHT, [("third", 0), ("a", None)]]
     first, *others = (sc.parallelize(side, 1) for side in sides)
@@ -204,12 +209,14 @@ async def test_cogroup_agrees_with_spark(sc):
     ("how", "method"),
     [("inner", "join"), ("left", "leftOuterJoin"), ("right", "rightOuterJoin"), ("full", "fullOuterJoin")],
 )
+@pytest.mark.slow
 async def test_joins_agree_with_spark(sc, how, method):
     theirs = getattr(sc.parallelize(LEFT, 1), method)(sc.parallelize(RIGHT, 1)).collect()
     assert Counter(await stc.join(LEFT, RIGHT, how=how)) == Counter(theirs)
 
 
 @pytest.mark.once
+@pytest.mark.slow
 async def test_nan_keys_are_one_group_here_and_several_in_spark(sc):
     records = [(math.nan, 1), (float("nan"), 1)]
     assert list((await stc.reduce_by_key(records, operator.add)).values()) == [2]
@@ -217,6 +224,7 @@ async def test_nan_keys_are_one_group_here_and_several_in_spark(sc):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 async def test_the_documented_examples(sc):
     namespace = {"sc": sc}
     for code in doc_blocks("docs/spark.md", run_by="tests/connectors/test_spark.py"):

@@ -6,7 +6,7 @@ from datetime import UTC
 import pytest
 
 import streamcombine as stc
-from streamcombine.connectors.cells import as_json, as_text
+from streamcombine.connectors.sinks.values import as_json, as_text
 from tests import read_support
 from tests.arrow_support import parquet_of, typed_tables
 from tests.support import need

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
+from streamcombine.connectors.options import one_or_many
 from streamcombine.errors import OptionError
 
 Start: TypeAlias = Literal["earliest", "latest"]
@@ -13,7 +14,7 @@ WAIT_SECONDS = 0.1
 
 
 def checked_names(option: str, names: str | Iterable[str]) -> tuple[str, ...]:
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    listed = one_or_many(names)
     if not listed or not all(isinstance(name, str) and name.strip() for name in listed):
         raise OptionError(f"{option} must be a name or a list of names, not {names!r:.80}")
     return tuple(dict.fromkeys(listed))

@@ -1,16 +1,12 @@
-"""Connecting to Kafka through confluent-kafka, and telling its passing errors from its lasting ones."""
+"""Connecting to Kafka through confluent-kafka, and telling transient errors from permanent ones."""
 
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from streamcombine.connectors.brokers.arguments import (
-    WAIT_SECONDS,
-    checked_config,
-    checked_names,
-    without_secrets,
-)
+from streamcombine.connectors.brokers import arguments
+from streamcombine.connectors.brokers.arguments import WAIT_SECONDS, without_secrets
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.extras import require
 
@@ -22,7 +18,7 @@ _CONNECT_SECONDS = 15.0
 
 # The client's own errors have names that begin with an underscore.
 _NO_CONNECTION = {"_ALL_BROKERS_DOWN", "_RESOLVE", "_TIMED_OUT", "_TIMED_OUT_QUEUE", "_TRANSPORT"}
-_LASTING_REFUSALS = {
+_PERMANENT_REFUSALS = {
     "CLUSTER_AUTHORIZATION_FAILED",
     "INVALID_REQUEST",
     "MSG_SIZE_TOO_LARGE",
@@ -48,14 +44,14 @@ def client_settings(
     servers = list(servers) if isinstance(servers, Iterable) and not isinstance(servers, str) else servers
     if "@" in str(servers):
         raise OptionError("servers must hold no login; put sasl.username and sasl.password in config=")
-    addresses = ",".join(checked_names("servers", servers))
+    addresses = ",".join(arguments.checked_names("servers", servers))
     if any(not address.strip().partition(":")[0] for address in addresses.split(",")):
         raise OptionError(f'each of servers must name its host, as in "host:9092"; got {addresses!r:.200}')
-    settings = checked_config(config, {"bootstrap.servers": "pass servers=", **reserved})
+    settings = arguments.checked_config(config, {"bootstrap.servers": "pass servers=", **reserved})
     return settings | {"bootstrap.servers": addresses}
 
 
-def may_pass(error: Any) -> bool:
+def is_transient(error: Any) -> bool:
     """Whether asking again can succeed. `error.retriable()` is set only for a transactional producer.
 
     After a broker's error the client fetches the same offset again. After one of its own, such as a
@@ -63,10 +59,10 @@ def may_pass(error: Any) -> bool:
     """
     if error.name().startswith("_"):
         return error.name() in _NO_CONNECTION
-    return not error.fatal() and error.name() not in _LASTING_REFUSALS
+    return not error.fatal() and error.name() not in _PERMANENT_REFUSALS
 
 
-class Connection:
+class KafkaConnection:
     """A consumer or producer that logs through `logging`, and can say why it failed to connect."""
 
     def __init__(self, kind: Any, settings: dict[str, Any]) -> None:
@@ -88,7 +84,7 @@ class Connection:
         self.client.poll(0)  # older clients call `oauth_cb` only when polled
 
     def ask(self, purpose: str, request: Callable[[float], T]) -> T:
-        """Repeats `request(seconds_left)` through passing errors, for as long as a start may take."""
+        """Repeats `request(seconds_left)` after transient errors, for up to `_CONNECT_SECONDS`."""
         deadline, refusal = time.monotonic() + _CONNECT_SECONDS, None
         while (seconds := deadline - time.monotonic()) > 0:
             try:
@@ -97,7 +93,7 @@ class Connection:
                 error = failure.args[0]
             if error.name() not in _NO_CONNECTION:
                 refusal = error
-            if not may_pass(error):
+            if not is_transient(error):
                 break
             time.sleep(WAIT_SECONDS)
         if refusal is not None:

@@ -11,8 +11,9 @@ from typing import Any
 from zlib import crc32
 
 from streamcombine.connectors.brokers.arguments import WAIT_SECONDS
-from streamcombine.connectors.brokers.kafka_client import library, may_pass
-from streamcombine.connectors.brokers.records import BEGIN_AGAIN, WarnOnce
+from streamcombine.connectors.brokers.kafka_client import is_transient, library
+from streamcombine.connectors.brokers.records import BEGIN_AGAIN
+from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.errors import ConnectorError
 
 _BATCH_MESSAGES = 4096
@@ -123,7 +124,7 @@ class PartitionCursor:
             self._assign(self._offset)  # retention may have taken the landmark and no more
         elif error.code() == error.GROUP_AUTHORIZATION_FAILED:
             pass  # the client looks for its group's coordinator, which reading does not need
-        elif may_pass(error):
+        elif is_transient(error):
             self._warn(error.name(), f"reading Kafka topic {self._topic!r} goes on after: {error.str()}")
         else:
             raise ConnectorError(f"cannot read {self._name}: {error.str()}")

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from streamcombine.connectors.blocking_sink import BlockingSink
 from streamcombine.connectors.brokers.arguments import WAIT_SECONDS
-from streamcombine.connectors.brokers.kafka_client import Connection, client_settings, library, log
-from streamcombine.connectors.cells import as_text
-from streamcombine.connectors.row_formats import json_lines, utf8
+from streamcombine.connectors.brokers.kafka_client import KafkaConnection, client_settings, library, log
+from streamcombine.connectors.sinks.blocking import BlockingSink
+from streamcombine.connectors.sinks.lines import json_lines, utf8
+from streamcombine.connectors.sinks.values import as_text
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.model.protocols import Results, Sink
 
@@ -40,16 +40,15 @@ class _KafkaSink(BlockingSink):
         self._producer: Any = None
         self._failures: list[str] = []
 
-    def _open(self, columns: list[str], position: Any) -> None:
+    def open_output(self, columns: list[str], position: Any) -> None:
         self._failures.clear()
         reporting = {"on_delivery": self._on_delivery, "delivery.report.only.error": True}
-        connection = Connection(library().Producer, self._settings | reporting)
+        connection = KafkaConnection(library().Producer, self._settings | reporting)
         self._producer = connection.client
-        error = connection.ask(f"write to {self._name}", self._topic_error)
-        if error:
+        if connection.ask(f"write to {self.name}", self._topic_error):
             log.warning(
                 "there is no %s yet; unless it is created before the first results, the run will fail",
-                self._name,
+                self.name,
             )
 
     def _topic_error(self, seconds: float) -> Any:
@@ -63,12 +62,12 @@ class _KafkaSink(BlockingSink):
         if error and not self._failures:
             self._failures.append(error.str())
 
-    def _write(self, results: Results) -> None:
+    def write_output(self, results: Results) -> None:
         for result, row in zip(results, json_lines(results.columns()).splitlines(), strict=True):
             key = utf8(as_text(result.key))
             while not self._enqueue(key, row):
-                self._serve(WAIT_SECONDS)
-        self._serve(0)
+                self._flush(WAIT_SECONDS)
+        self._flush(0)
 
     def _enqueue(self, key: bytes, row: bytes) -> bool:
         try:
@@ -77,21 +76,21 @@ class _KafkaSink(BlockingSink):
             return False
         return True
 
-    def _serve(self, seconds: float) -> int:
+    def _flush(self, seconds: float) -> int:
         """Wait for deliveries, and give the number of messages that still lack one."""
         waiting: int = self._producer.flush(seconds)
         if self._failures:
-            raise ConnectorError(f"cannot write to {self._name}: {self._failures[0]}")
-        if waiting and seconds and self._closing.is_set():
-            raise ConnectorError(f"the sink to {self._name} was closed with {waiting} messages undelivered")
+            raise ConnectorError(f"cannot write to {self.name}: {self._failures[0]}")
+        if waiting and seconds and self.closing.is_set():
+            raise ConnectorError(f"the sink to {self.name} was closed with {waiting} messages undelivered")
         return waiting
 
-    def _commit(self) -> Any:
-        while self._serve(WAIT_SECONDS):
+    def commit_output(self) -> Any:
+        while self._flush(WAIT_SECONDS):
             pass
         return {"topic": self._topic}
 
-    def _close(self) -> None:
+    def close_output(self) -> None:
         producer, self._producer = self._producer, None
         if producer is not None and producer.flush(1):
             producer.purge()

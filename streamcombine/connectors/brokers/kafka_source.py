@@ -1,6 +1,5 @@
 """Kafka as a source. Each partition has a consumer of its own, and its position is in the checkpoint."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -10,12 +9,14 @@ from time import monotonic
 from typing import Any
 
 from streamcombine.connectors.brokers.arguments import Start, check_reading, checked_names
-from streamcombine.connectors.brokers.kafka_client import Connection, client_settings, library, log
+from streamcombine.connectors.brokers.kafka_client import KafkaConnection, client_settings, library, log
 from streamcombine.connectors.brokers.kafka_cursor import PartitionCursor, messages_lost, offset_of
-from streamcombine.connectors.brokers.records import NumberFields, WarnOnce, decoded
+from streamcombine.connectors.brokers.records import NumberFields, decoded
+from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.errors import ConnectorError
 from streamcombine.extras import require
 from streamcombine.model.protocols import Batch, Needs, Source, Split
+from streamcombine.runtime.threads import on_thread
 
 _RECOUNT_SECONDS = 60.0
 _RECOGNIZE_SECONDS = 3.0
@@ -64,11 +65,11 @@ def kafka_source(
     """
     check_reading(start, decode)
     settings = _CONSUMER_DEFAULTS | client_settings(servers, config, _RESERVED)
-    return _Topics(checked_names("topics", topics), settings, start, not follow, decode)
+    return _KafkaSource(checked_names("topics", topics), settings, start, not follow, decode)
 
 
 @dataclass(frozen=True)
-class _Topics:
+class _KafkaSource:
     topics: tuple[str, ...]
     settings: dict[str, Any] = field(repr=False)
     start: Start
@@ -76,17 +77,19 @@ class _Topics:
     decode: Callable[[Any], Any] | None
 
     async def splits(self, needs: Needs) -> Sequence[Split]:
-        return await asyncio.to_thread(self._partitions, needs)
+        return await on_thread(self._partitions, needs)
 
     def _partitions(self, needs: Needs) -> list[Split]:
-        connection, warn, splits = Connection(library().Consumer, self.settings), WarnOnce(log), list[Split]()
-        fields = NumberFields(needs, "Kafka", warn)
+        connection, warn = KafkaConnection(library().Consumer, self.settings), WarnOnce(log)
+        fields, splits = NumberFields(needs, "Kafka", warn), list[Split]()
         with closing(connection.client) as consumer:
             for topic in self.topics:
                 spans = connection.ask(f"read Kafka topic {topic!r}", partial(_spans, consumer, topic))
                 for number, (low, high) in enumerate(spans):
                     first = low if self.start == "earliest" else high
-                    splits.append(_Partition(self, topic, number, len(spans), first, low, high, fields, warn))
+                    splits.append(
+                        _KafkaSplit(self, topic, number, len(spans), first, low, high, fields, warn)
+                    )
         return splits
 
 
@@ -120,8 +123,8 @@ def _spans(consumer: Any, topic: str, seconds: float) -> list[tuple[int, int]]:
 
 
 @dataclass(frozen=True)
-class _Partition:
-    source: _Topics
+class _KafkaSplit:
+    source: _KafkaSource
     topic: str
     number: int
     partitions: int
@@ -140,12 +143,12 @@ class _Partition:
         position = position if resumes else self.first
         if finite and offset_of(position) > self.end:
             raise messages_lost(self.name, offset_of(position))
-        with closing(Connection(library().Consumer, self.source.settings).client) as consumer:
-            cursor = PartitionCursor(
-                consumer, self.name, self.topic, self.number, self.end if finite else None, self.warn
-            )
+        with closing(KafkaConnection(library().Consumer, self.source.settings).client) as consumer:
+            end = self.end if finite else None
+            cursor = PartitionCursor(consumer, self.name, self.topic, self.number, end, self.warn)
             cursor.seek(position, self.low)
-            # A finished job that is run again takes only the first batch, so the check comes before it.
+            # Check that this is the same partition before the first batch, which is all that a finished
+            # job reads when it is run again.
             messages, began = [], monotonic()
             while resumes and cursor.looks_back and monotonic() - began < _RECOGNIZE_SECONDS:
                 messages = cursor.fetch()

@@ -1,12 +1,12 @@
 """Making records of a broker's messages."""
 
-import logging
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
+from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.model.protocols import Malformed, Needs
 
 BEGIN_AGAIN = (
@@ -31,19 +31,6 @@ def decoded(messages: Iterable[Any], decode: Callable[[Any], Any], raw: Callable
     return records
 
 
-class WarnOnce:
-    """Logs one warning for each cause. The splits of a run share it."""
-
-    def __init__(self, logger: logging.Logger) -> None:
-        self._logger = logger
-        self._given: dict[object, object] = {}
-
-    def __call__(self, cause: object, message: str) -> None:
-        claim = object()
-        if self._given.setdefault(cause, claim) is claim:  # one step, since each split has its own thread
-            self._logger.warning("%s", message)
-
-
 class NumberFields:
     """Reads text as numbers in the fields where a run needs them, and warns where that may mislead."""
 
@@ -56,12 +43,12 @@ class NumberFields:
         self._spellings: dict[tuple[str, float], str] = {}
 
     def convert(self, record: dict[str, Any]) -> None:
-        """For a record whose values are all text."""
+        """Convert the numeric fields of a record whose values are all text."""
         for name in self._numeric & record.keys():
             record[name] = self._read(name, record[name])
 
     def unquote(self, records: list[Any]) -> None:
-        """For JSON, where a quoted number is text unless arithmetic leaves no doubt."""
+        """In JSON records, convert quoted numbers in fields that are summed, and warn of those compared."""
         if not self._summed and not self._only_ordered:
             return
         objects = list(filter(dict.__instancecheck__, records))

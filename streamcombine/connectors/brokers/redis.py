@@ -1,6 +1,5 @@
 """Redis Streams as a source, on redis-py."""
 
-import asyncio
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,19 +8,15 @@ from operator import itemgetter
 from typing import Any
 from urllib.parse import urlsplit
 
-from streamcombine.connectors.brokers.arguments import (
-    WAIT_SECONDS,
-    Start,
-    check_reading,
-    checked_config,
-    checked_names,
-    without_secrets,
-)
-from streamcombine.connectors.brokers.records import NumberFields, WarnOnce, decoded
-from streamcombine.connectors.brokers.redis_cursor import Counters, Entry, StreamCursor, log, look
+from streamcombine.connectors.brokers import arguments
+from streamcombine.connectors.brokers.arguments import WAIT_SECONDS, Start, without_secrets
+from streamcombine.connectors.brokers.records import NumberFields, decoded
+from streamcombine.connectors.brokers.redis_cursor import Entry, StreamCounters, StreamCursor, log, read_range
+from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.extras import require
 from streamcombine.model.protocols import Batch, Needs, Source, Split
+from streamcombine.runtime.threads import on_thread
 
 _CLIENT_DEFAULTS = {"socket_timeout": 5, "socket_connect_timeout": 5}
 
@@ -54,14 +49,14 @@ def redis_source(
         True
     """
     _library()
-    check_reading(start, decode)
+    arguments.check_reading(start, decode)
     if not _names_a_server(url):
         raise OptionError(
             'url must name the server, as in "redis://host:6379/0" or "unix:///path/to/socket"; '
             "in a password, write / as %2F, ? as %3F and # as %23"
         )
-    settings = _CLIENT_DEFAULTS | checked_config(config, {"decode_responses": "pass decode="})
-    return _Streams(checked_names("streams", streams), url, settings, start, not follow, decode)
+    settings = _CLIENT_DEFAULTS | arguments.checked_config(config, {"decode_responses": "pass decode="})
+    return _RedisSource(arguments.checked_names("streams", streams), url, settings, start, not follow, decode)
 
 
 def _library() -> Any:
@@ -80,7 +75,7 @@ def _names_a_server(url: str) -> bool:
         return False
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     errors = _library().exceptions
     if isinstance(error, errors.AuthenticationError | errors.AuthorizationError):
         return False
@@ -93,7 +88,7 @@ def _reason(error: Exception, client: Any) -> str:
 
 
 @dataclass(frozen=True)
-class _Streams:
+class _RedisSource:
     streams: tuple[str, ...]
     url: str = field(repr=False)
     settings: dict[str, Any] = field(repr=False)
@@ -103,7 +98,7 @@ class _Streams:
 
     async def splits(self, needs: Needs) -> Sequence[Split]:
         fields = NumberFields(needs, "Redis", WarnOnce(log))
-        return await asyncio.to_thread(lambda: [self._split(stream, fields) for stream in self.streams])
+        return await on_thread(lambda: [self._split(stream, fields) for stream in self.streams])
 
     def connect(self) -> Any:
         try:
@@ -114,7 +109,7 @@ class _Streams:
     def _split(self, stream: str, fields: NumberFields) -> Split:
         with self.connect() as client:
             try:
-                counters, _ = look(client, stream, "+", "+")
+                counters, _ = read_range(client, stream, "+", "+")
             except (_library().RedisError, TypeError) as error:  # an unknown setting shows only now
                 raise ConnectorError(
                     f"cannot read Redis stream {stream!r}: {_reason(error, client)}"
@@ -123,14 +118,14 @@ class _Streams:
             if self.finite:
                 raise ConnectorError(f"there is no Redis stream {stream!r}")
             log.warning("there is no Redis stream %r yet; waiting for it", stream)
-        return _Stream(self, stream, counters, fields)
+        return _RedisSplit(self, stream, counters, fields)
 
 
 @dataclass(frozen=True)
-class _Stream:
-    source: _Streams
+class _RedisSplit:
+    source: _RedisSource
     stream: str
-    at_start: Counters
+    at_start: StreamCounters
     fields: NumberFields
 
     @property
@@ -149,7 +144,7 @@ class _Stream:
                     entries = cursor.fetch()
                 except _library().RedisError as error:
                     reason = _reason(error, client)
-                    if not _may_pass(error):
+                    if not _is_transient(error):
                         raise ConnectorError(f"cannot read {self.name}: {reason}") from None
                     if connected:
                         log.warning("lost the connection to %s, and trying again: %s", self.name, reason)

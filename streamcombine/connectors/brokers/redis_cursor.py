@@ -1,7 +1,7 @@
 """A place in one Redis stream, and the reading on from it.
 
-Redis reads on past entries that were trimmed away without a word. So a position also counts the entries
-behind it, and every read is checked against the stream's own counters. The counters are asked for
+Redis silently skips entries that were trimmed away. So a position also counts the entries
+before it, and every read is checked against the stream's own counters. The counters are asked for
 after the entries, so they show any loss that the read met. A transaction would need more than the right to
 read, and a server that is out of memory refuses it.
 """
@@ -32,7 +32,7 @@ class _Position(NamedTuple):
     old_deletion: str  # the highest id that XDEL had taken before reading began
 
 
-class Counters(NamedTuple):
+class StreamCounters(NamedTuple):
     """What XINFO says of a stream. The defaults are those of one that does not exist."""
 
     exists: bool = False
@@ -43,12 +43,10 @@ class Counters(NamedTuple):
     deleted_id: str = _NO_ID
 
     @classmethod
-    def of(cls, info: Mapping[str, Any]) -> "Counters":
+    def of(cls, info: Mapping[str, Any]) -> "StreamCounters":
         if "entries-added" not in info:
             raise ConnectorError("redis_source needs Redis 7 or later, to tell when entries were trimmed")
-        ids = (
-            info[name] for name in ("recorded-first-entry-id", "last-generated-id", "max-deleted-entry-id")
-        )
+        ids = info["recorded-first-entry-id"], info["last-generated-id"], info["max-deleted-entry-id"]
         return cls(True, info["entries-added"], info["length"], *map(bytes.decode, ids))
 
     @property
@@ -60,7 +58,10 @@ class Counters(NamedTuple):
         return _Position(self.last_id, self.added, self.deleted_id)
 
     def holds_all_after(self, position: _Position) -> bool:
-        """Misses an XDEL below `old_deletion`, since Redis keeps only the highest deleted id."""
+        """Whether no unread entry was removed.
+
+        It misses an XDEL below `old_deletion`, since Redis keeps only the highest deleted id.
+        """
         read_to = _order(position.last_id)
         if _order(self.last_id) < read_to:
             return False
@@ -72,17 +73,17 @@ class Counters(NamedTuple):
         return self.added - self.length == position.passed
 
 
-def look(client: Any, stream: str, low: str, high: str) -> tuple[Counters, list[Entry]]:
+def read_range(client: Any, stream: str, low: str, high: str) -> tuple[StreamCounters, list[Entry]]:
     """A batch of a stream's entries, and its counters just afterwards."""
     commands = client.pipeline(transaction=False).xrange(stream, low, high, _BATCH_ENTRIES)
     entries, info = commands.xinfo_stream(stream).execute(raise_on_error=False)
     if isinstance(entries, Exception):
         raise entries
     if not isinstance(info, Exception):
-        return Counters.of(info), entries
+        return StreamCounters.of(info), entries
     if "no such key" not in str(info):
         raise info
-    return Counters(), []
+    return StreamCounters(), []
 
 
 class StreamCursor:
@@ -91,7 +92,7 @@ class StreamCursor:
     The count finds the deletions that `holds_all_after` misses, which all lie before the goal.
     """
 
-    def __init__(self, client: Any, stream: str, at_start: Counters, finite: bool) -> None:
+    def __init__(self, client: Any, stream: str, at_start: StreamCounters, finite: bool) -> None:
         self._client, self._stream, self._at_start, self._finite = client, stream, at_start, finite
         self._goal: _Position | None = at_start.latest
         self._asked_from: _Position | None = None  # where `start=` pointed, until the first read
@@ -117,7 +118,7 @@ class StreamCursor:
             self._client.xread({stream: at.last_id}, count=1, block=int(WAIT_SECONDS * 1000))  # only to wait
         low = "-" if at is None else f"({at.last_id}"
         high = "+" if at is None or goal is None else goal.last_id
-        counters, entries = look(self._client, stream, low, high)
+        counters, entries = read_range(self._client, stream, low, high)
         if at is None:
             if counters.length and not (entries and entries[0][0].decode() == counters.first_id):
                 return []  # the stream's head moved between the two commands
@@ -138,7 +139,7 @@ class StreamCursor:
         self.at, self._goal, self._asked_from = at, goal, None
         return entries
 
-    def _first_goal(self, now: Counters) -> _Position:
+    def _first_goal(self, now: StreamCounters) -> _Position:
         then = self._at_start
         if then.exists and not now.exists:
             raise self._lost(f"up to {then.last_id}")

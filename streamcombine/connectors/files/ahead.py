@@ -3,27 +3,24 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeAlias
 
 from streamcombine.model.protocols import Batch
+from streamcombine.runtime.threads import Threads
 
 # A batch, or work that gives one and spends most of its time without the GIL.
-Step: TypeAlias = Batch | Callable[[], Batch]
+DecodeStep: TypeAlias = Batch | Callable[[], Batch]
 
 _MAX_THREADS = 4
 
 
-def _threads() -> int:
+def in_order(steps: Iterable[DecodeStep]) -> Iterator[Batch]:
+    """The batch of each step. A ready batch flushes the work before it, so a quiet pipe delays no record."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_THREADS)
-
-
-def in_order(steps: Iterable[Step]) -> Iterator[Batch]:
-    """A step that is a batch already makes all before it come out, so a pause holds nothing back."""
-    threads = _threads()
+    threads = min(cores or 1, _MAX_THREADS)
     pending: deque[Future[Batch]] = deque()
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="streamcombine-decode")
+    pool = Threads(threads)
 
     def finished(keep: int = 0) -> Iterator[Batch]:
         while len(pending) > keep:
@@ -35,10 +32,10 @@ def in_order(steps: Iterable[Step]) -> Iterator[Batch]:
             try:
                 step = next(steps, None)
             except Exception:
-                yield from finished()  # The records before a fault count, and may hold an earlier one.
+                yield from finished()  # Earlier records still count, and may have an error of their own.
                 raise
             if callable(step):
-                pending.append(pool.submit(step))
+                pending.append(pool.start(step))
                 yield from finished(keep=threads + 1)
                 continue
             yield from finished()
@@ -46,4 +43,4 @@ def in_order(steps: Iterable[Step]) -> Iterator[Batch]:
                 return
             yield step
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.join()

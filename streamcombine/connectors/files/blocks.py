@@ -9,7 +9,7 @@ from streamcombine.errors import ConnectorError
 MAX_RECORD_BYTES = 16 << 20
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     """Empty while the stream has nothing to give."""
 
     data: bytes
@@ -48,7 +48,7 @@ def too_long(path: str, line: int) -> ConnectorError:
 
 def cut_blocks(
     chunks: Iterator[bytes], after_last_record: Callable[[bytes], int], path: str, offset: int, line: int
-) -> Iterator[Block]:
+) -> Iterator[TextBlock]:
     """Gives one block for each chunk, and then the tail if there is one."""
     rest = b""
     for chunk in chunks:
@@ -57,8 +57,8 @@ def cut_blocks(
             raise too_long(path, line)
         end = after_last_record(data) if chunk else 0
         data, rest = data[:end], data[end:]
-        block = Block(data, offset, line, count_line_ends(data))
+        block = TextBlock(data, offset, line, count_line_ends(data))
         yield block
         offset, line = block.next_offset, block.next_line
     if rest:
-        yield Block(rest, offset, line, count_line_ends(rest), is_tail=True)
+        yield TextBlock(rest, offset, line, count_line_ends(rest), is_tail=True)

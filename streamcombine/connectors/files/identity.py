@@ -5,6 +5,7 @@ import zlib
 from typing import BinaryIO, NamedTuple, Self
 
 from streamcombine.errors import CheckpointError
+from streamcombine.state.checkpoints import START_ANEW
 
 # Positions in checkpoints depend on these: never change them.
 _SAMPLES = 16
@@ -33,11 +34,11 @@ class Fingerprint(NamedTuple):
         return cls(size, _checksum(file, size))
 
     def begins(self, file: BinaryIO) -> bool:
+        """Whether `file` begins with those bytes."""
         return os.fstat(file.fileno()).st_size >= self.size and _checksum(file, self.size) == self.checksum
 
 
 def replaced(path: str) -> CheckpointError:
     return CheckpointError(
-        f"{path} was replaced or changed since the checkpoint; "
-        "put the old file back, or pass a new checkpoint directory, keeping the old one"
+        f"{path} was replaced or changed since the checkpoint; put the old file back, or {START_ANEW}"
     )

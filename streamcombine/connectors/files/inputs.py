@@ -1,20 +1,20 @@
 """What the file sources share: finding the files, opening them, and counting the bytes read."""
 
-import asyncio
 import glob
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from streamcombine.connectors.files.notices import Notice, Notices
+from streamcombine.connectors.options import one_or_many
+from streamcombine.connectors.warn_once import Notice, WarnOnce
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.model.protocols import Needs, Split
+from streamcombine.runtime.threads import on_thread
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-# For each split's name, how many bytes of its file it has got through.
-Meter: TypeAlias = dict[str, int]
 
 STDIN = "-"
 SPLIT_BYTES = 32 << 20
@@ -31,9 +31,8 @@ def label(path: str) -> str:
 def named_fields(needs: Needs) -> list[str]:
     """Every field that the run names, whether or not it also takes whole records."""
     timestamp = () if needs.timestamp is None else (needs.timestamp,)
-    return list(
-        dict.fromkeys([*needs.keys, *(needs.fields or ()), *needs.numbers, *needs.ordered, *timestamp])
-    )
+    names = [*needs.keys, *(needs.fields or ()), *needs.numbers, *needs.ordered, *timestamp]
+    return list(dict.fromkeys(names))
 
 
 @contextmanager
@@ -61,55 +60,49 @@ def _matches(pattern: str) -> list[str]:
     return [os.path.abspath(path) for path in found]
 
 
-class NoticingSplit(ABC):
-    """A split that may have something to warn of."""
+@dataclass
+class FileScan:
+    """What the splits of one run share."""
 
-    @abstractmethod
-    def first_notices(self) -> Sequence[Notice]:
-        """What the start of the file shows. The caller asks, since a worker's log is not the caller's."""
-
-    @abstractmethod
-    def reporting_to(self, notices: Notices) -> Split: ...
-
-
-def _warning_once(splits: list[Split]) -> list[Split]:
-    notices = Notices()
-    notices.give(n for split in splits if isinstance(split, NoticingSplit) for n in split.first_notices())
-    return [split.reporting_to(notices) if isinstance(split, NoticingSplit) else split for split in splits]
+    needs: Needs
+    bytes_read: dict[str, int] = field(default_factory=dict)  # by the name of the split
+    warn: WarnOnce = field(default_factory=WarnOnce)
+    # About the start of each file. They are given before reading, since a worker's log is not the caller's.
+    first_notices: list[Notice] = field(default_factory=list)
 
 
 class FileSource(ABC):
-    def __init__(self, paths: Paths) -> None:
-        given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
+    def __init__(self, paths: Paths, follow: bool = False) -> None:
+        given = one_or_many(paths)
         if not given or not all(isinstance(path, str | os.PathLike) for path in given):
             raise OptionError(f"expected a path, a glob, '-', or a list of them, not {paths!r:.80}")
-        self._patterns = [os.fspath(path) for path in given]
-        self._meter: Meter = {}
+        self._patterns, self.finite = [os.fspath(path) for path in given], not follow
+        self._scan = FileScan(Needs())
         self._total: int | None = None
 
-    @property
-    def finite(self) -> bool:
-        return True
+    def paths(self) -> list[str]:
+        """The files and pipes that the patterns match now."""
+        return list(dict.fromkeys(path for pattern in self._patterns for path in _matches(pattern)))
+
+    def progress(self) -> tuple[int, int | None]:
+        """The bytes read so far in this process, and the size of the input if that is known."""
+        return sum(self._scan.bytes_read.copy().values()), self._total
 
     async def splits(self, needs: Needs) -> Sequence[Split]:
-        return await asyncio.to_thread(self._plan, needs)
+        self._scan = FileScan(needs)
+        return await on_thread(self.all_splits, self._scan)
 
-    def _progress(self) -> tuple[int, int | None]:
-        """The bytes read so far in this process, and the size of the input if that is known."""
-        return sum(self._meter.copy().values()), self._total
-
-    def _plan(self, needs: Needs) -> list[Split]:
-        paths = list(dict.fromkeys(path for pattern in self._patterns for path in _matches(pattern)))
-        splits: list[Split] = []
-        total = 0
-        self._meter = {}
+    def all_splits(self, scan: FileScan) -> list[Split]:
+        paths, splits, total = self.paths(), list[Split](), 0
         for path in paths:
             with reading(path):
                 total += 0 if is_pipe(path) else os.path.getsize(path)
-                splits += self._splits_of(path, needs)
+                splits += self.splits_of(path, scan)
         self._total = total if self.finite and not any(map(is_pipe, paths)) else None
-        return _warning_once(splits)
+        scan.warn.about_files(scan.first_notices)
+        scan.first_notices.clear()  # or each split would carry them all to its worker
+        return splits
 
     @abstractmethod
-    def _splits_of(self, path: str, needs: Needs) -> Sequence[Split]:
+    def splits_of(self, path: str, scan: FileScan) -> Sequence[Split]:
         """The parts of one file, in order."""

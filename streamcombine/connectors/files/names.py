@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from streamcombine.connectors.files.inputs import label
+from streamcombine.connectors.warn_once import listed
 from streamcombine.errors import ConnectorError
 from streamcombine.wording import near_names
 
@@ -14,9 +15,8 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", "".join(name.split()).casefold())
 
 
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(f"{name!r:.80}" for name in names[:_MOST_LISTED]) + more
+def listed_names(names: Sequence[str]) -> str:
+    return listed([f"{name!r:.80}" for name in names], _MOST_LISTED)
 
 
 def find_column(name: str, columns: Sequence[str], path: str) -> int:
@@ -29,6 +29,6 @@ def find_column(name: str, columns: Sequence[str], path: str) -> int:
         raise ConnectorError(f"{label(path)}: columns {places} are both named {name!r}; rename one")
     if not found:
         present = [column for column in columns if column]
-        near = near_names(name, present)
-        raise ConnectorError(f"{label(path)} has no column {name!r}; its columns are {listed(present)}{near}")
+        known = listed_names(present) + near_names(name, present)
+        raise ConnectorError(f"{label(path)} has no column {name!r}; its columns are {known}")
     return found[0]

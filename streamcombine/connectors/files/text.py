@@ -6,21 +6,22 @@ unpacking, and the fingerprint of the file as it is stored.
 
 import os
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple, Protocol, Self
 
 from streamcombine.connectors.files import chunks, inputs
-from streamcombine.connectors.files.ahead import Step, in_order
-from streamcombine.connectors.files.blocks import Block, cut_blocks
+from streamcombine.connectors.files.ahead import DecodeStep, in_order
+from streamcombine.connectors.files.blocks import TextBlock, cut_blocks
 from streamcombine.connectors.files.identity import Fingerprint, replaced
-from streamcombine.connectors.files.inputs import Meter, NoticingSplit, is_pipe, label, reading
-from streamcombine.connectors.files.notices import Notice, Notices
+from streamcombine.connectors.files.inputs import FileScan, FileSource, is_pipe, label, reading
+from streamcombine.connectors.warn_once import Notice, WarnOnce
 from streamcombine.errors import ConnectorError
-from streamcombine.model.protocols import Batch
+from streamcombine.model.protocols import Batch, Split
 
 _OTHER_FORMATS = {
     rb"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
@@ -39,33 +40,35 @@ class Decoded(NamedTuple):
 
 
 class Decoder(Protocol):
-    """It may also have `notices`, about the start of its file."""
-
-    @property
-    def start(self) -> tuple[int, int]:
-        """The offset and line at which the records begin."""
+    start: tuple[int, int]  # the offset and line at which the records begin
+    notices: Sequence[Notice] = ()  # about the start of the file
 
     def after_last_record(self, data: bytes) -> int:
         """Where the last whole record ends, or 0. `data` begins with a record."""
 
-    def decode(self, block: Block) -> Decoded: ...
+    def decode(self, block: TextBlock) -> Decoded: ...
 
 
-class Format(Protocol):
-    @property
-    def chunk_bytes(self) -> int: ...
+class TextFormat(NamedTuple):
+    # `decoder(path, head, eager, ended)` gives the decoder of a file that begins with `head`, or None if it
+    # needs more text. `eager` asks it to make do with little, as a pipe may be slow. `ended` says that
+    # `head` is the whole file.
+    decoder: Callable[[str, bytes, bool, bool], Decoder | None]
+    chunk_bytes: int
+    encoding: str = "utf-8"
+    releases_gil: bool = False
 
-    @property
-    def releases_gil(self) -> bool: ...
 
-    @property
-    def encoding(self) -> str: ...
+class TextSource(FileSource):
+    @abstractmethod
+    def text_format(self, scan: FileScan) -> TextFormat: ...
 
-    def decoder(self, path: str, head: bytes, *, eager: bool, ended: bool) -> Decoder | None:
-        """The decoder of a file that begins with `head`; or None, if more is needed and may come.
-
-        `eager` asks it to make do with as little as it can, since more may be long in coming.
-        """
+    def splits_of(self, path: str, scan: FileScan) -> Sequence[Split]:
+        whole = TextSplit(path, self.text_format(scan), scan, local=is_pipe(path))
+        if whole.local:
+            return [whole]
+        scan.first_notices += whole.first_notices()
+        return whole.divided() if scan.needs.divisible else [whole]
 
 
 def _refuse_other_formats(path: str, head: bytes) -> None:
@@ -74,11 +77,9 @@ def _refuse_other_formats(path: str, head: bytes) -> None:
             raise ConnectorError(f"{label(path)} is {advice}")
 
 
-def batch_of(
-    block: Block, decoder: Decoder, path: str, position: Any, notices: Notices | None = None
-) -> Batch:
+def batch_of(block: TextBlock, decoder: Decoder, path: str, position: Any, warn: WarnOnce) -> Batch:
     records, find_lines, noticed = decoder.decode(block)
-    (notices or Notices()).give(noticed)
+    warn.about_files(noticed)
     lines: list[int] = []
 
     def locate(index: int) -> str:
@@ -90,23 +91,14 @@ def batch_of(
 
 
 @dataclass(frozen=True)
-class TextSplit(NoticingSplit):
+class TextSplit:
     path: str
-    format: Format
-    meter: Meter
+    format: TextFormat
+    scan: FileScan
     local: bool = False  # a pipe, which only this process can read, and only once
     start: int = 0
     first_line: int = 1
     stop: int | None = None
-    notices: Notices = field(default_factory=Notices, compare=False)
-
-    @classmethod
-    def all_of(cls, path: str, format: Format, meter: Meter, divisible: bool) -> list[Self]:
-        whole = cls(path, format, meter, local=is_pipe(path))
-        if whole.local or not divisible:
-            return [whole]
-        with open(path, "rb") as file:
-            return whole._divide(file) if whole._is_plain(file) else [whole]
 
     @property
     def name(self) -> str:
@@ -121,24 +113,25 @@ class TextSplit(NoticingSplit):
             yield from in_order(steps)
 
     def first_notices(self) -> Sequence[Notice]:
-        if not (self.local or self.start):
-            # Reading meets the same error, after the files before this one.
-            with suppress(OSError, ConnectorError), open(self.path, "rb") as file:
-                return getattr(self._file_decoder(file, os.fstat(file.fileno()).st_size), "notices", ())
+        # An error is left for reading to meet, after the files before this one.
+        with suppress(OSError, ConnectorError), open(self.path, "rb") as file:
+            return self._file_decoder(file, os.fstat(file.fileno()).st_size).notices
         return ()
 
-    def reporting_to(self, notices: Notices) -> Self:
-        return replace(self, notices=notices)
+    def divided(self) -> list[Self]:
+        """Cut a plain UTF-8 file into splits, at places that appending to it does not move.
 
-    def _divide(self, file: BinaryIO) -> list[Self]:
-        """Only a pass from the start can tell a line end from one inside quotes. Appending moves no cut."""
-        size = os.fstat(file.fileno()).st_size
-        cuts = [(0, 1)]
-        if size > inputs.SPLIT_BYTES:
-            decoder = self._file_decoder(file, size)
-            for block in self._file_blocks(file, decoder, *decoder.start, size):
-                if block.data and not block.is_tail and block.offset >= cuts[-1][0] + inputs.SPLIT_BYTES:
-                    cuts.append((block.offset, block.line))
+        It reads the whole file: only a pass from the start can tell a line end from one inside quotes.
+        """
+        with open(self.path, "rb") as file:
+            if not self._is_plain(file):
+                return [self]
+            size, cuts = os.fstat(file.fileno()).st_size, [(0, 1)]
+            if size > inputs.SPLIT_BYTES:
+                decoder = self._file_decoder(file, size)
+                for block in self._file_blocks(file, decoder, *decoder.start, size):
+                    if block.data and not block.is_tail and block.offset >= cuts[-1][0] + inputs.SPLIT_BYTES:
+                        cuts.append((block.offset, block.line))
         stops = [*(start for start, _ in cuts[1:]), size]
         return [
             replace(self, start=start, first_line=line, stop=stop)
@@ -154,35 +147,27 @@ class TextSplit(NoticingSplit):
         return unpacked if encoding == "utf-8" else chunks.as_utf8(unpacked, self.path, encoding)
 
     def _metered(self, stored: Iterator[bytes], done: int = 0) -> Iterator[bytes]:
-        self.meter[self.name] = done
+        self.scan.bytes_read[self.name] = done
         for chunk in stored:
-            self.meter[self.name] += len(chunk)
+            self.scan.bytes_read[self.name] += len(chunk)
             yield chunk
 
-    def _await_decoder(self, text: Iterator[bytes]) -> Generator[Batch, None, tuple[Decoder, bytes]]:
+    def _try_decoders(self, text: Iterator[bytes]) -> Iterator[tuple[Decoder | None, bytes]]:
+        """After each chunk: the decoder, if the text so far is enough to choose it, and that text."""
         head = b""
         for chunk in text:
             head += chunk
             _refuse_other_formats(self.path, head)
-            if chunk and (decoder := self.format.decoder(self.path, head, eager=self.local, ended=False)):
-                return decoder, head
-            yield Batch([])
-        decoder = self.format.decoder(self.path, head, eager=False, ended=True)
-        assert decoder is not None
-        return decoder, head
+            yield self.format.decoder(self.path, head, self.local, False) if chunk else None, head
+        yield self.format.decoder(self.path, head, False, True), head
 
     def _file_decoder(self, file: BinaryIO, size: int) -> Decoder:
-        search = self._await_decoder(self._text(chunks.from_file(file, 0, size, self.format.chunk_bytes)))
-        while True:
-            try:
-                next(search)
-            except StopIteration as found:
-                decoder: Decoder = found.value[0]
-                return decoder
+        text = self._text(chunks.from_file(file, 0, size, self.format.chunk_bytes))
+        return next(decoder for decoder, _ in self._try_decoders(text) if decoder)
 
     def _file_blocks(
         self, file: BinaryIO, decoder: Decoder, offset: int, line: int, stop: int, metered: bool = False
-    ) -> Iterator[Block]:
+    ) -> Iterator[TextBlock]:
         is_plain = self._is_plain(file)
         first = offset if is_plain else 0
         text = chunks.from_file(file, first, stop, self.format.chunk_bytes)
@@ -192,7 +177,7 @@ class TextSplit(NoticingSplit):
             text = chunks.without_first(self._text(text), offset)
         return cut_blocks(text, decoder.after_last_record, self.path, offset, line)
 
-    def _file_steps(self, file: BinaryIO, position: Any) -> Iterator[Step]:
+    def _file_steps(self, file: BinaryIO, position: Any) -> Iterator[DecodeStep]:
         if position is not None and not Fingerprint(*position[2:]).begins(file):
             raise replaced(self.path)
         fingerprint = Fingerprint.of(file)
@@ -209,19 +194,21 @@ class TextSplit(NoticingSplit):
             block = block._replace(is_tail=block.is_tail and self.stop in (None, fingerprint.size))
             yield self._step(block, decoder, [block.next_offset, block.next_line, *fingerprint])
 
-    def _pipe_steps(self, descriptor: int) -> Iterator[Step]:
+    def _pipe_steps(self, descriptor: int) -> Iterator[DecodeStep]:
         text = self._text(self._metered(chunks.from_pipe(descriptor, self.format.chunk_bytes)))
-        decoder, head = yield from self._await_decoder(text)
-        self.notices.give(getattr(decoder, "notices", ()))
-        offset, line = decoder.start
-        for block in cut_blocks(
-            chain([head[offset:]], text), decoder.after_last_record, self.path, offset, line
-        ):
+        attempts = self._try_decoders(text)
+        decoder, head = next(attempts)
+        while decoder is None:
+            yield Batch([])
+            decoder, head = next(attempts)
+        self.scan.warn.about_files(decoder.notices)
+        text = chain([head[decoder.start[0] :]], text)
+        for block in cut_blocks(text, decoder.after_last_record, self.path, *decoder.start):
             # A short block means that the writer is the slower side, and that its lines should not wait.
             yield self._step(block, decoder, None, at_once=len(block.data) < self.format.chunk_bytes // 64)
 
-    def _step(self, block: Block, decoder: Decoder, position: Any, at_once: bool = False) -> Step:
+    def _step(self, block: TextBlock, decoder: Decoder, position: Any, at_once: bool = False) -> DecodeStep:
         if not block.data:
             return Batch([], position)
-        work = partial(batch_of, block, decoder, self.path, position, self.notices)
+        work = partial(batch_of, block, decoder, self.path, position, self.scan.warn)
         return work if self.format.releases_gil and not at_once else work()

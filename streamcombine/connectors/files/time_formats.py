@@ -1,6 +1,5 @@
 """Reading times in a strptime format, and mending what `strptime` refuses or silently ignores."""
 
-import logging
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -9,8 +8,7 @@ from itertools import product
 
 from streamcombine.core.records import brief
 from streamcombine.core.time_text import UnknownZoneError, in_zone, zone_named
-
-logger = logging.getLogger("streamcombine")
+from streamcombine.wording import log
 
 ZONE_ADVICE = "pass a time_format= with that name written out in it, and the zone that it stands for as tz="
 
@@ -54,14 +52,14 @@ class TimeFormat:
 
     def warn_of_gaps(self) -> None:
         if not self._has_year:
-            logger.warning(
+            log.warning(
                 "time_format=%r has no year, so times are dated %d (29 February, %d) and different years "
                 "fall in the same windows; to keep them apart, write the year in the file and add %%Y",
                 self._format,
                 *_ASSUMED_YEARS,
             )
         if "%I" in self._tokens and "%p" not in self._tokens:
-            logger.warning(
+            log.warning(
                 "time_format=%r has %%I without %%p, so every time is read as before noon; "
                 "add %%p for AM and PM, or use %%H for a 24-hour clock",
                 self._format,

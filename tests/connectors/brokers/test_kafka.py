@@ -123,6 +123,7 @@ async def test_a_topic_deleted_during_the_run_is_an_error(cluster, monkeypatch):
         take(split.read(None), 1)
 
 
+@pytest.mark.slow
 async def test_the_source_survives_a_lost_connection(cluster):
     cluster.send("in", numbers(3))
     heard = []
@@ -146,6 +147,7 @@ async def test_the_source_stops_promptly_while_the_broker_is_down(cluster):
     assert time.monotonic() - began < 5
 
 
+@pytest.mark.slow
 async def test_the_sink_survives_a_lost_connection(cluster):
     async with opened(sink_of(cluster, **{"queue.buffering.max.messages": 2})) as sink:
         await sink.write(Rows(key=["a"], value=[0]))
@@ -310,6 +312,7 @@ async def test_a_sink_warns_of_a_topic_that_is_not_there_yet(cluster, caplog):
         assert "there is no Kafka topic 'later' yet" in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_token_is_fetched_before_the_first_request(cluster, monkeypatch):
     monkeypatch.setattr(kafka_client, "_CONNECT_SECONDS", 0.5)
     login = {"security.protocol": "sasl_plaintext", "sasl.mechanism": "OAUTHBEARER"}

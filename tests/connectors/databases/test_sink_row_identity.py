@@ -9,7 +9,8 @@ from contextlib import closing
 import pytest
 
 import streamcombine as stc
-from streamcombine.connectors import row_checksums, sqlite_sink
+from streamcombine.connectors import sqlite_sink
+from streamcombine.connectors.databases import row_checksums
 from tests import crash_job
 from tests.connector_support import Rows, opened, query
 from tests.sink_support import Output

@@ -51,7 +51,7 @@ async def test_globs_are_read_in_order_and_each_file_once(tmp_path, kind):
     source = READERS[kind]([tmp_path / "**" / "*.x", files[0], files[3]])
     assert await stc.group_by_key(source, **FIELDS) == {"a": ["a.x", "b.x", "deep/c.x", "d[1].y"]}
     size = sum(file.stat().st_size for file in files)
-    assert source._progress() == (size, size)
+    assert source.progress() == (size, size)
 
 
 async def test_each_csv_file_has_its_own_header_and_delimiter(tmp_path):
@@ -109,7 +109,7 @@ async def test_standard_input(kind, pack, stdin_writer):
     sums, [error] = await total_and_errors(source)
     assert sums == sums_of(ROWS[:50])
     assert str(error).startswith("standard input, line")
-    assert source._progress()[1] is None
+    assert source.progress()[1] is None
 
 
 @text_kinds
@@ -150,10 +150,11 @@ async def test_workers_share_the_files(tmp_path, executor, monkeypatch):
     sources = [read(write(kind, tmp_path / kind, ROWS)) for kind, read in READERS.items()]
     assert await total(stc.merge(*sources), workers=2, executor=executor) == sums_of(ROWS * 3)
     is_read_here = executor != "process"
-    assert [source._progress()[0] > 0 for source in sources] == [is_read_here] * 3
+    assert [source.progress()[0] > 0 for source in sources] == [is_read_here] * 3
 
 
 @pytest.mark.once
+@pytest.mark.slow
 async def test_a_worker_process_names_the_line_of_a_bad_row(tmp_path, monkeypatch):
     shrink(monkeypatch)
     sources, places = [], []

@@ -73,6 +73,7 @@ async def test_a_suspended_run_ends_with_the_undisturbed_result(path, kind):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 async def test_worker_processes_can_take_over(path, kind):
     read, directory = READERS[kind], path.parent / "saved"
     await suspend_midway(read(write(kind, path, ROWS)), directory)

@@ -1,0 +1,82 @@
+"""CSV and TSV files as a source."""
+
+import codecs
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+from streamcombine.connectors.files import numerals, times
+from streamcombine.connectors.files.csv.columns import (
+    CsvOptions,
+)
+from streamcombine.connectors.files.csv.decoder import find_decoder
+from streamcombine.connectors.files.inputs import FileScan, Paths
+from streamcombine.connectors.files.text import TextFormat, TextSource
+from streamcombine.connectors.options import checked_texts
+from streamcombine.errors import OptionError
+from streamcombine.extras import require
+from streamcombine.model.protocols import Source
+
+CHUNK_BYTES = 2 << 20
+
+
+def read_csv(
+    paths: Paths,
+    *,
+    delimiter: str | None = None,
+    encoding: str = "utf-8",
+    decimal: str | None = None,
+    time_format: str | None = None,
+    numbers: Iterable[str] = (),
+    nulls: Iterable[str] | None = None,
+) -> Source:
+    """The rows of CSV or TSV files with a header.
+
+    Key columns stay text, and columns given to numeric combiners are numbers.
+
+    Args:
+        paths: Paths, globs, or "-" for standard input. They may be gzip.
+        delimiter: The character between cells. By default it is taken from the file.
+        encoding: The encoding of the files.
+        decimal: "." or ",". By default it is taken from the file, where that leaves no doubt.
+        time_format: A strptime format, "epoch" or "spreadsheet".
+        numbers: Other columns that your own functions need as numbers.
+        nulls: All the words for a missing value. By default they are the empty cell, NA, N/A, n/a, null,
+            NULL and a backslash with N. With `[""]`, NA is text.
+
+    Returns:
+        A source, which opens no file until a run reads it.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("sales.csv").write_text("shop,amount\\nnorth,10\\nnorth,-\\nnorth,20\\n")
+        >>> await stc.combine_by_key(read_csv("sales.csv", nulls=["-"]), stc.Sum("amount"), key="shop")
+        {'north': 30}
+    """
+    is_character = isinstance(delimiter, str) and len(delimiter) == 1 and delimiter.isascii()
+    if delimiter is not None and (not is_character or delimiter in '"\r\n\0 '):
+        raise OptionError(f"delimiter must be one ASCII character, not a quote or a space; got {delimiter!r}")
+    if decimal not in (None, ".", ","):
+        raise OptionError(f"decimal must be '.' or ',', not {decimal!r}")
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError):
+        raise OptionError(f"encoding must name a text encoding such as 'cp1252', not {encoding!r}") from None
+    times.check_time_format(time_format)
+    numbers = checked_texts("numbers", numbers, "names of columns")
+    if nulls is not None:
+        nulls = tuple(word.strip(numerals.PADDING) for word in checked_texts("nulls", nulls, "words"))
+    require("pyarrow", "files", "read_csv")
+    encoding = codecs.lookup(encoding).name.removesuffix("-sig")
+    return _CsvSource(paths, CsvOptions(delimiter, encoding, decimal, time_format, numbers, nulls))
+
+
+class _CsvSource(TextSource):
+    def __init__(self, paths: Paths, options: CsvOptions) -> None:
+        super().__init__(paths)
+        self._options = options
+
+    def text_format(self, scan: FileScan) -> TextFormat:
+        needs = replace(scan.needs, numbers=scan.needs.numbers + self._options.numbers)
+        decoder = partial(find_decoder, needs, self._options)
+        return TextFormat(decoder, CHUNK_BYTES, self._options.encoding, releases_gil=True)

@@ -1,0 +1,174 @@
+"""Parquet files as a source.
+
+A position is [row, size, checksum]: the next row, and the file's fingerprint.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+from streamcombine.connectors.files import inputs
+from streamcombine.connectors.files.ahead import DecodeStep, in_order
+from streamcombine.connectors.files.identity import Fingerprint, replaced
+from streamcombine.connectors.files.inputs import FileScan, FileSource, Paths, is_pipe, label, reading
+from streamcombine.errors import ConnectorError
+from streamcombine.extras import require
+from streamcombine.model.protocols import Batch, Needs, Source, Split
+
+# Row groups within both limits are decoded several at a time. Larger ones are streamed, to bound memory.
+WHOLE_GROUP_ROWS = 1 << 20
+WHOLE_GROUP_BYTES = 32 << 20
+STREAMED_ROWS = 1 << 16
+
+
+def read_parquet(paths: Paths) -> Source:
+    """The rows of Parquet files. Only the columns that the run needs are read, and they keep their types.
+
+    Args:
+        paths: A path or a glob, or a list of them.
+
+    Returns:
+        A source for `stream` or `combine_by_key`, which a checkpoint can resume.
+
+    Example:
+        >>> import pyarrow.parquet
+        >>> sales = pyarrow.table({"shop": ["north", "north"], "amount": [10, 20]})
+        >>> pyarrow.parquet.write_table(sales, "sales.parquet")
+        >>> await stc.combine_by_key(read_parquet("*.parquet"), stc.Sum("amount"), key="shop")
+        {'north': 30}
+    """
+    require("pyarrow", "files", "read_parquet")
+    return _ParquetSource(paths)
+
+
+def _parquet() -> Any:
+    return require("pyarrow.parquet", "files", "read_parquet")
+
+
+def _arrow() -> Any:
+    return require("pyarrow", "files", "read_parquet")
+
+
+@contextmanager
+def _decoding(path: str) -> Iterator[None]:
+    try:
+        with reading(path):
+            yield
+    except _arrow().ArrowException as error:
+        raise ConnectorError(f"cannot read {path} as Parquet: {error}") from error
+
+
+class _ParquetSource(FileSource):
+    def splits_of(self, path: str, scan: FileScan) -> Sequence[Split]:
+        if is_pipe(path):
+            raise ConnectorError(
+                f"Parquet has its index at the end, so it cannot be read from {label(path)}; "
+                "save it to a file, and name that"
+            )
+        cuts = [0]
+        if scan.needs.divisible:
+            with _decoding(path), _parquet().ParquetFile(path) as file:
+                size = 0
+                for group in range(file.num_row_groups):
+                    if size >= inputs.SPLIT_BYTES:
+                        cuts.append(group)
+                        size = 0
+                    size += file.metadata.row_group(group).total_byte_size
+        return [_ParquetSplit(path, scan, slice(*ends)) for ends in pairwise([*cuts, None])]
+
+
+@dataclass(frozen=True)
+class _ParquetSplit:
+    path: str
+    scan: FileScan
+    groups: slice
+
+    @property
+    def name(self) -> str:
+        return f"{self.path} from row group {self.groups.start}" if self.groups.start else self.path
+
+    def read(self, position: Any) -> Iterator[Batch]:
+        with _decoding(self.path):
+            with open(self.path, "rb") as stored:
+                fingerprint = Fingerprint.of(stored)
+            if position is not None and Fingerprint(*position[1:]) != fingerprint:
+                raise replaced(self.path)
+            with _arrow().OSFile(self.path) as file:
+                size = file.size()
+                reader = _RowGroupDecoder(self.path, file, self.scan.needs, fingerprint)
+                groups = range(reader.metadata.num_row_groups)[self.groups]
+                first = reader.first_rows[groups.start]
+                start = first if position is None else position[0]
+                yield Batch([], [start, *fingerprint])
+                for batch in in_order(reader.steps(groups, start)):
+                    share = (batch.position[0] - first) / reader.first_rows[-1]
+                    self.scan.bytes_read[self.name] = round(share * size)
+                    yield batch
+
+
+class _RowGroupDecoder:
+    def __init__(self, path: str, file: Any, needs: Needs, fingerprint: Fingerprint) -> None:
+        self._path, self._file, self._fingerprint = path, file, fingerprint
+        opened = _parquet().ParquetFile(file)
+        self.metadata = opened.metadata
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        self.first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
+        # Not at the top, since it imports pyarrow, which is an extra.
+        from streamcombine.connectors.files.parquet.columns import ParquetColumns
+
+        self._columns = ParquetColumns(opened, needs, path)
+
+    def steps(self, groups: range, start: int) -> Iterator[DecodeStep]:
+        for group in groups:
+            first, stop = self.first_rows[group : group + 2]
+            if stop <= max(start, first):
+                continue
+            chunks = [self.metadata.row_group(group).column(at) for at in self._columns.leaves]
+            size = sum(chunk.total_uncompressed_size for chunk in chunks)
+            is_large = stop - first > WHOLE_GROUP_ROWS or size > WHOLE_GROUP_BYTES
+            # Whole rows become objects one by one, so decoding them far ahead would only cost memory.
+            if is_large or start > first or self._columns.are_whole_rows:
+                rows = min(STREAMED_ROWS, max(1, (stop - first) * WHOLE_GROUP_BYTES // max(1, size)))
+                yield from self._streamed(group, start, rows)
+            else:
+                # Text that repeats is stored as dictionary codes, which are quicker to read undecoded.
+                coded = [
+                    chunk.path_in_schema
+                    for chunk in chunks
+                    if chunk.path_in_schema in self._columns.stored
+                    and chunk.has_dictionary_page
+                    and chunk.total_uncompressed_size < 4 * chunk.num_values
+                ]
+                yield partial(self._whole, group, coded)
+
+    def _opened(self, **options: Any) -> Any:
+        return _parquet().ParquetFile(self._file, metadata=self.metadata, pre_buffer=False, **options)
+
+    def _whole(self, group: int, coded: list[str]) -> Batch:
+        tables = [
+            self._opened(read_dictionary=coded, **options).read_row_group(group, names, use_threads=False)
+            for names, options in self._columns.reads
+        ]
+        return self._batch(tables, self.first_rows[group])
+
+    def _streamed(self, group: int, start: int, rows: int) -> Iterator[Batch]:
+        reads = [
+            self._opened(buffer_size=1 << 20, **options).iter_batches(rows, [group], names)
+            for names, options in self._columns.reads
+        ]
+        row = self.first_rows[group]
+        for pieces in zip(*reads, strict=True):
+            skipped = min(max(0, start - row), len(pieces[0]))
+            tables = [_arrow().Table.from_batches([piece.slice(skipped)]) for piece in pieces]
+            yield self._batch(tables, row + skipped)
+            row += len(pieces[0])
+
+    def _batch(self, tables: list[Any], row: int) -> Batch:
+        return Batch(
+            self._columns.records(*tables),
+            [row + len(tables[0]), *self._fingerprint],
+            lambda index: f"{self._path}, row {row + index + 1}",
+        )

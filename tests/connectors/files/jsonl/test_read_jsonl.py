@@ -109,7 +109,7 @@ BAD_LINES = {
 @pytest.mark.parametrize("kind", BAD_LINES)
 async def test_a_bad_line_is_named_by_file_and_line(path, kind, monkeypatch):
     line, cause = BAD_LINES[kind]
-    shrink(monkeypatch, chunk=1024)
+    shrink(monkeypatch, chunk=max(1024, len(line) // 16))
     saved(path, (GOOD * 100 + "\n").encode() + line + f"\n{GOOD}".encode())
     with pytest.raises(RecordError, match=rf"in\.jsonl, line 102\b.*{cause}"):
         await total(read_jsonl(path))

@@ -36,8 +36,8 @@ def test_on_two_nodes():
     assert finished.returncode == 0, finished.stdout[-20_000:] + finished.stderr[-5000:]
 
 
-async @pytest.mark.slow
-def test_no_cluster_is_started_unasked():
+@pytest.mark.slow
+async def test_no_cluster_is_started_unasked():
     ray = need("ray")
     with pytest.raises(stc.OptionError, match=r"ray\.init\(\)"):
         await stc.combine_by_key([("a", 1)], stc.Sum(), executor="ray")

@@ -20,17 +20,6 @@ _BATCH_MESSAGES = 4096
 _OFFSET = methodcaller("offset")
 
 
-def offset_of(position: int | list[int]) -> int:
-    return position if isinstance(position, int) else position[0]
-
-
-def messages_lost(name: str, offset: int) -> ConnectorError:
-    return ConnectorError(
-        f"{name} no longer has the messages from offset {offset}: retention removed them before "
-        f"they were read, or the topic was made anew; {BEGIN_AGAIN}"
-    )
-
-
 def _landmark(message: Any) -> list[int]:
     checksum = crc32(str(message.timestamp()[1]).encode())
     for part in (message.key(), message.value()):
@@ -62,6 +51,8 @@ class PartitionCursor:
     def seek(self, position: int | list[int], low: int) -> None:
         """`low` is the partition's first offset."""
         self._offset, *self._landmark = [position] if isinstance(position, int) else position
+        if self._end is not None and self._offset > self._end:
+            raise self._lost()
         before = self._landmark[0] if self._landmark else self._offset - 1
         self._assign(before if before >= low else self._offset)
 
@@ -120,7 +111,7 @@ class PartitionCursor:
                 self._assign(self._offset)  # the broker will say whether it has that offset
         elif error.code() in (error._AUTO_OFFSET_RESET, error.OFFSET_OUT_OF_RANGE):
             if not self.looks_back:
-                raise messages_lost(self._name, self._offset)
+                raise self._lost()
             self._assign(self._offset)  # retention may have taken the landmark and no more
         elif error.code() == error.GROUP_AUTHORIZATION_FAILED:
             pass  # the client looks for its group's coordinator, which reading does not need
@@ -128,3 +119,9 @@ class PartitionCursor:
             self._warn(error.name(), f"reading Kafka topic {self._topic!r} goes on after: {error.str()}")
         else:
             raise ConnectorError(f"cannot read {self._name}: {error.str()}")
+
+    def _lost(self) -> ConnectorError:
+        return ConnectorError(
+            f"{self._name} no longer has the messages from offset {self._offset}: retention removed them "
+            f"before they were read, or the topic was made anew; {BEGIN_AGAIN}"
+        )

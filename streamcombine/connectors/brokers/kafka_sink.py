@@ -38,10 +38,9 @@ class _KafkaSink(BlockingSink):
         self._topic = topic
         self._settings = settings
         self._producer: Any = None
-        self._failures: list[str] = []
 
     def open_output(self, columns: list[str], position: Any) -> None:
-        self._failures.clear()
+        self._failures: list[str] = []
         reporting = {"on_delivery": self._on_delivery, "delivery.report.only.error": True}
         connection = KafkaConnection(library().Producer, self._settings | reporting)
         self._producer = connection.client

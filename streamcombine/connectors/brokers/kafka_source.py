@@ -10,7 +10,7 @@ from typing import Any
 
 from streamcombine.connectors.brokers.arguments import Start, check_reading, checked_names
 from streamcombine.connectors.brokers.kafka_client import KafkaConnection, client_settings, library, log
-from streamcombine.connectors.brokers.kafka_cursor import PartitionCursor, messages_lost, offset_of
+from streamcombine.connectors.brokers.kafka_cursor import PartitionCursor
 from streamcombine.connectors.brokers.records import NumberFields, decoded
 from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.errors import ConnectorError
@@ -86,10 +86,7 @@ class _KafkaSource:
             for topic in self.topics:
                 spans = connection.ask(f"read Kafka topic {topic!r}", partial(_spans, consumer, topic))
                 for number, (low, high) in enumerate(spans):
-                    first = low if self.start == "earliest" else high
-                    splits.append(
-                        _KafkaSplit(self, topic, number, len(spans), first, low, high, fields, warn)
-                    )
+                    splits.append(_KafkaSplit(self, topic, number, len(spans), low, high, fields, warn))
         return splits
 
 
@@ -128,9 +125,8 @@ class _KafkaSplit:
     topic: str
     number: int
     partitions: int
-    first: int
-    low: int
-    end: int
+    low: int  # the partition's first offset when the run began
+    end: int  # and the offset after its last message then
     fields: NumberFields
     warn: WarnOnce
 
@@ -140,9 +136,8 @@ class _KafkaSplit:
 
     def read(self, position: Any) -> Iterator[Batch]:
         finite, resumes = self.source.finite, position is not None
-        position = position if resumes else self.first
-        if finite and offset_of(position) > self.end:
-            raise messages_lost(self.name, offset_of(position))
+        if not resumes:
+            position = self.low if self.source.start == "earliest" else self.end
         with closing(KafkaConnection(library().Consumer, self.source.settings).client) as consumer:
             end = self.end if finite else None
             cursor = PartitionCursor(consumer, self.name, self.topic, self.number, end, self.warn)

@@ -9,7 +9,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from streamcombine.connectors.brokers import arguments
-from streamcombine.connectors.brokers.arguments import WAIT_SECONDS, Start, without_secrets
 from streamcombine.connectors.brokers.records import NumberFields, decoded
 from streamcombine.connectors.brokers.redis_cursor import Entry, StreamCounters, StreamCursor, log, read_range
 from streamcombine.connectors.warn_once import WarnOnce
@@ -25,7 +24,7 @@ def redis_source(
     streams: str | Iterable[str],
     *,
     url: str,
-    start: Start = "earliest",
+    start: arguments.Start = "earliest",
     follow: bool = True,
     decode: Callable[[str, dict[bytes, bytes]], Any] | None = None,
     config: Mapping[str, Any] | None = None,
@@ -84,7 +83,7 @@ def _is_transient(error: Exception) -> bool:
 
 
 def _reason(error: Exception, client: Any) -> str:
-    return without_secrets(str(error), client.connection_pool.connection_kwargs)
+    return arguments.without_secrets(str(error), client.connection_pool.connection_kwargs)
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class _RedisSource:
     streams: tuple[str, ...]
     url: str = field(repr=False)
     settings: dict[str, Any] = field(repr=False)
-    start: Start
+    start: arguments.Start
     finite: bool
     decode: Callable[[str, dict[bytes, bytes]], Any] | None
 
@@ -111,26 +110,22 @@ class _RedisSource:
             try:
                 counters, _ = read_range(client, stream, "+", "+")
             except (_library().RedisError, TypeError) as error:  # an unknown setting shows only now
-                raise ConnectorError(
-                    f"cannot read Redis stream {stream!r}: {_reason(error, client)}"
-                ) from None
+                reason = _reason(error, client)
+                raise ConnectorError(f"cannot read Redis stream {stream!r}: {reason}") from None
         if not counters.exists:
             if self.finite:
                 raise ConnectorError(f"there is no Redis stream {stream!r}")
             log.warning("there is no Redis stream %r yet; waiting for it", stream)
-        return _RedisSplit(self, stream, counters, fields)
+        return _RedisSplit(f"redis:{stream}", self, stream, counters, fields)
 
 
 @dataclass(frozen=True)
 class _RedisSplit:
+    name: str
     source: _RedisSource
     stream: str
     at_start: StreamCounters
     fields: NumberFields
-
-    @property
-    def name(self) -> str:
-        return f"redis:{self.stream}"
 
     def read(self, position: Any) -> Iterator[Batch]:
         with self.source.connect() as client:
@@ -149,7 +144,7 @@ class _RedisSplit:
                     if connected:
                         log.warning("lost the connection to %s, and trying again: %s", self.name, reason)
                     connected, entries = False, []
-                    time.sleep(WAIT_SECONDS)
+                    time.sleep(arguments.WAIT_SECONDS)
                 else:
                     connected = True
                 records = decoded(entries, self._record, itemgetter(1))

@@ -7,7 +7,6 @@ read, and a server that is out of memory refuses it.
 """
 
 import logging
-from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from streamcombine.connectors.brokers.arguments import WAIT_SECONDS, Start
@@ -42,13 +41,6 @@ class StreamCounters(NamedTuple):
     last_id: str = _NO_ID
     deleted_id: str = _NO_ID
 
-    @classmethod
-    def of(cls, info: Mapping[str, Any]) -> "StreamCounters":
-        if "entries-added" not in info:
-            raise ConnectorError("redis_source needs Redis 7 or later, to tell when entries were trimmed")
-        ids = info["recorded-first-entry-id"], info["last-generated-id"], info["max-deleted-entry-id"]
-        return cls(True, info["entries-added"], info["length"], *map(bytes.decode, ids))
-
     @property
     def earliest(self) -> _Position:
         return _Position(_NO_ID, self.added - self.length, self.deleted_id)
@@ -79,11 +71,14 @@ def read_range(client: Any, stream: str, low: str, high: str) -> tuple[StreamCou
     entries, info = commands.xinfo_stream(stream).execute(raise_on_error=False)
     if isinstance(entries, Exception):
         raise entries
-    if not isinstance(info, Exception):
-        return StreamCounters.of(info), entries
-    if "no such key" not in str(info):
+    if isinstance(info, Exception):
+        if "no such key" in str(info):
+            return StreamCounters(), []
         raise info
-    return StreamCounters(), []
+    if "entries-added" not in info:
+        raise ConnectorError("redis_source needs Redis 7 or later, to tell when entries were trimmed")
+    ids = info["recorded-first-entry-id"], info["last-generated-id"], info["max-deleted-entry-id"]
+    return StreamCounters(True, info["entries-added"], info["length"], *map(bytes.decode, ids)), entries
 
 
 class StreamCursor:

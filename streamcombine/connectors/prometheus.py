@@ -45,11 +45,10 @@ def prometheus_collector(runs: Run[Any, Any] | Mapping[str, Run[Any, Any]], /) -
         >>> registry.get_sample_value("streamcombine_records_in_total")
         2
     """
-    named = isinstance(runs, Mapping)
     by_labels = {(str(name),): run for name, run in runs.items()} if isinstance(runs, Mapping) else {(): runs}
     if not all(isinstance(run, Run) for run in by_labels.values()):
         raise OptionError(f"prometheus_collector takes a Run, or a dict of them by name; not {runs!r:.80}")
-    return _Collector(by_labels, ["run"] if named else [])
+    return _Collector(by_labels, ["run"] if isinstance(runs, Mapping) else [])
 
 
 def _figures(run: Run[Any, Any]) -> dict[str, float | None]:

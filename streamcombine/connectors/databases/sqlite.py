@@ -6,15 +6,13 @@ the rows of the later entries, so rows that anyone else put in the table are nev
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable
+from contextlib import closing
 from itertools import count
 from typing import Any
 
 from streamcombine.connectors.databases.sqlite_ledger import LEDGER, WriteLedger, quoted
-from streamcombine.connectors.sinks import earlier_output
-from streamcombine.connectors.sinks.disk import DiskSink
-from streamcombine.connectors.sinks.earlier_output import IfExists
+from streamcombine.connectors.sinks.disk import DiskSink, FilePath, IfExists, report_move
 from streamcombine.connectors.sinks.lines import converted
 from streamcombine.connectors.sinks.values import as_text, plain, unwrapped
 from streamcombine.errors import ConnectorError, OptionError
@@ -23,9 +21,7 @@ from streamcombine.model.protocols import Results, Sink
 _LOCK_WAIT_SECONDS = 30
 
 
-def sqlite_sink(
-    path: str | os.PathLike[str], table: str = "results", *, if_exists: IfExists | None = None
-) -> Sink:
+def sqlite_sink(path: FilePath, table: str = "results", *, if_exists: IfExists | None = None) -> Sink:
     """Inserts each final result into a table. It never deletes a row that it did not write.
 
     Args:
@@ -69,7 +65,7 @@ def _stored_column(values: list[Any]) -> Iterable[Any]:
 
 
 class _SqliteSink(DiskSink):
-    def __init__(self, path: str | os.PathLike[str], table: str, if_exists: IfExists | None) -> None:
+    def __init__(self, path: FilePath, table: str, if_exists: IfExists | None) -> None:
         super().__init__(path, if_exists)
         self.name = f"table {table!r} of {self.path}"
         self._table, self._quoted_table = table, quoted(table)
@@ -88,22 +84,17 @@ class _SqliteSink(DiskSink):
         names, marks = ", ".join(map(quoted, columns)), ", ".join("?" * len(columns))
         # OR ABORT overrides a table's ON CONFLICT REPLACE, which would delete rows that are not ours.
         self._insert = f"INSERT OR ABORT INTO {self._quoted_table} ({names}) VALUES ({marks})"
-        with self._transaction():
+        with database:
+            database.execute("BEGIN IMMEDIATE")
             if position is None:
                 # Columns without a type store '007' as text and 7 as a number.
                 database.execute(f"CREATE TABLE IF NOT EXISTS {self._quoted_table} ({names})")
             self._check_columns(columns)
-            moved_to = self._start() if position is None else None
             if position is not None:
-                self._resume(position)
+                return self._resume(position)
+            moved_to = self._start()
         if moved_to:
-            earlier_output.report_move(self.name, f"table {moved_to!r}")
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with self._database:
-            self._database.execute("BEGIN IMMEDIATE")
-            yield
+            report_move(self.name, f"table {moved_to!r}")
 
     def _check_columns(self, columns: list[str]) -> None:
         listed = self._database.execute("SELECT name FROM pragma_table_info(?)", [self._table])
@@ -132,7 +123,7 @@ class _SqliteSink(DiskSink):
         """Gives the table that earlier rows were moved to, if any were."""
         treatment, moved_to = self.treatment(), None
         if treatment == "error" and self._database.execute(f"SELECT 1 FROM {self._quoted_table}").fetchone():
-            raise earlier_output.refusal(self.name, "pass another table=")
+            raise self.exists_error("pass another table=")
         if treatment != "append":
             earlier = self._ledger.release_after(-1)
             if earlier and treatment == "move aside":
@@ -171,7 +162,8 @@ class _SqliteSink(DiskSink):
 
     def write_output(self, results: Results) -> None:
         rows = list(zip(*map(_stored_column, results.columns().values()), strict=True))
-        with self._transaction():
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
             self._check_ledger()
             last = self._ledger.last_row()
             self._database.executemany(self._insert, rows)

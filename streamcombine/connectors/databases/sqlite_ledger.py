@@ -100,11 +100,10 @@ class WriteLedger:
     def release_after(self, number: int) -> list[range]:
         """Remove the entries after `number`, and give the ids that their rows have now, in order."""
         later = f"FROM {LEDGER} WHERE target = ? AND number > ?"
-        query = f"SELECT rowid, first_row, last_row, checksum {later} AND first_row <= last_row"
+        columns = "rowid, first_row, last_row, checksum"
+        query = f"SELECT {columns} {later} AND first_row <= last_row ORDER BY number"
         writes, version = [], self._value("PRAGMA schema_version")
-        for entry_id, first, last, checksum in self._execute(
-            f"{query} ORDER BY number", [self._table, number]
-        ):
+        for entry_id, first, last, checksum in self._execute(query, [self._table, number]):
             written_at, width = _HEAD.unpack_from(checksum) if isinstance(checksum, bytes) else (None, 0)
             ids, may_have_moved = range(first, last + 1), entry_id > 0 or written_at != version
             writes.append(_Write(ids, checksum, width, may_have_moved, [None] * len(ids)))

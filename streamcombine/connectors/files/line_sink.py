@@ -11,11 +11,8 @@ from contextlib import suppress
 from io import BufferedIOBase
 from typing import Any
 
-from streamcombine.connectors.sinks import earlier_output
-from streamcombine.connectors.sinks.disk import DiskSink
-from streamcombine.connectors.sinks.earlier_output import IfExists
+from streamcombine.connectors.sinks.disk import DiskSink, FilePath, IfExists, move_aside
 from streamcombine.connectors.sinks.lines import csv_header
-from streamcombine.errors import ConnectorError
 from streamcombine.model.protocols import Results
 from streamcombine.state.durable import sync_directory, sync_file
 
@@ -33,7 +30,7 @@ def _names_in(header: bytes) -> list[str]:
 class LineSink(DiskSink):
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: FilePath,
         if_exists: IfExists | None,
         lines: Callable[[Mapping[str, list[Any]]], bytes],
         header: Callable[[Sequence[str]], bytes] = lambda _: b"",
@@ -50,14 +47,14 @@ class LineSink(DiskSink):
         if treatment == "replace" or not self._holds_more_than(header):
             self._start(header)
         elif treatment == "move aside":
-            moved = earlier_output.move_aside(self.path)
+            moved = move_aside(self.path)
             self._start(header)
             with suppress(OSError):  # not every file system has modes
                 shutil.copymode(moved, self.path)
         elif treatment == "append":
             self._start_at_end(header, columns)
         else:
-            raise earlier_output.refusal(self.name)
+            raise self.exists_error()
 
     def _reading(self) -> BufferedIOBase:
         return gzip.open(self.path) if self._is_compressed else self.path.open("rb")
@@ -86,11 +83,9 @@ class LineSink(DiskSink):
                 while more := file.read(_CHECKED_BYTES):
                     end = more
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise ConnectorError(
-                f"cannot append to {self.path}: it is not a whole gzip file ({error}); write to another file"
-            ) from error
+            raise self.append_error(f"it is not a whole gzip file ({error})") from error
         if header and _names_in(start) not in (columns, _names_in(csv_header(columns))):
-            raise earlier_output.other_columns(self.path, _names_in(start), columns)
+            raise self.columns_error(_names_in(start), columns)
         self._file = self.held.enter_context(self.path.open("r+b"))
         self._file.seek(0, os.SEEK_END)
         self._mark_appender(os.urandom(8).hex())

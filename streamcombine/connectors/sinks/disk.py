@@ -1,17 +1,23 @@
-"""What the file and SQLite sinks share: a path, and an `if_exists` option."""
+"""What the file and SQLite sinks share: a path, and what to do with output that is already there."""
 
 import os
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, TypeAlias, get_args
 
 from streamcombine.connectors.sinks.blocking import BlockingSink
-from streamcombine.connectors.sinks.earlier_output import IfExists
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.runtime.output.delivery import opening_for_service
+from streamcombine.state.durable import sync_directory
+from streamcombine.wording import log
+
+FilePath: TypeAlias = str | os.PathLike[str]
+IfExists = Literal["replace", "append", "error"]
 
 
 class DiskSink(BlockingSink):
-    def __init__(self, path: str | os.PathLike[str], if_exists: IfExists | None) -> None:
+    def __init__(self, path: FilePath, if_exists: IfExists | None) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise OptionError(f"a sink needs the path of a file, not {path!r:.80}")
         if if_exists is not None and if_exists not in get_args(IfExists):
@@ -42,3 +48,44 @@ class DiskSink(BlockingSink):
             "put it back as it was, or start the job afresh with a new checkpoint directory and a new "
             "output, keeping the old ones"
         )
+
+    def exists_error(self, other: str = "write to another file") -> ConnectorError:
+        return ConnectorError(
+            f'{self.name} already holds data, which if_exists="error" refuses; '
+            f'{other}, or pass if_exists="append" to add to it'
+        )
+
+    def append_error(self, reason: str) -> ConnectorError:
+        return ConnectorError(f"cannot append to {self.path}: {reason}; write to another file")
+
+    def columns_error(self, present: list[str], wanted: list[str]) -> ConnectorError:
+        return self.append_error(f"its columns are {present!r:.300}, and the results have {wanted}")
+
+
+def report_move(output: str, place: str) -> None:
+    log.warning("this run starts afresh, so the earlier output in %s was moved to %s", output, place)
+
+
+def reserve_numbered_name(path: Path) -> Path:
+    """A new, empty file beside `path`: out.1.csv.gz for out.csv.gz, or the next number that is free."""
+    suffix = "".join(path.suffixes[-2:]) if path.suffix.lower() == ".gz" else path.suffix
+    for number in count(1):
+        numbered = path.with_name(f"{path.name.removesuffix(suffix)}.{number}{suffix}")
+        with suppress(FileExistsError):
+            numbered.touch(exist_ok=False)
+            break
+    return numbered
+
+
+def move_aside(path: Path) -> Path:
+    """A symbolic link stays as it is, and the file that it leads to is moved."""
+    path = path.resolve()
+    numbered = reserve_numbered_name(path)
+    try:
+        path.replace(numbered)
+    except OSError:
+        numbered.unlink()
+        raise
+    report_move(str(path), str(numbered))
+    sync_directory(path.parent)
+    return numbered

@@ -14,19 +14,14 @@ T = TypeVar("T")
 # Valid inside a JSON string, but a terminal or a line splitter would act on them.
 _CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029]")
 _NEEDS_QUOTES = re.compile('[",;\t\r\n]')
-# Apostrophes are looked past so that a guarded cell never equals another key.
+# Text that a spreadsheet would run. '=A1 matches too, or it would be written the same as an escaped =A1.
 _FORMULA = re.compile(r"['\s]*[-+=@].", re.DOTALL)
 _NUMBER = re.compile(r"[-+](?:Infinity|(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)")
 
 
-def are_plain_numbers(values: list[Any]) -> bool:
-    kinds = set(map(type, values))
-    return kinds == {int} or (kinds == {float} and math.isfinite(sum(values)))
-
-
 def converted(values: list[Any], convert: Callable[[Any], T]) -> Iterable[T]:
-    """Rows of one window share its datetimes, which are slow to format. They are told apart by
-    identity, because the two readings of a repeated hour compare equal."""
+    """`convert` of each value. Datetimes are slow to format and a window's rows share them, so each is
+    converted once. They are told apart by identity, since both readings of a repeated hour compare equal."""
     if not values or type(values[0]) is not datetime:
         return map(convert, values)
     distinct = dict(zip(map(id, values), values, strict=True))
@@ -37,9 +32,10 @@ def converted(values: list[Any], convert: Callable[[Any], T]) -> Iterable[T]:
 def _cells(
     values: list[Any], of_text: Callable[[str], str], of_anything: Callable[[Any], str]
 ) -> Iterable[str]:
-    if are_plain_numbers(values):
+    kinds = set(map(type, values))
+    if kinds == {int} or (kinds == {float} and math.isfinite(sum(values))):
         return map(repr, values)
-    return map(of_text, values) if set(map(type, values)) == {str} else converted(values, of_anything)
+    return map(of_text, values) if kinds == {str} else converted(values, of_anything)
 
 
 def utf8(text: str) -> bytes:

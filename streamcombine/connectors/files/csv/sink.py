@@ -1,18 +1,15 @@
 """CSV files as a sink."""
 
-import os
 from functools import partial
 
 from streamcombine.connectors.files.line_sink import LineSink
 from streamcombine.connectors.options import check_bool
-from streamcombine.connectors.sinks.earlier_output import IfExists
+from streamcombine.connectors.sinks.disk import FilePath, IfExists
 from streamcombine.connectors.sinks.lines import csv_header, csv_lines
 from streamcombine.model.protocols import Sink
 
 
-def csv_sink(
-    path: str | os.PathLike[str], *, if_exists: IfExists | None = None, escape_formulas: bool = True
-) -> Sink:
+def csv_sink(path: FilePath, *, if_exists: IfExists | None = None, escape_formulas: bool = True) -> Sink:
     """Writes a header, then each final result as a row.
 
     Args:

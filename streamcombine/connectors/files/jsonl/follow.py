@@ -90,7 +90,7 @@ def _successor(path: str, file: BinaryIO) -> str | None:
     if place is not None:
         later = rotated[place + 1 :]
     else:
-        # Ours was deleted. Compressing it left a file of the same age, or a little younger.
+        # `file` was deleted. If it was compressed, the copy is as old or a little younger: skip that.
         later = [(name, status) for name, status in rotated if status.st_mtime_ns > ours.st_mtime_ns]
         later = later[1:] if later and _is_compressed(later[0][0]) else later
     return next((name for name, status in [*later, (path, current)] if status.st_size), None)
@@ -157,7 +157,7 @@ class _Tail:
 
 
 class _Truncated(Exception):
-    pass
+    """The file no longer begins with what was read from it."""
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,12 @@
 """JSON Lines files as a sink."""
 
-import os
-
 from streamcombine.connectors.files.line_sink import LineSink
-from streamcombine.connectors.sinks.earlier_output import IfExists
+from streamcombine.connectors.sinks.disk import FilePath, IfExists
 from streamcombine.connectors.sinks.lines import json_lines
 from streamcombine.model.protocols import Sink
 
 
-def jsonl_sink(path: str | os.PathLike[str], *, if_exists: IfExists | None = None) -> Sink:
+def jsonl_sink(path: FilePath, *, if_exists: IfExists | None = None) -> Sink:
     """Writes each final result as a line of JSON.
 
     Args:

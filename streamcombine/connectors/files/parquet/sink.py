@@ -1,13 +1,11 @@
 """Parquet files as a sink."""
 
-import os
-
-from streamcombine.connectors.sinks.earlier_output import IfExists
+from streamcombine.connectors.sinks.disk import FilePath, IfExists
 from streamcombine.extras import require
 from streamcombine.model.protocols import Sink
 
 
-def parquet_sink(path: str | os.PathLike[str], *, if_exists: IfExists | None = None) -> Sink:
+def parquet_sink(path: FilePath, *, if_exists: IfExists | None = None) -> Sink:
     """Writes the final results as one Parquet file, which appears when the run ends or suspends.
 
     Args:

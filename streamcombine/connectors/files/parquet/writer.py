@@ -15,10 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamcombine.connectors.files.parquet import column_types
-from streamcombine.connectors.sinks import earlier_output
-from streamcombine.connectors.sinks.disk import DiskSink
-from streamcombine.connectors.sinks.earlier_output import IfExists
-from streamcombine.errors import ConnectorError
+from streamcombine.connectors.sinks import disk
 from streamcombine.model.protocols import Results
 from streamcombine.state.durable import sync_directory, sync_file
 
@@ -29,12 +26,11 @@ _GROUP_BYTES = 32 << 20
 _GROUP_WRITES = 4096
 
 
-class ParquetSink(DiskSink):
-    def __init__(self, path: str | os.PathLike[str], if_exists: IfExists | None) -> None:
+class ParquetSink(disk.DiskSink):
+    def __init__(self, path: disk.FilePath, if_exists: disk.IfExists | None) -> None:
         super().__init__(path, if_exists)
         self.path = self.path.resolve()
         self._journal_path = self.path.with_name(f".{self.path.name}.journal")
-        self._journal: BinaryIO | None = None
 
     def open_output(self, columns: list[str], position: Any) -> None:
         self.check_path()
@@ -56,22 +52,21 @@ class ParquetSink(DiskSink):
                 for table in self._first_rows(rows, self._kept_tables(held)):
                     self._append(journal, table)
         self._journal = self._journal_path.open("ab")
+        self.held.callback(self._finish)
 
     def _treat_earlier_output(self, columns: list[str]) -> Any:
         """Gives the position to go on from, if there are rows to append to."""
         treatment = self.treatment()
-        if treatment == "replace":
-            return None
-        if treatment == "error":
-            if self._file_contents()[1] != 0 or self._journal_contents()[1]:
-                raise earlier_output.refusal(self.name)
+        if treatment == "error" and (self._file_contents()[1] != 0 or self._journal_contents()[1]):
+            raise self.exists_error()
+        if treatment in ("replace", "error"):
             return None
         self._recover_journal()
         if self._file_contents()[1] == 0:
             return None
         if treatment == "append":
             return self._take_over_file(columns)
-        earlier_output.move_aside(self.path)
+        disk.move_aside(self.path)
         return None
 
     def _file_contents(self) -> tuple[bytes | None, int | None]:
@@ -106,9 +101,9 @@ class ParquetSink(DiskSink):
             return
         file_mark, file_rows = self._file_contents()
         if file_rows != 0 and file_mark != mark:
-            numbered = earlier_output.reserve_numbered_name(self.path)
+            numbered = disk.reserve_numbered_name(self.path)
             self._publish(numbered, mark, rows, types)
-            earlier_output.report_move(f"the journal of {self.path}", str(numbered))
+            disk.report_move(f"the journal of {self.path}", str(numbered))
         elif rows > (file_rows or 0):
             self._publish(self.path, mark, rows, types)
         self._journal_path.unlink()
@@ -117,11 +112,11 @@ class ParquetSink(DiskSink):
         """Give the file a new mark, so that the job that wrote it can no longer cut it back."""
         mark, rows = _new_mark(), self._file_contents()[1]
         if rows is None:
-            raise ConnectorError(f"cannot append to {self.path}: it is not Parquet; write to another file")
+            raise self.append_error("it is not Parquet")
         with self._replacing(self.path) as file, pq.ParquetFile(self.path) as earlier:
             schema = earlier.schema_arrow.with_metadata({_MARK_KEY: mark})
             if sorted(schema.names) != sorted(columns):
-                raise earlier_output.other_columns(self.path, schema.names, columns)
+                raise self.columns_error(schema.names, columns)
             with pq.ParquetWriter(file, schema) as writer:
                 for number in range(earlier.num_row_groups):
                     writer.write_table(earlier.read_row_group(number))
@@ -151,7 +146,6 @@ class ParquetSink(DiskSink):
             yield table
 
     def write_output(self, results: Results) -> None:
-        assert self._journal is not None
         arrays = {name: column_types.to_array(values) for name, values in results.columns().items()}
         self._append(self._journal, pa.table(arrays))
 
@@ -166,14 +160,10 @@ class ParquetSink(DiskSink):
     def _common_type(self, name: str, added: Any) -> Any:
         kind = self._types[name]
         if self._appends and kind != pa.string() and column_types.widened(kind, added) is None:
-            raise ConnectorError(
-                f"cannot append to {self.path}: its column {name!r} holds {kind}, and the results have "
-                f"{added}; write to another file"
-            )
+            raise self.append_error(f"its column {name!r} holds {kind}, and the results have {added}")
         return column_types.common_type(kind, added)
 
     def commit_output(self) -> Any:
-        assert self._journal is not None
         self._check_journal()
         sync_file(self._journal.fileno())
         self._committed = True
@@ -186,14 +176,12 @@ class ParquetSink(DiskSink):
                 return
         raise self.changed_error(f"has lost its journal, {self._journal_path.name},")
 
-    def close_output(self) -> None:
-        journal, self._journal = self._journal, None
-        if journal is not None:
-            journal.close()
-            self._check_journal()
-            if self._committed or self._rows:
-                self._publish(self.path, self._mark, self._rows, self._types)
-            self._journal_path.unlink()
+    def _finish(self) -> None:
+        self._journal.close()
+        self._check_journal()
+        if self._committed or self._rows:
+            self._publish(self.path, self._mark, self._rows, self._types)
+        self._journal_path.unlink()
 
     def _publish(self, path: Path, mark: bytes, rows: int, types: dict[str, Any]) -> None:
         schema = pa.schema(types.items(), {_MARK_KEY: mark})

@@ -26,7 +26,7 @@ def inspect(
             raise CheckpointError(f"there is no checkpoint in {directory}")
         with saved.reading() as file:
             for mark in saved.manifest.view.pieces:
-                saved.piece(file, mark)
+                saved.frame(file, mark.offset)
         print("\n".join(description(saved, time.time())))
 
 

@@ -4,10 +4,10 @@ import asyncio
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
-from typing import Any
+from typing import Any, TypeAlias
 
 from streamcombine.cli.messages import say
 from streamcombine.cli.outputs import TablePrinter
@@ -15,13 +15,15 @@ from streamcombine.cli.screen import Screen, progress_line
 from streamcombine.errors import StreamCombineError
 from streamcombine.runtime.run import Run
 
+_BytesRead: TypeAlias = Callable[[], tuple[int, int | None]]  # so far, and in all if that is known
+
 _REFRESH_SECONDS = 0.25
 _REST_PER_REFRESH = 9  # so that drawing a large state takes a tenth of the time at most
 _LINES_KEPT_FREE = 5
 
 
 @contextmanager
-def interruptions() -> Iterator["asyncio.Future[int]"]:
+def _interruptions() -> Iterator["asyncio.Future[int]"]:
     """Gives the number of the first signal that asks us to stop. A second one kills the process."""
     loop = asyncio.get_running_loop()
     received: asyncio.Future[int] = loop.create_future()
@@ -41,53 +43,51 @@ def interruptions() -> Iterator["asyncio.Future[int]"]:
             signal.signal(number, handler)
 
 
-class RunMonitor:
-    """`live_table` is given when results should be shown before the input ends."""
+async def run_to_end(
+    run: Run[Any, Any], screen: Screen, progress: _BytesRead | None, live_table: TablePrinter | None
+) -> int | None:
+    """Gives the signal that stopped the run, if one did. `live_table` shows results before the input ends."""
+    began = monotonic()
 
-    def __init__(
-        self,
-        run: Run[Any, Any],
-        screen: Screen,
-        progress: Callable[[], tuple[int, int | None]] | None,
-        live_table: TablePrinter | None,
-    ) -> None:
-        self._run, self._screen = run, screen
-        self._progress = progress if sys.stderr.isatty() else None
-        self._live_table = live_table
-        self._began = monotonic()
-
-    async def until_end_or(self, interruption: "asyncio.Future[int]") -> bool:
-        """Whether the run ended by itself. Leaving the run's block raises its error, if it had one."""
-        ending = asyncio.create_task(self._run.wait())
-        rest = _REFRESH_SECONDS
-        try:
-            events: list[asyncio.Future[Any]] = [ending, interruption]
-            while not (await asyncio.wait(events, timeout=rest, return_when=asyncio.FIRST_COMPLETED))[0]:
-                began = monotonic()
-                try:
-                    await self._refresh()
-                except StreamCombineError as error:
-                    if isinstance(error.__cause__, OSError):
-                        raise
-                    await ending  # a failed run has closed the sink, and its own error is the one to report
-                rest = max(_REFRESH_SECONDS, _REST_PER_REFRESH * (monotonic() - began))
-        finally:
-            self._screen.clear()
-            has_ended = not ending.cancel()
-        if has_ended:
-            ending.result()
-        else:
-            say("Stopping. A second signal ends the process at once.")
-        return has_ended
-
-    async def _refresh(self) -> None:
+    async def refresh() -> None:
         lines: list[str] = []
-        if table := self._live_table:
-            await table.flush()
+        if live_table:
+            await live_table.flush()
             if sys.stdout.isatty() and sys.stderr.isatty():
                 height = max(1, shutil.get_terminal_size().lines - _LINES_KEPT_FREE)
-                lines += table.preview(await self._run.snapshot(), height)
-        if self._progress:
-            lines.append(progress_line(self._run.stats, *self._progress(), monotonic() - self._began))
+                lines += live_table.preview(await run.snapshot(), height)
+        if progress and sys.stderr.isatty():
+            lines.append(progress_line(run.stats, *progress(), monotonic() - began))
         if lines:
-            self._screen.show(lines)
+            screen.show(lines)
+
+    with _interruptions() as interruption:
+        async with run:  # leaving drains or suspends the run, or raises its error
+            return await _watch(run, interruption, screen, refresh)
+
+
+async def _watch(
+    run: Run[Any, Any], stop: asyncio.Future[int], screen: Screen, refresh: Callable[[], Awaitable[None]]
+) -> int | None:
+    """Refreshes the screen until the run ends or `stop` has a signal, and gives that signal."""
+    ending = asyncio.create_task(run.wait())
+    rest = _REFRESH_SECONDS
+    try:
+        events: list[asyncio.Future[Any]] = [ending, stop]
+        while not (await asyncio.wait(events, timeout=rest, return_when=asyncio.FIRST_COMPLETED))[0]:
+            began = monotonic()
+            try:
+                await refresh()
+            except StreamCombineError as error:
+                if isinstance(error.__cause__, OSError):
+                    raise
+                await ending  # a failed run has closed the sink, and its own error is the one to report
+            rest = max(_REFRESH_SECONDS, _REST_PER_REFRESH * (monotonic() - began))
+    finally:
+        screen.clear()
+        has_ended = not ending.cancel()
+    if has_ended:
+        ending.result()
+        return None
+    say("Stopping. A second signal ends the process at once.")
+    return stop.result()

@@ -3,8 +3,8 @@
 # ruff: noqa: B008 - typer takes the description of each flag from its default value.
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from streamcombine.cli import outputs
 from streamcombine.cli.aggregates import NAMES, combiner_of, compares
 from streamcombine.cli.inputs import MixedFiles
 from streamcombine.cli.messages import reporting, say, summary
-from streamcombine.cli.monitor import RunMonitor, interruptions
+from streamcombine.cli.monitor import run_to_end
 from streamcombine.cli.screen import Screen
 from streamcombine.cli.set_aside import RowFile
 from streamcombine.cli.timing import optional_duration, window_of
@@ -146,10 +146,9 @@ def run(
             checkpoint_every=optional_duration(checkpoint_every),
         )
         if metrics_port is not None:
-            cleanup.enter_context(_serving_metrics(job, metrics_host, metrics_port))
+            _serve_metrics(job, metrics_host, metrics_port, cleanup)
         live_table = sink if source.is_live and isinstance(sink, outputs.TablePrinter) else None
-        monitor = RunMonitor(job, screen, None if quiet else source.progress, live_table)
-        stopped_by = run_sync(_run_to_end(job, monitor))
+        stopped_by = run_sync(run_to_end(job, screen, None if quiet else source.progress, live_table))
         for file in row_files:
             file.begin()
         if not quiet:
@@ -163,15 +162,7 @@ def run(
             raise typer.Exit(128 + stopped_by)
 
 
-async def _run_to_end(job: Run[Any, Any], monitor: RunMonitor) -> int | None:
-    """Gives the signal that stopped the run, if one did. Leaving the block drains or suspends."""
-    with interruptions() as interruption:
-        async with job:
-            return None if await monitor.until_end_or(interruption) else interruption.result()
-
-
-@contextmanager
-def _serving_metrics(job: Run[Any, Any], host: str, port: int) -> Iterator[None]:
+def _serve_metrics(job: Run[Any, Any], host: str, port: int, cleanup: ExitStack) -> None:
     client = require("prometheus_client", "prometheus", "--metrics-port")
     registry = client.CollectorRegistry()
     registry.register(connectors.prometheus_collector(job))
@@ -180,8 +171,5 @@ def _serving_metrics(job: Run[Any, Any], host: str, port: int) -> Iterator[None]
     except (OSError, OverflowError) as error:
         raise ConnectorError(f"cannot serve metrics on {host} port {port}: {error}") from error
     say(f"Metrics are at http://{host}:{server.server_port}/metrics")
-    try:
-        yield
-    finally:
-        server.shutdown()
-        server.server_close()
+    cleanup.callback(server.server_close)
+    cleanup.callback(server.shutdown)

@@ -12,7 +12,7 @@ class RowFile:
     """One JSON object for each row. It is unbuffered, so a row is written before a checkpoint passes it."""
 
     def __init__(self, path: Path, appends: bool) -> None:
-        # Emptied only once the run has started, so that a mistyped command costs nothing.
+        # `begin` empties the file once the run has started, so that a mistyped command erases nothing.
         self._file = path.open("ab", buffering=0)
         self._is_stale = not appends and os.fstat(self._file.fileno()).st_size > 0
 

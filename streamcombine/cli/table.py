@@ -29,6 +29,11 @@ def _width(cell: str) -> int:
     return cell_len(cell)
 
 
+def _padded(cell: str, width: int, is_numeric: bool) -> str:
+    padding = " " * (width - _width(cell))
+    return padding + cell if is_numeric else cell + padding
+
+
 def _rank(value: Any) -> tuple[int, Any]:
     if isinstance(value, datetime):
         return 1, value.timestamp()
@@ -53,11 +58,5 @@ class TextTable:
         for number, column in enumerate(zip(*texts, strict=True)):
             self._widths[number] = max(self._widths[number], *map(_width, column))
             self._is_numeric[number] |= any(isinstance(row[number], Number) for row in rows)
-        return [self._line(cells) for cells in (self._names, *texts)]
-
-    def _line(self, cells: Sequence[str]) -> str:
-        padded = []
-        for cell, width, is_numeric in zip(cells, self._widths, self._is_numeric, strict=True):
-            padding = " " * (width - _width(cell))
-            padded.append(padding + cell if is_numeric else cell + padding)
-        return "  ".join(padded).rstrip()
+        padded = (map(_padded, cells, self._widths, self._is_numeric) for cells in (self._names, *texts))
+        return ["  ".join(cells).rstrip() for cells in padded]

@@ -52,7 +52,7 @@ class Saver:
 
         def read() -> Piece:
             with saved.reading() as file:
-                return codec.decode(saved.piece(file, mark))
+                return codec.decode(saved.frame(file, mark.offset))
 
         try:
             return await self._thread.call(read)
@@ -70,9 +70,8 @@ class Saver:
     async def commit(self, sources: dict[str, SourceMark], views: dict[str, ViewMark]) -> None:
         now = to_micros(self._plan.clock.now())
         first_format = self._resumed.manifest.first_format if self._resumed else FORMAT
-        await self._thread.call(
-            self._store.commit, Manifest(self._serializer_name, now, first_format, sources, views)
-        )
+        manifest = Manifest(self._serializer_name, now, first_format, sources, views)
+        await self._thread.call(self._store.commit, manifest)
         self.saved_at = now
 
     async def close(self) -> None:

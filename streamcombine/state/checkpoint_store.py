@@ -6,29 +6,18 @@ A checkpoint gets its name only once all of it is on disk, and the last good one
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from streamcombine.errors import CheckpointError
-from streamcombine.state import frames
-from streamcombine.state.checkpoints import (
-    HEAD,
-    OFFSET,
-    Manifest,
-    Saved,
-    checkpoints_in,
-    latest,
-    packed_manifest,
-)
+from streamcombine.state import checkpoints, frames
 from streamcombine.state.directory_lock import DirectoryLock
 from streamcombine.state.durable import sync_directory, sync_file
 
 KEPT = 2
 _UNFINISHED = "unfinished.tmp"
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+_open_private = partial(os.open, mode=0o600)
 
 
 class CheckpointStore:
@@ -48,17 +37,17 @@ class CheckpointStore:
                 f"cannot save a checkpoint in {self.directory}: {error.strerror}; any earlier one is unharmed"
             ) from error
 
-    def open(self) -> Saved | None:
+    def open(self) -> checkpoints.Saved | None:
         with self._writing():
             self.directory.mkdir(parents=True, exist_ok=True)
             sync_directory(self.directory.parent)
             self._lock = DirectoryLock(self.directory)
-        return latest(self.directory)
+        return checkpoints.latest(self.directory)
 
     def _file(self) -> BinaryIO:
         if self._draft is None:
             self._draft = open(self.directory / _UNFINISHED, "wb", opener=_open_private)  # noqa: SIM115
-            self._draft.write(HEAD)
+            self._draft.write(checkpoints.HEAD)
         return self._draft
 
     def add(self, payload: bytes) -> int:
@@ -68,14 +57,14 @@ class CheckpointStore:
             frames.write_frame(self._file(), payload)
         return offset
 
-    def commit(self, manifest: Manifest) -> None:
-        self.add(OFFSET.pack(self.add(packed_manifest(manifest))))
+    def commit(self, manifest: checkpoints.Manifest) -> None:
+        self.add(checkpoints.OFFSET.pack(self.add(checkpoints.packed_manifest(manifest))))
         with self._writing():
             with self._file() as file:
                 file.flush()
                 sync_file(file.fileno())
             self._draft = None
-            earlier = checkpoints_in(self.directory)
+            earlier = checkpoints.checkpoints_in(self.directory)
             number = int(earlier[-1].stem.partition("-")[2]) + 1 if earlier else 1
             os.replace(self.directory / _UNFINISHED, self.directory / f"checkpoint-{number:012}.stc")
             sync_directory(self.directory)

@@ -56,7 +56,7 @@ class ViewMark(NamedTuple):
 class Manifest(NamedTuple):
     serializer: str
     saved_at: int
-    first_format: int  # of the job's first checkpoint
+    first_format: int  # the format of the job's first checkpoint
     sources: dict[str, SourceMark]
     views: dict[str, ViewMark]
 
@@ -89,11 +89,10 @@ def _parse_manifest(payload: bytes, format: int) -> Manifest:
             for name, view in fields["views"].items()
         }
         manifest = Manifest(**fields | {"sources": sources, "views": views})
-        is_possible = _is_possible(manifest)
+        if not _is_possible(manifest):
+            raise frames.DamagedError("its manifest holds values that cannot be")
     except (SerializationError, TypeError, AttributeError, KeyError) as error:
         raise frames.DamagedError(f"its manifest does not decode: {error}") from error
-    if not is_possible:
-        raise frames.DamagedError("its manifest holds values that cannot be")
     return manifest
 
 
@@ -120,8 +119,7 @@ class Saved:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self.reading() as file:
-            self.size = file.seek(0, os.SEEK_END)
-            file.seek(0)
+            self.size = os.fstat(file.fileno()).st_size
             if self.size < _HEAD.size + _TRAILER_SIZE:
                 raise frames.DamagedError("it is cut short")
             magic, self.format = _HEAD.unpack(file.read(_HEAD.size))
@@ -132,10 +130,10 @@ class Saved:
                     f"{path} has format {self.format}, which is newer than this version of streamcombine "
                     f"reads ({FORMAT}); upgrade streamcombine"
                 )
-            trailer = self._frame(file, self.size - _TRAILER_SIZE)
-            self.manifest = _parse_manifest(self._frame(file, int.from_bytes(trailer, "little")), self.format)
+            trailer = self.frame(file, self.size - _TRAILER_SIZE)
+            self.manifest = _parse_manifest(self.frame(file, int.from_bytes(trailer, "little")), self.format)
 
-    def _frame(self, file: BinaryIO, offset: int) -> bytes:
+    def frame(self, file: BinaryIO, offset: int) -> bytes:
         file.seek(min(offset, self.size))
         return frames.read_frame(file, self.size)
 
@@ -153,9 +151,6 @@ class Saved:
                 f"the checkpoint {self.path} is damaged: {error}. Restore it from a copy. Without one, "
                 f"move it out of the directory to {way_on}; only a source with positions is then read again"
             ) from error
-
-    def piece(self, file: BinaryIO, mark: PieceMark) -> bytes:
-        return self._frame(file, mark.offset)
 
 
 def checkpoints_in(directory: Path) -> list[Path]:

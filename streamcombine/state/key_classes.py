@@ -77,26 +77,22 @@ class CheckpointMsgpack(Packer):
             return _instance(code, find_class(code, module, name), contents)
 
         forms = [
-            *(
-                Form(code, _instance_parts, partial(build, code))
-                for code in (_ENUM, _NAMED_TUPLE, _DATACLASS)
-            ),
+            Form(_ENUM, _instance_parts, partial(build, _ENUM)),
+            Form(_NAMED_TUPLE, _instance_parts, partial(build, _NAMED_TUPLE)),
+            Form(_DATACLASS, _instance_parts, partial(build, _DATACLASS)),
             Form(_NUMPY, lambda scalar: [scalar.dtype.str, scalar.tobytes()[: scalar.nbytes]], _numpy_scalar),
             Form(_ADDRESS, lambda address: [str(address)], lambda parts: ip_address(parts[0])),
             Form(_NETWORK, lambda network: [str(network)], lambda parts: ip_network(parts[0])),
             Form(_PATH, lambda path: [type(path).__name__, str(path)], lambda p: _PATHS[p[0]](p[1])),
         ]
-        self._forms = {form.code: form for form in forms}
+        self.by_code = {form.code: form for form in (*Packer.by_code.values(), *forms)}
 
     def form_of_type(self, kind: type) -> Form | None:
-        return super().form_of_type(kind) or self._forms.get(_code_of(kind))
-
-    def form_of_code(self, code: int, data: bytes) -> Form:
-        return self._forms.get(code) or super().form_of_code(code, data)
+        return super().form_of_type(kind) or self.by_code.get(_code_of(kind))
 
 
 def _code_of(kind: type) -> int:
-    """The code of the form that saves instances of `kind`, or 0 if there is none."""
+    """The code of the form that saves instances of `kind`, or -1 if there is none."""
     numpy = sys.modules.get("numpy")
     if issubclass(kind, Enum):
         return _ENUM
@@ -110,7 +106,7 @@ def _code_of(kind: type) -> int:
         return _ADDRESS
     if kind in (IPv4Network, IPv6Network):
         return _NETWORK
-    return _PATH if issubclass(kind, PurePath) and _PATHS.get(kind.__name__) is kind else 0
+    return _PATH if issubclass(kind, PurePath) and _PATHS.get(kind.__name__) is kind else -1
 
 
 def _find_class(code: int, module: str, name: str) -> type:

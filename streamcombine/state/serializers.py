@@ -1,14 +1,14 @@
 """Serializers for the keys, values and states that are Python objects."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, partial
 from itertools import chain
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -64,7 +64,6 @@ _FORMS: dict[type, Form] = {
     ),
     FloatTotal: Form(16, lambda t: [float(t), t.error], lambda p: FloatTotal(*p)),
 }
-_BY_CODE = {form.code: form for form in _FORMS.values()}
 _NATIVE = {NoneType, bool, int, float, str, bytes}
 
 
@@ -80,11 +79,13 @@ def _rebuild(items: list[Any]) -> Any:
 class Packer:
     """Writes and reads msgpack, with a `Form` for each type that it lacks. A subclass may add forms."""
 
+    by_code: Mapping[int, Form] = {form.code: form for form in _FORMS.values()}
+
     def form_of_type(self, kind: type) -> Form | None:
         return _FORMS.get(kind)
 
-    def form_of_code(self, code: int, data: bytes) -> Form:
-        return _BY_CODE[code]
+    def _form_of_code(self, code: int, data: bytes) -> Form:
+        return self.by_code[code]
 
     def _plain(self, value: Any) -> Any:
         """`value` in msgpack's own types. Left to msgpack, a bytearray would come back as bytes."""
@@ -105,21 +106,19 @@ class Packer:
 
     def dumps(self, value: Any) -> bytes:
         try:
-            packed: bytes = msgpack.packb(
-                self._plain(value), default=self._marked, unicode_errors="surrogatepass"
-            )
+            plain = self._plain(value)
+            return cast(bytes, msgpack.packb(plain, default=self._marked, unicode_errors="surrogatepass"))
         except (RecursionError, ValueError) as error:
             raise SerializationError(
                 f"Msgpack() cannot write this ({error}); pass serializer=Pickle()"
             ) from error
-        return packed
 
     def loads(self, data: bytes) -> Any:
         try:
             return msgpack.unpackb(
                 data,
                 list_hook=_rebuild,
-                ext_hook=self.form_of_code,
+                ext_hook=self._form_of_code,
                 strict_map_key=False,
                 unicode_errors="surrogatepass",
             )

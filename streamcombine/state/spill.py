@@ -34,7 +34,6 @@ class Extent(NamedTuple):
 
     segment: _Segment
     offset: int
-    rows: int
 
 
 class Spill:
@@ -66,7 +65,7 @@ class Spill:
                 "free some disk space, or pass another spill_dir="
             ) from error
         self.bytes_written += segment.size - offset
-        return Extent(segment, offset, len(piece))
+        return Extent(segment, offset)
 
     def read(self, extent: Extent) -> Piece:
         try:

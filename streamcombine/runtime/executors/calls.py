@@ -12,7 +12,7 @@ _MOST_BYTES, _MOST_PAYLOADS = 1 << 20, 64
 
 
 class Mailbox:
-    """Payloads in order. It takes one more as long as it is under its bounds, however large that is."""
+    """Payloads in order. While it is under its bounds it takes another, however large that one is."""
 
     def __init__(self) -> None:
         self._payloads: deque[bytes] = deque()
@@ -49,16 +49,11 @@ class CallPipe:
 
     def __init__(self) -> None:
         self.outgoing, self.incoming = Mailbox(), Mailbox()
+        self.send, self.receive = self.outgoing.put, self.incoming.get
         self._calls_made = 0
 
-    async def send(self, payload: bytes) -> None:
-        await self.outgoing.put(payload)
-
-    async def receive(self) -> bytes:
-        return await self.incoming.get()
-
     async def push(self, deliver: Callable[[int, list[bytes]], Awaitable[None]]) -> NoReturn:
-        """Keeps one call in flight. Run it once for each that may be."""
+        """Keeps one call in flight. For several at once, run it in that many tasks."""
         while True:
             payloads = await self.outgoing.get_all()
             self._calls_made += 1

@@ -20,7 +20,6 @@ _CALLER = -1
 _START_SECONDS = 300
 
 
-@cache
 def _ray() -> Any:
     return require("ray", "ray", 'executor="ray"')
 
@@ -49,7 +48,7 @@ class Host:
         self._pipes = {other: CallPipe() for other in range(_CALLER, workers) if other != number}
 
     async def ready(self) -> None:
-        pass
+        """A call of this returns once Ray has started the actor."""
 
     async def serve(self, order: bytes, actors: list[Any]) -> None:
         """Ends only by raising, when a peer cannot be reached."""

@@ -43,9 +43,8 @@ class _Processes:
         with ExitStack() as theirs:
             for number in range(job.workers):
                 for later in range(number + 1, job.workers if number < job.stages else 0):
-                    peers[number][later], peers[later][number] = map(
-                        theirs.enter_context, socket.socketpair()
-                    )
+                    pair = socket.socketpair()
+                    peers[number][later], peers[later][number] = map(theirs.enter_context, pair)
                 ours, caller = socket.socketpair()
                 self.ends.append(ours)
                 theirs.enter_context(caller)

@@ -17,17 +17,7 @@ from streamcombine.runtime.input.feed import SplitPlan
 from streamcombine.runtime.input.pump import Pump
 from streamcombine.runtime.input.splits import SplitFeed
 from streamcombine.runtime.tasks import Tasks
-from streamcombine.stages.messages import (
-    Barrier,
-    Data,
-    Message,
-    Progress,
-    ReadOn,
-    ReadSplits,
-    Report,
-    Resume,
-    Watermark,
-)
+from streamcombine.stages import messages
 from streamcombine.state.serializers import Pickle
 
 REPORTS_IN_FLIGHT = 16
@@ -48,29 +38,29 @@ class WorkerReader:
         self._unanswered = 0
         self._until_resumed = AsyncExitStack()  # keeps the pump paused from a Barrier to its Resume
         self._has_windows = job.window.has_spans()
-        self._routine: dict[int, Progress] = {}  # by split
+        self._routine: dict[int, messages.Progress] = {}  # by split, reports that can wait
 
-    async def pass_on(self, message: Message) -> None:
+    async def pass_on(self, message: messages.Message) -> None:
         pump = self._pump
         match message:
-            case ReadSplits(order):
+            case messages.ReadSplits(order):
                 return await self._read(*pickle.loads(order))
-            case ReadOn() if pump:
+            case messages.ReadOn() if pump:
                 self._unanswered -= 1
                 return pump.set_open(self._unanswered < REPORTS_IN_FLIGHT)
-            case Watermark(time) if pump and time == END:
+            case messages.Watermark(time) if pump and time == END:
                 await pump.stop()
-            case Watermark(time) if pump:
+            case messages.Watermark(time) if pump:
                 async with pump.paused():  # records that the old floor let through must precede the watermark
                     pump.raise_floor(time)
                     await pump.flush()
-            case Barrier() if pump:
+            case messages.Barrier() if pump:
                 await self._until_resumed.enter_async_context(pump.paused())
                 await pump.flush()
                 await self._send_routine()
-            case Resume():
+            case messages.Resume():
                 await self._until_resumed.aclose()
-        if isinstance(message, Watermark):
+        if isinstance(message, messages.Watermark):
             self._floor = message.time
         await self._worker.put(message)
 
@@ -93,12 +83,12 @@ class WorkerReader:
                 await self._send_routine()
 
     async def send(self, block: Block) -> None:
-        await self._worker.put(Data(block))
+        await self._worker.put(messages.Data(block))
 
     async def incident(self, record: Any, error: RecordError | None) -> None:
         self._incidents.append((record, error, error and portable(error.__cause__)))
 
-    async def report(self, progress: Progress) -> None:
+    async def report(self, progress: messages.Progress) -> None:
         self._routine.pop(progress.split, None)
         if self._has_windows or self._incidents or progress.ended:
             await self._send(progress)
@@ -109,9 +99,9 @@ class WorkerReader:
         while self._routine:
             await self._send(self._routine.popitem()[1])
 
-    async def _send(self, progress: Progress) -> None:
+    async def _send(self, progress: messages.Progress) -> None:
         incidents, self._incidents = self._incidents, []
         self._unanswered += 1
         if self._pump:
             self._pump.set_open(self._unanswered < REPORTS_IN_FLIGHT)
-        await self._replies.put(Report(self._number, Pickle().dumps((progress, incidents))))
+        await self._replies.put(messages.Report(self._number, Pickle().dumps((progress, incidents))))

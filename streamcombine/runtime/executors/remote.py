@@ -71,9 +71,8 @@ class _ToCaller(logging.Handler):
         self._replies, self._loop = replies, asyncio.get_running_loop()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._loop.call_soon_threadsafe(
-            self._replies.post, Logged(record.name, record.levelno, record.getMessage())
-        )
+        message = Logged(record.name, record.levelno, record.getMessage())
+        self._loop.call_soon_threadsafe(self._replies.post, message)
 
 
 def _start_host(

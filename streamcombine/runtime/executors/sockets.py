@@ -3,9 +3,11 @@
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable
-from typing import NoReturn, Self
+from typing import NoReturn, Self, TypeAlias
 
 from streamcombine.state import frames
+
+OnBreak: TypeAlias = Callable[[], Awaitable[NoReturn]]
 
 _BUFFER_BYTES = 1 << 20
 
@@ -13,16 +15,11 @@ _BUFFER_BYTES = 1 << 20
 class SocketPipe:
     """`on_break` is awaited once the other end has gone, and never returns."""
 
-    def __init__(
-        self,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-        on_break: Callable[[], Awaitable[NoReturn]],
-    ) -> None:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, on_break: OnBreak) -> None:
         self._reader, self._writer, self._on_break = reader, writer, on_break
 
     @classmethod
-    async def open(cls, end: socket.socket, on_break: Callable[[], Awaitable[NoReturn]]) -> Self:
+    async def open(cls, end: socket.socket, on_break: OnBreak) -> Self:
         end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         return cls(*await asyncio.open_unix_connection(sock=end, limit=_BUFFER_BYTES), on_break)
 

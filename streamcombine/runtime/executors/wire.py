@@ -2,7 +2,7 @@
 
 import pickle
 import traceback
-from typing import Protocol, get_args
+from typing import Protocol, cast, get_args
 
 import msgpack
 
@@ -38,8 +38,7 @@ class Wire:
         fields = list(message)
         if (piece := getattr(message, "piece", None)) is not None:
             fields[0] = self._codec_for(type(message)).encode(piece)
-        encoded: bytes = msgpack.packb([_KINDS.index(type(message)), *fields])
-        return encoded
+        return cast(bytes, msgpack.packb([_KINDS.index(type(message)), *fields]))
 
     def decode(self, payload: bytes) -> Message:
         try:
@@ -71,9 +70,8 @@ def portable(error: BaseException | None) -> BaseException | None:
         pickle.loads(Pickle().dumps(error))
     except Exception:
         assert error is not None
-        stand_in = (SerializationError if isinstance(error, SerializationError) else WorkerError)(
-            f"{type(error).__name__}: {error}"
-        )
+        kind = SerializationError if isinstance(error, SerializationError) else WorkerError
+        stand_in = kind(f"{type(error).__name__}: {error}")
         for note in getattr(error, "__notes__", ()):
             stand_in.add_note(note)
         return stand_in
@@ -81,15 +79,13 @@ def portable(error: BaseException | None) -> BaseException | None:
 
 
 def failure(error: BaseException, worker: int) -> bytes:
-    """An encoded Failed, which takes no job to make: it may be the job that did not load."""
+    """An encoded Failed. It is made without a Wire, which needs the job, and that may have failed to load."""
     error.add_note(f"in worker {worker}:\n{''.join(traceback.format_exception(error)).rstrip()}")
     pickled = Pickle().dumps((portable(error), portable(error.__cause__)))
-    encoded: bytes = msgpack.packb([_KINDS.index(Failed), pickled])
-    return encoded
+    return cast(bytes, msgpack.packb([_KINDS.index(Failed), pickled]))
 
 
 def error_of(failed: Failed) -> BaseException:
-    errors: tuple[BaseException, BaseException | None] = pickle.loads(failed.error)
-    error, cause = errors
+    error, cause = pickle.loads(failed.error)
     error.__cause__ = cause
-    return error
+    return cast(BaseException, error)

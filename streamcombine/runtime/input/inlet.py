@@ -190,7 +190,7 @@ class InletSource(FeedingSource):
         self._has_feed = False
 
     def check(self, has_checkpoint: bool) -> None:
-        pass
+        """Any run can read an inlet."""
 
     async def open_feed(self, pump: FeedHost, plan: SplitPlan) -> Feed:
         if self._inlet._feed is not None:
@@ -205,7 +205,7 @@ class InletSource(FeedingSource):
 
     async def release(self, cause: BaseException | None) -> None:
         inlet = self._inlet
-        if self._has_feed or inlet._feed is None:  # or else it feeds another run
+        if self._has_feed or inlet._feed is None:  # leave alone an inlet that feeds another run
             inlet._cause = cause
             inlet.close()
             inlet._wake_senders()
@@ -223,8 +223,7 @@ class InletFeed(Feed):
         self.thread = threading.get_ident()
 
     def time_of_send(self) -> int:
-        plan = self.plan.records
-        return to_micros(self._pump.clock.now()) if plan.arrival else BEGIN
+        return to_micros(self._pump.clock.now()) if self.plan.records.arrival else BEGIN
 
     def wake(self) -> None:
         if threading.get_ident() == self.thread:

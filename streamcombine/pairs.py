@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import product
-from typing import Any, Literal, TypeAlias, TypeVar, Unpack
+from typing import Any, Literal, TypeAlias, TypeVar, Unpack, get_args
 
 from streamcombine.api import combine_by_key
 from streamcombine.combiners.builtin import Collect, Count, Sides
@@ -17,13 +17,6 @@ V = TypeVar("V")
 C = TypeVar("C")
 
 How: TypeAlias = Literal["inner", "left", "right", "full"]
-# What stands in for a left and for a right side that has no values.
-_ABSENT: dict[str, tuple[list[None], list[None]]] = {
-    "inner": ([], []),
-    "left": ([], [None]),
-    "right": ([None], []),
-    "full": ([None], [None]),
-}
 
 
 def _for_lists(options: Options) -> Options:
@@ -146,9 +139,11 @@ async def cogroup(*sources: object, **options: Unpack[Options]) -> dict[Any, tup
 
 
 def _pairing(how: How) -> Callable[[tuple[list[Any], ...]], list[tuple[Any, Any]]]:
-    if not isinstance(how, str) or how not in _ABSENT:
-        raise OptionError(f"how must be one of {', '.join(map(repr, _ABSENT))}; not {how!r:.80}")
-    no_left, no_right = _ABSENT[how]
+    if not isinstance(how, str) or how not in get_args(How):
+        raise OptionError(f"how must be one of {', '.join(map(repr, get_args(How)))}; not {how!r:.80}")
+    # What stands in for a side that has no values. An empty list leaves the key out.
+    no_left = [None] if how in ("right", "full") else []
+    no_right = [None] if how in ("left", "full") else []
     return lambda sides: list(product(sides[0] or no_left, sides[1] or no_right))
 
 

@@ -128,23 +128,17 @@ def _fold(combiner: Combiner[Any, Any, Any], values: Sequence[Any]) -> Any:
 
 def _other_ways(combiner: Combiner[Any, Any, Any], values: Sequence[Any]) -> Iterator[tuple[str, Any]]:
     """Split and merge the values in several ways. Yield a description of each way, and its state."""
-    merge, third = combiner.merge_combiners, max(len(values) // 3, 1)
+    fold, merge = partial(_fold, combiner), combiner.merge_combiners
     for cut in sorted({1, len(values) // 2, len(values) - 1}):
         left, right = values[:cut], values[cut:]
-        yield (
-            f"merging {brief(left)} with {brief(right)}",
-            merge(_fold(combiner, left), _fold(combiner, right)),
-        )
-    if len(values) >= 3:
-        parts = values[:third], values[third : 2 * third], values[2 * third :]
-        a, b, c = map(brief, parts)
-        first, second, last = (_fold(combiner, part) for part in parts)
-        yield f"merging {a} with the merge of {b} and {c}", merge(first, merge(second, last))
-        merged = merge(_fold(combiner, parts[0]), _fold(combiner, parts[1]))
-        yield (
-            f"adding {c} to the merge of {a} and {b}",
-            reduce(combiner.merge_value, deepcopy(parts[2]), merged),
-        )
+        yield f"merging {brief(left)} with {brief(right)}", merge(fold(left), fold(right))
+    if third := len(values) // 3:
+        first, second, last = values[:third], values[third : 2 * third], values[2 * third :]
+        a, b, c = map(brief, (first, second, last))
+        merged = merge(fold(first), merge(fold(second), fold(last)))
+        yield f"merging {a} with the merge of {b} and {c}", merged
+        merged = merge(fold(first), fold(second))
+        yield f"adding {c} to the merge of {a} and {b}", reduce(combiner.merge_value, deepcopy(last), merged)
 
 
 def check_combiner(combiner: Combiner[Any, Any, Any], values: Iterable[Any]) -> None:

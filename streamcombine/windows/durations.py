@@ -51,9 +51,8 @@ def micros(name: str, duration: Any, least: int = 1, endless: bool = False) -> i
             f"not {duration!r:.80}"
         )
     if abs(parsed) > _LONGEST:
-        raise OptionError(
-            f"{name} must be at most 1,000 years" + ("; math.inf means no limit" if endless else "")
-        )
+        hint = "; math.inf means no limit" if endless else ""
+        raise OptionError(f"{name} must be at most 1,000 years{hint}")
     if parsed < least:
         wanted = "positive, at least a microsecond" if least else "zero or positive, not negative"
         raise OptionError(f'{name} must be {wanted}, such as "5s"; not {duration!r:.80}')

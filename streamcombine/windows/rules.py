@@ -1,20 +1,15 @@
 """The questions that the engine asks about windows, and each kind's answers. Times are in microseconds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import TYPE_CHECKING
 
 from streamcombine import core
+from streamcombine.core.interface import Grid
 from streamcombine.core.pieces import Span
 from streamcombine.core.sessions import SessionTable
 from streamcombine.core.spec import END, GridSpec, Slot
 from streamcombine.core.table import Table
-
-if TYPE_CHECKING:
-    from streamcombine.core.interface import Grid
 
 
 class WindowRule:
@@ -33,7 +28,7 @@ class WindowRule:
         return False
 
     def zone(self) -> tzinfo | None:
-        """That of naive timestamps, and of the windows in results."""
+        """The time zone in which naive timestamps are read, and the windows of results are given."""
         return None
 
     def period(self) -> int:

@@ -50,7 +50,7 @@ def imports_of(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_modules_import_only_from_their_own_layer_and_those_below():
+def test_modules_import_only_from_their_own_layer_and_earlier_ones():
     paths = list(PACKAGE.rglob("*.py"))
     assert len(paths) > len(LEVEL)
     for path in paths:

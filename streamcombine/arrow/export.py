@@ -35,7 +35,7 @@ _raise_pending = PYFUNCTYPE(c_void_p)(("PyErr_Occurred", pythonapi))
 _SET_SYSTEM_ERROR = cast(pythonapi.PyErr_BadInternalCall, c_void_p).value
 
 
-class Node(NamedTuple):
+class OutArray(NamedTuple):
     """One Arrow array and its field."""
 
     name: str
@@ -43,7 +43,7 @@ class Node(NamedTuple):
     length: int
     null_count: int
     buffers: Sequence[bytes | None]
-    children: Sequence["Node"] = ()
+    children: Sequence["OutArray"] = ()
     extension: str = ""
 
     @property
@@ -97,7 +97,7 @@ def _metadata(extension: str) -> bytes:
     return struct.pack("=i", 2) + b"".join(struct.pack("=i", len(text)) + text for text in texts)
 
 
-def _export_schema(node: Node, schema: ArrowSchema) -> ArrowSchema:
+def _export_schema(node: OutArray, schema: ArrowSchema) -> ArrowSchema:
     children = [_export_schema(child, ArrowSchema()) for child in node.children]
     pointers = _pointers([addressof(child) for child in children])
     schema.format, schema.name = texts = node.format.encode(), node.name.encode()
@@ -108,7 +108,7 @@ def _export_schema(node: Node, schema: ArrowSchema) -> ArrowSchema:
     return schema
 
 
-def _export_array(node: Node, array: ArrowArray) -> ArrowArray:
+def _export_array(node: OutArray, array: ArrowArray) -> ArrowArray:
     children = [_export_array(child, ArrowArray()) for child in node.children]
     pointers = _pointers([addressof(child) for child in children])
     buffers = _pointers([cast(c_char_p(data), c_void_p).value for data in node.buffers])
@@ -156,7 +156,7 @@ def _sweep() -> None:
                 Release(stream.release)(addressof(stream))
 
 
-def _capsule_of(root: Node) -> object:
+def _capsule_of(root: OutArray) -> object:
     _sweep()
     stream = ArrowArrayStream(*_METHODS)
     _hand_out(stream, [], root, [root])
@@ -165,7 +165,7 @@ def _capsule_of(root: Node) -> object:
     return capsule
 
 
-def export_stream(root: Node) -> object:
+def export_stream(root: OutArray) -> object:
     """A capsule with a stream of the one struct array `root`."""
     capsule = _capsule_of(root)
     try:

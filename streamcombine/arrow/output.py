@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from streamcombine import core
-from streamcombine.arrow.export import Node, export_stream
+from streamcombine.arrow.export import OutArray, export_stream
 from streamcombine.core.instants import EPOCH, MICROSECOND, NAIVE_EPOCH
 from streamcombine.core.interface import Ints, Keys, Values
 from streamcombine.core.records import INT64, brief
@@ -35,20 +35,20 @@ def stream_capsule(columns: Mapping[str, Keys | Values | list[Any] | Instants]) 
     """What `__arrow_c_stream__` returns for columns of equal length."""
     children = [_column(name, column) for name, column in columns.items()]
     (length,) = {child.length for child in children} or {0}
-    root = Node("", "+s", length, 0, [None], children)
+    root = OutArray("", "+s", length, 0, [None], children)
     # The name of an extension type goes in metadata, which the compiled exporter does not write.
     if core.backend.arrow_stream is None or root.has_extensions:
         return export_stream(root)
     return core.backend.arrow_stream(root)
 
 
-def _column(name: str, column: Any) -> Node:
+def _column(name: str, column: Any) -> OutArray:
     if isinstance(column, Instants):
         times = column.times
-        return Node(name, f"tsu:{_zone_name(column.zone)}", len(times), 0, [None, times.tobytes()])
+        return OutArray(name, f"tsu:{_zone_name(column.zone)}", len(times), 0, [None, times.tobytes()])
     if type(column) is not list:
         if ready := column.arrow():
-            return Node(name, ready[0], len(column), ready[1], ready[2])
+            return OutArray(name, ready[0], len(column), ready[1], ready[2])
         column = column.tolist()
     try:
         return _node(name, column, 0)
@@ -95,12 +95,12 @@ def _offsets(items: Sequence[Any]) -> tuple[bool, bytes]:
     return large, struct.pack(f"={len(ends)}{'q' if large else 'i'}", *ends)
 
 
-def _node(name: str, values: list[Any], depth: int) -> Node:
+def _node(name: str, values: list[Any], depth: int) -> OutArray:
     if depth > _MAX_DEPTH:
         raise ValueError(f"its values are nested more than {_MAX_DEPTH} deep")
     kinds = set(map(type, values)) - {NoneType}
     if not kinds:
-        return Node(name, "n", len(values), len(values), [])
+        return OutArray(name, "n", len(values), len(values), [])
     if any(kind.__module__ == "numpy" for kind in kinds):
         values = [value.tolist() if type(value).__module__ == "numpy" else value for value in values]
         kinds = set(map(type, values)) - {NoneType}
@@ -112,24 +112,24 @@ def _node(name: str, values: list[Any], depth: int) -> Node:
         return all(issubclass(kind, bases) for kind in kinds)
 
     if all_are(dict):
-        return Node(name, "+s", len(values), nulls, [validity], _fields(values, depth))
+        return OutArray(name, "+s", len(values), nulls, [validity], _fields(values, depth))
     if all_are(tuple) and (children := _parts(values, depth)):
-        return Node(name, "+s", len(values), nulls, [validity], children)
+        return OutArray(name, "+s", len(values), nulls, [validity], children)
     if all_are(list, tuple, set, frozenset):
         lists = [value or () for value in values]
         large, offsets = _offsets(lists)
         items = _node("item", list(chain.from_iterable(lists)), depth + 1)
-        return Node(name, "+L" if large else "+l", len(values), nulls, [validity, offsets], [items])
+        return OutArray(name, "+L" if large else "+l", len(values), nulls, [validity, offsets], [items])
     if all_are(UUID):
         data = b"".join(bytes(16) if value is None else value.bytes for value in values)
-        return Node(name, "w:16", len(values), nulls, [validity, data], extension="arrow.uuid")
+        return OutArray(name, "w:16", len(values), nulls, [validity, data], extension="arrow.uuid")
     if not (flat := _flat(values, all_are)):
         names = " and ".join(sorted(kind.__name__ for kind in kinds))
         raise ValueError(f"no Arrow type holds {names}; convert the values with the combiner's map()")
-    return Node(name, flat[0], len(values), nulls, [validity, *flat[1:]])
+    return OutArray(name, flat[0], len(values), nulls, [validity, *flat[1:]])
 
 
-def _fields(values: list[Any], depth: int) -> list[Node]:
+def _fields(values: list[Any], depth: int) -> list[OutArray]:
     names = dict.fromkeys(chain.from_iterable(filter(None, values)))
     for name in names:
         if not isinstance(name, str):
@@ -137,7 +137,7 @@ def _fields(values: list[Any], depth: int) -> list[Node]:
     return [_node(name, [row.get(name) if row else None for row in values], depth + 1) for name in names]
 
 
-def _parts(values: list[Any], depth: int) -> list[Node]:
+def _parts(values: list[Any], depth: int) -> list[OutArray]:
     """Tuples of one length are a struct. Its fields have the tuples' names, or else their positions."""
     rows = [row for row in values if row is not None]
     if len(set(map(len, rows))) > 1:

@@ -24,7 +24,7 @@ Method: TypeAlias = Literal["lower", "nearest_rank"]
 
 
 class Builtin(Combiner[Any, Any, R]):
-    """The engine runs `kernel` on whole columns. The four functions do the same for one value at a time."""
+    """The engine runs `kernel` on whole columns. The `Combiner` methods apply it to one value at a time."""
 
     def __init__(self, kernel: Kernel, role: Role | None, field: Field | None) -> None:
         if field is not None:

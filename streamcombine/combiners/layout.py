@@ -1,19 +1,15 @@
 """A combiner as the engine runs it: flat columns of state, and the way back to its results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from streamcombine import core
 from streamcombine.combiners.base import Combiner, Leaf, Mapped, Named, Tree, tree_of
+from streamcombine.core.interface import States, Values
 from streamcombine.core.pieces import Partial
 from streamcombine.core.records import blamed, brief
 from streamcombine.core.spec import KernelInput, Kind, Slot
-
-if TYPE_CHECKING:
-    from streamcombine.core.interface import States, Values
 
 
 def _leaves(tree: Tree) -> list[Leaf]:

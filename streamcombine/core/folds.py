@@ -1,4 +1,4 @@
-"""The exact built-in folds as plain functions: the specification of the compiled kernels."""
+"""The built-in combiners, sketches aside, as plain functions. The compiled loops must agree with them."""
 
 import heapq
 import math

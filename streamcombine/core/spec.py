@@ -40,15 +40,15 @@ class Role(IntEnum):
     """What a kernel needs of its input, which decides how the input is validated and held."""
 
     ANY = 0
-    NUMBER = 1
-    REAL = 2
-    FLOAT = 3
+    NUMBER = 1  # anything that adds up, kept as it is
+    REAL = 2  # a number on the real line, kept as it is
+    FLOAT = 3  # a number, made a float
     MACHINE = 4  # a 64-bit integer or a float
     INTEGER = 5
     ORDERED = 6
     PRESENT = 7  # only whether it is None
     HASHABLE = 8
-    HASHED = 9
+    HASHED = 9  # only its hash
     SIDED = 10  # paired with the side of a join that it came from
 
 
@@ -117,9 +117,9 @@ class Kernel:
     merge_combiners: Callable[[Any, Any], Any]
     finish: Callable[[Any], Any] | None = None
     copy: Callable[[Any], Any] = copy.deepcopy
-    order_matters: bool = False
+    order_matters: bool = False  # values must reach it in the order of their arrival
     keep: int = 0  # how many values LARGEST needs
-    new_states: Callable[["Kernel"], Any] | None = None  # for state that neither backend holds
+    new_states: Callable[["Kernel"], Any] | None = None  # `jit` holds its state itself
 
 
 class Slot(NamedTuple):
@@ -169,17 +169,17 @@ class RecordPlan:
     where: Callable[[Any], Any] | None = None
     side: int = 0
     numbered: bool = False  # First and Last need each record's place in the input
-    timed: bool = False
+    timed: bool = False  # each record has a time, from `timestamp` or else from the clock
     timestamp: Field | None = None
     ticks_per_second: int = 1
     zone: tzinfo | None = None
-    arrival: bool = False
+    arrival: bool = False  # that time is the clock's
     max_delay: int = END
     max_future: int | None = None
-    windowed: bool = False
+    windowed: bool = False  # a record can be late
     grid: "GridSpec | None" = None
     report_late: bool = False
-    first_format: int = FORMAT  # of the checkpoint in which the job began; its keys must go on matching
+    first_format: int = FORMAT  # the format in which the job began, whose way of reading keys it keeps
 
     @cached_property
     def reads(self) -> Sequence[FieldRead]:
@@ -197,7 +197,11 @@ class RecordPlan:
 
 
 class GridSpec(NamedTuple):
-    """Windows of `size` that start every `every`; or, with `locate`, whatever spans that returns."""
+    """Windows of `size` that start every `every`, shifted from the epoch by `offset`.
+
+    For uneven windows, `locate` gives the start and end of the one that holds a time. They may not overlap,
+    and `size` and `every` are then both their longest length.
+    """
 
     size: int
     every: int

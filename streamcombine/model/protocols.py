@@ -108,7 +108,8 @@ class Split(Protocol):
         """Read the split from a position.
 
         Args:
-            position: None at first; on resuming, the position of the last batch that was saved.
+            position: None at first; on resuming, that of the last batch that was combined whole, and the run
+                skips what it has seen of the next.
 
         Returns:
             An iterator or async iterator of `Batch`. A plain iterator runs on a thread of its own. While it

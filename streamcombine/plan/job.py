@@ -1,16 +1,15 @@
 """What the workers and merge stages of one aggregation need to know. It is pickled for other processes."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from streamcombine import core
 from streamcombine.combiners.layout import Layout
 from streamcombine.combiners.partitioners import PARTITION_SALT, HashPartitioner
 from streamcombine.core import hashing
+from streamcombine.core.interface import Ints, Keys
 from streamcombine.core.pieces import Span
 from streamcombine.core.records import blamed, brief
 from streamcombine.core.spec import BEGIN, UNBOXED_KINDS, Slot
@@ -22,9 +21,6 @@ from streamcombine.state.codec import Codec
 from streamcombine.state.serializers import within_run
 from streamcombine.windows.kinds import rule_of
 from streamcombine.windows.rules import WindowRule
-
-if TYPE_CHECKING:
-    from streamcombine.core.interface import Ints, Keys
 
 DEFAULT_MAX_KEYS = 100_000
 # The rest of `memory_limit` is for what is in flight, and for tables while they grow.
@@ -51,7 +47,7 @@ class Job:
     ambient: Ambient | None = None
 
     @classmethod
-    def of(cls, settings: Settings, layout: Layout) -> Job:
+    def of(cls, settings: Settings, layout: Layout) -> "Job":
         partitioner = settings.partitioner
         partitions = (
             getattr(partitioner, "num_partitions", None) or settings.num_partitions or settings.workers

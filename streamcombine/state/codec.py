@@ -1,15 +1,14 @@
 """Blocks and partials as msgpack. Unboxed columns travel as buffers; only objects see the serializer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgpack
 
 from streamcombine import core
+from streamcombine.core.interface import Ints
 from streamcombine.core.pieces import Block, Partial, Piece
 from streamcombine.core.spec import BEGIN, END, FORMAT, Kind, Slot, Stored
 from streamcombine.core.table import new_states
@@ -19,9 +18,6 @@ from streamcombine.state.frames import DamagedError
 from streamcombine.state.identity import check_copies_match
 from streamcombine.state.key_classes import ClassMismatch
 from streamcombine.state.serializers import guarded
-
-if TYPE_CHECKING:
-    from streamcombine.core.interface import Ints
 
 _BLOCK, _PARTIAL = 0, 1
 

@@ -28,7 +28,10 @@ def time_zone(tz: Any) -> tzinfo:
 
 
 class Windowing:
-    """A kind of window. Its `repr`, made of `arguments`, is part of a checkpoint's identity."""
+    """A kind of window. Its `repr`, made of `arguments`, is part of a checkpoint's identity.
+
+    There a bare number is a length in seconds (see `as_written`), so any other argument is quoted.
+    """
 
     def __init__(self, rule: WindowRule, *arguments: object) -> None:
         self._rule, self._arguments = rule, arguments
@@ -145,10 +148,10 @@ class CountWindow(Windowing):
 
 
 def as_written(stored: str) -> str:
-    """A window's `repr`, which checkpoints store, with its seconds as durations."""
+    """A stored `repr` for a message: "Tumbling(3600, offset=0)" becomes 'Tumbling("1h")'."""
 
     def duration(found: re.Match[str]) -> str:
         return found[1] or repr(duration_text(round(Decimal(found[0]) * SECOND)))
 
     stored = stored.replace(", offset=0,", ",").replace(", offset=0)", ")")
-    return re.sub(r"('[^']*'|CountWindow\(\d+)|-?[0-9.]+", duration, stored).replace("'", '"')
+    return re.sub(r"('[^']*'|CountWindow\(\d+)|-?\d+(?:\.\d+)?", duration, stored).replace("'", '"')

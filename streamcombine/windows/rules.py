@@ -28,11 +28,11 @@ class WindowRule:
         return False
 
     def zone(self) -> tzinfo | None:
-        """The time zone in which naive timestamps are read, and the windows of results are given."""
+        """The time zone for naive timestamps and for the ends of results' windows. None is UTC."""
         return None
 
     def period(self) -> int:
-        """About how much time passes between a window's closing and the next."""
+        """The usual time from one window's closing to the next. It only paces the checks for closed ones."""
         return END
 
     def overlap_size(self) -> int:

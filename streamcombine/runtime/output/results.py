@@ -1,21 +1,17 @@
 """Turning combined state into what users see: results one by one, as columns, or as Arrow."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from streamcombine import core
 from streamcombine.arrow.output import Instants, stream_capsule
 from streamcombine.combiners.layout import dicts
 from streamcombine.core.instants import to_datetime
+from streamcombine.core.interface import Ints
 from streamcombine.core.pieces import Partial
 from streamcombine.model.results import Result, Window
 from streamcombine.plan.plan import Aggregation
-
-if TYPE_CHECKING:
-    from streamcombine.core.interface import Ints
 
 K = TypeVar("K")
 R = TypeVar("R")

@@ -6,9 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from streamcombine.connectors.files import numerals, times
-from streamcombine.connectors.files.csv.columns import (
-    CsvOptions,
-)
+from streamcombine.connectors.files.csv.columns import CsvOptions
 from streamcombine.connectors.files.csv.decoder import find_decoder
 from streamcombine.connectors.files.inputs import FileScan, Paths
 from streamcombine.connectors.files.text import TextFormat, TextSource

@@ -12,9 +12,11 @@ from streamcombine.combiners.base import Combiner, Mapped, Named, Tree, as_combi
 from streamcombine.combiners.layout import Layout
 from streamcombine.core.encoding import load_states
 from streamcombine.core.pieces import Partial, ranges
-from streamcombine.core.spec import Kind, RecordPlan, Shape, Slot
+from streamcombine.core.spec import Slot
 from streamcombine.core.table import UNBOUNDED, Table
 from streamcombine.plan import options
+from streamcombine.plan.reading import record_plan
+from streamcombine.plan.sources import SourcePlan
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -52,14 +54,7 @@ def _combine_partition(
     combiner: Combiner[Any, Any, Any], max_keys: int, memory_limit: int, pairs: Iterable[Any]
 ) -> Iterator[tuple[Any, Any]]:
     layout = Layout(combiner)
-    plan = RecordPlan(
-        shape=Shape.PAIR,
-        key=(0,),
-        composite=False,
-        value=1,
-        inputs=tuple(layout.inputs),
-        numbered=layout.uses(Kind.FIRST, Kind.LAST),
-    )
+    plan = record_plan(options.check({}), layout, SourcePlan(pairs))
     intake = core.backend.Intake(plan, _partition_number(), time.time)
     table = Table([_unfinished(slot) for slot in layout.slots])
     records, more = iter(pairs), True

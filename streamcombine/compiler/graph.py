@@ -1,0 +1,215 @@
+"""What a front end builds: a graph of operations, and its assembly into a program."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+from streamcombine.core.program import MAX_STEPS, REACHING_OPS, FieldPath, Op, Output, Program, Step
+
+UNKNOWN: Any = object()
+
+# What each operation on values means.
+MEANINGS: dict[Op, Callable[..., Any]] = {
+    Op.IS: operator.is_,
+    Op.TRUTH: bool,
+    Op.NOT: operator.not_,
+    Op.LESS: operator.lt,
+    Op.AT_MOST: operator.le,
+    Op.EQUAL: operator.eq,
+    Op.UNEQUAL: operator.ne,
+    Op.AT_LEAST: operator.ge,
+    Op.GREATER: operator.gt,
+    Op.LEAST: min,
+    Op.GREATEST: max,
+    Op.ADD: operator.add,
+    Op.SUBTRACT: operator.sub,
+    Op.MULTIPLY: operator.mul,
+    Op.DIVIDE: operator.truediv,
+    Op.FLOOR_DIVIDE: operator.floordiv,
+    Op.MODULO: operator.mod,
+    Op.POWER: operator.pow,
+    Op.BIT_AND: operator.and_,
+    Op.BIT_OR: operator.or_,
+    Op.BIT_XOR: operator.xor,
+    Op.SHIFT_LEFT: operator.lshift,
+    Op.SHIFT_RIGHT: operator.rshift,
+    Op.NEGATE: operator.neg,
+    Op.PLUS: operator.pos,
+    Op.INVERT: operator.invert,
+    Op.ABS: abs,
+    Op.TO_INT: int,
+    Op.TO_FLOAT: float,
+    Op.ROUND: round,
+    Op.FLOOR: math.floor,
+    Op.CEIL: math.ceil,
+    Op.FABS: math.fabs,
+    Op.SQRT: math.sqrt,
+    Op.LOG: math.log,
+    Op.EXP: math.exp,
+    Op.LEN: len,
+    Op.CONTAINS: operator.contains,
+    Op.STARTS_WITH: str.startswith,
+    Op.ENDS_WITH: str.endswith,
+    Op.LOWER: str.lower,
+    Op.UPPER: str.upper,
+    Op.STRIP: str.strip,
+}
+BINARY_OPS = {
+    "+": Op.ADD,
+    "-": Op.SUBTRACT,
+    "*": Op.MULTIPLY,
+    "/": Op.DIVIDE,
+    "//": Op.FLOOR_DIVIDE,
+    "%": Op.MODULO,
+    "**": Op.POWER,
+    "&": Op.BIT_AND,
+    "|": Op.BIT_OR,
+    "^": Op.BIT_XOR,
+    "<<": Op.SHIFT_LEFT,
+    ">>": Op.SHIFT_RIGHT,
+}
+COMPARISONS = {
+    "<": Op.LESS,
+    "<=": Op.AT_MOST,
+    "==": Op.EQUAL,
+    "!=": Op.UNEQUAL,
+    ">=": Op.AT_LEAST,
+    ">": Op.GREATER,
+}
+TESTS = {*COMPARISONS.values(), Op.IS, Op.TRUTH, Op.NOT, Op.CONTAINS, Op.STARTS_WITH, Op.ENDS_WITH}
+
+
+class Declined(Exception):
+    """A function cannot be translated. The message says why, and goes on from "it"."""
+
+
+class Node:
+    """One operation. `known` is its value at the time of translation, if it depends on no argument."""
+
+    __slots__ = ("detail", "known", "op", "operands", "skips_none")
+
+    def __init__(
+        self, op: Op, *operands: Node, detail: Any = None, skips_none: bool = False, known: Any = UNKNOWN
+    ) -> None:
+        self.op, self.operands, self.skips_none, self.known = op, operands, skips_none, known
+        self.detail: Any = MEANINGS.get(op) if detail is None else detail
+
+
+def constant(value: Any) -> Node:
+    return Node(Op.CONSTANT, detail=value, known=value)
+
+
+NONE, TRUE, FALSE, FAILED = constant(None), constant(True), constant(False), Node(Op.FAIL)
+
+
+def select(test: Node, chosen: Node, other: Node) -> Node:
+    return Node(Op.SELECT, test, chosen, other)
+
+
+def truth(node: Node) -> Node:
+    return node if node.op in TESTS and not node.skips_none else Node(Op.TRUTH, node)
+
+
+def after(value: Node, checks: Iterable[Node]) -> Node:
+    for check in checks:
+        value = Node(Op.AFTER, value, check)
+    return value
+
+
+def rounded(number: Any, digits: Any) -> Any:
+    if digits is not None and digits < -400:  # Python would first compute ten to that power
+        raise OverflowError("round() was asked for too few digits")
+    return round(number, digits)
+
+
+# The three sections of a program, after its arguments.
+_CONSTANT, _GLOBAL, _VARYING = range(1, 4)
+# Operands that may become the result as they are.
+_PASSED_ON = {Op.DEFAULT: (0, 1), Op.SELECT: (1, 2), Op.AFTER: (0,)}
+
+
+def assemble(
+    arguments: Sequence[Node], outputs: Sequence[Node | tuple[Node, ...]], unused: Collection[int] = ()
+) -> Program:
+    """Equal nodes share a step. The outputs at the indexes `unused` do not count toward `used_paths`."""
+    numbers = {argument: number for number, argument in enumerate(arguments)}
+    steps = [Step(Op.ARGUMENT, (), None, False, None if number else ()) for number in numbers.values()]
+    sections, origins = [0] * len(steps), [step.path for step in steps]
+    shared: dict[tuple[Any, ...], int] = {}
+    used: set[FieldPath | None] = set()
+
+    def add(node: Node) -> None:
+        op, detail, operands = node.op, node.detail, tuple([numbers[operand] for operand in node.operands])
+        if op is Op.AFTER and node.operands[1] is TRUE:
+            numbers[node] = operands[0]
+            return
+        is_plain = type(detail) in (str, int, float)
+        name = (id(detail[0]), detail[2]) if op is Op.GLOBAL else repr(detail) if is_plain else id(detail)
+        number = numbers[node] = shared.setdefault(
+            (op, operands, is_plain, name, node.skips_none), len(steps)
+        )
+        if number < len(steps):
+            return
+        if len(steps) == MAX_STEPS:
+            raise Declined(f"has more than {MAX_STEPS} steps")
+        origin = _origin(op, detail, [origins[operand] for operand in operands], used)
+        steps.append(Step(op, operands, detail, node.skips_none, origin if op in REACHING_OPS else None))
+        origins.append(origin)
+        # A container that is a constant may still be changed from outside.
+        is_live = op in (Op.GLOBAL, Op.CELL, Op.LOOK_UP) or op in REACHING_OPS
+        sections.append(
+            max([_GLOBAL if is_live else _CONSTANT, *(sections[n] or _VARYING for n in operands)])
+        )
+
+    waiting = [node for output in outputs for node in (output if isinstance(output, tuple) else [output])][
+        ::-1
+    ]
+    while waiting:
+        if waiting[-1] in numbers:
+            waiting.pop()
+        elif missing := [operand for operand in waiting[-1].operands if operand not in numbers]:
+            waiting += missing
+        else:
+            add(waiting.pop())
+
+    order = sorted(range(len(steps)), key=sections.__getitem__)
+    moved = {old: new for new, old in enumerate(order)}
+
+    def register(node: Node, counts: bool) -> int:
+        used.add(origins[numbers[node]] if counts else None)
+        return moved[numbers[node]]
+
+    registers: list[Output] = [
+        tuple(register(part, True) for part in output)
+        if isinstance(output, tuple)
+        else register(output, at not in unused)
+        for at, output in enumerate(outputs)
+    ]
+    constants_end = len(arguments) + sections.count(_CONSTANT)
+    return Program(
+        [Step(s.op, tuple([moved[n] for n in s.operands]), *s[2:]) for s in map(steps.__getitem__, order)],
+        len(arguments),
+        constants_end,
+        constants_end + sections.count(_GLOBAL),
+        registers,
+        {path for path in used if path is not None},
+    )
+
+
+def _origin(
+    op: Op, key: Any, origins: list[FieldPath | None], used: set[FieldPath | None]
+) -> FieldPath | None:
+    """The field that a step's result may be, from those of its operands. One it computes with is `used`."""
+    if op in REACHING_OPS:
+        return None if origins[0] is None else (*origins[0], key)
+    if op in _PASSED_ON:
+        passed = {origins[at] for at in _PASSED_ON[op]} - {None}
+        if len(passed) == 1:
+            return passed.pop()
+        used |= passed
+    elif op is not Op.IS_SEQUENCE and (op not in (Op.IS, Op.TRUTH) or () in origins):
+        used.update(origins)
+    return None

@@ -6,6 +6,7 @@ from streamcombine.combiners.base import Combiner
 from streamcombine.combiners.builtin import (
     ApproxDistinct,
     Collect,
+    Correlation,
     Count,
     Distinct,
     First,
@@ -23,6 +24,7 @@ from streamcombine.combiners.builtin import (
 from streamcombine.combiners.composed import Aggregate, Fold, Multi, Reduce
 from streamcombine.combiners.jit import jit
 from streamcombine.combiners.partitioners import HashPartitioner, RangePartitioner
+from streamcombine.compiler.expressions import expr
 from streamcombine.errors import (
     CheckpointError,
     ConnectorError,
@@ -81,6 +83,7 @@ __all__ = [
     "Collect",
     "Combiner",
     "ConnectorError",
+    "Correlation",
     "Count",
     "CountWindow",
     "Distinct",
@@ -134,6 +137,7 @@ __all__ = [
     "cogroup",
     "combine_by_key",
     "count_by_key",
+    "expr",
     "fold_by_key",
     "from_batches",
     "group_by_key",

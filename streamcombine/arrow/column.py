@@ -1,4 +1,4 @@
-"""One column of an imported Arrow batch: its addresses for the extension, and its cells as objects."""
+"""One column of an imported Arrow batch, with its cells as objects."""
 
 import math
 import struct
@@ -31,7 +31,7 @@ class BatchColumn:
 
     def __init__(self, kind: ArrowType, array: ArrowArray, skip: int, length: int, owner: object) -> None:
         self.kind = kind
-        self.form, self.width, self.tag = kind.form, kind.width, kind.tag
+        self.form, self.width = kind.form, kind.width
         self.multiply, self.divide = kind.multiply, kind.divide
         self.offset: int = array.offset + skip
         self.length = length
@@ -56,14 +56,6 @@ class BatchColumn:
         inner = [self.dictionary] if self.dictionary else self._children
         return self._met_nanos or any(column.dropped_nanos for column in inner)
 
-    def look_for_nanos(self, start: int, stop: int) -> None:
-        """Update `dropped_nanos` for rows that the compiled intake read, since it does not track that."""
-        if self.kind.counts_nanos and not self._met_nanos:
-            self._note_nanos(self._present(self.offset + start, stop - start))
-
-    def _note_nanos(self, ticks: list[Any]) -> None:
-        self._met_nanos = self._met_nanos or math.gcd(1000, *filter(None, ticks)) < 1000
-
     def cells(self, start: int, stop: int) -> list[Any]:
         """The values of some rows, any of which may be Unreadable."""
         if not 0 <= start <= stop <= self.length:
@@ -78,7 +70,7 @@ class BatchColumn:
         if self.form == ArrowForm.LIST_VIEWS:
             cells = [span and _whole(self._children[0].cells(*span)) for span in cells]
         if self.kind.counts_nanos:
-            self._note_nanos(cells)
+            self._met_nanos = self._met_nanos or math.gcd(1000, *filter(None, cells)) < 1000
         if self.multiply != self.divide:
             cells = [cell and cell * self.multiply // self.divide for cell in cells]
         return cells if self.kind.convert is None else _converted(cells, self.kind.convert)

@@ -4,58 +4,92 @@ from collections.abc import Collection, Iterable
 from itertools import repeat
 from typing import Any
 
+from streamcombine import core
 from streamcombine.arrow.column import BatchColumn, has_unreadable
+from streamcombine.arrow.routes import NeedsRows, Route, Router
 from streamcombine.arrow.rows import NamedRow, Unreadable, guarded, plain
 from streamcombine.arrow.streams import ArrowBatch, refusal
-from streamcombine.core.interface import Block, Intake
+from streamcombine.core.interface import Intake
 from streamcombine.core.spec import Purpose, RecordPlan, Role, Shape
 from streamcombine.errors import OptionError
+from streamcombine.model.lookups import root_of
 from streamcombine.model.protocols import Malformed
 from streamcombine.wording import near_names
 
-# Reading one row alone costs about as much as this many in a run.
-_LONE_ROW_COST = 16
-# Kernels of these roles use only the instant of a time, not its zone.
-_ROLES_WITHOUT_ZONE = (Role.PRESENT, Role.HASHED)
-
 
 class ArrowRecords:
-    def __init__(self, plan: RecordPlan, batch: ArrowBatch) -> None:
-        self._plan = plan
-        self._batch = batch
-        if plan.shape == Shape.PAIR and len(batch.names) != 2:
+    """`with_nanos` holds the columns that `new_nanos` has named, for this batch or an earlier one."""
+
+    def __init__(self, plan: RecordPlan, batch: ArrowBatch, with_nanos: set[str] | None = None) -> None:
+        self._plan, self._batch = plan, batch
+        self._with_nanos = set() if with_nanos is None else with_nanos
+        names, reads = batch.names, plan.reads
+        if plan.shape == Shape.PAIR and len(names) != 2:
             raise OptionError(
-                f"a table of (key, value) pairs has two columns, but these are {list(batch.names)}; "
+                f"a table of (key, value) pairs has two columns, but these are {list(names)}; "
                 "pass key= and value="
             )
-        reads = plan.reads
-        fields = [read.column for read in reads if read.column is not None]
-        self._places: dict[str | int | None, int] = {field: self._place_of(field) for field in fields}
-        self._is_whole = any(read.column is None for read in reads)
+        fields = {read.column for read in reads if read.column is not None}
+        self._by_index = any(isinstance(field, int) for field in fields)
+        self._by_name = not self._by_index or any(isinstance(field, str) for field in fields)
         # The reads whose values go into a block: the parts of the key, the inputs, then the timestamp.
         self._kept = [read for read in reads if read.role is not None or read.purpose is Purpose.TIMESTAMP]
-        self._named = {self._places[read.column] for read in self._kept if read.column is not None}
+        self._places = self._places_of(read.column for read in reads)
+        named = self._places_of(read.column for read in self._kept if read.column is not None)
+        self._may_be_read = self._places if any(read.column is None for read in reads) else named
         self._columns: dict[int, BatchColumn] = {}
-        from_stream = [place for place in self._named if batch.names[place] not in batch.table.objects]
-        kinds = {place: self._column(place).kind for place in from_stream}
-        # The columns whose values may reach a key or a result.
-        self._shown = self._reached(but=(Role.PRESENT,))
-        with_zone = self._reached(but=_ROLES_WITHOUT_ZONE)
-        self._direct = (
-            all(read.is_bare for read in reads)
-            and len(kinds) == len(self._named)
-            and not any(
-                not kind.is_unboxed
-                or (place in with_zone and (kind.dictionary or kind).is_zoned)
-                or (place in self._shown and kind.dictionary and kind.dictionary.counts_nanos)
-                for place, kind in kinds.items()
-            )
-        )
+        for place in named:
+            if isinstance(batch.types[place], str) and names[place] not in batch.table.objects:
+                batch.column(place)  # raises, naming the type
+        self.why_rows: str | None = None  # the reason why a plan with a program cannot take columns
+        self._routes = self._find_routes()
+        self._open()
 
-    def _reached(self, but: tuple[Role, ...]) -> Collection[int]:
-        """The places of the columns that the key and the inputs may read, other than for the roles `but`."""
-        fields = [read.column for read in self._kept if read.role is not None and read.role not in but]
-        return range(len(self._batch.names)) if None in fields else {self._places[field] for field in fields}
+    def _places_of(self, fields: Iterable[str | int | None]) -> Collection[int]:
+        """Of the columns that these fields lie in. None stands for whatever a function may read."""
+        names, places = self._batch.names, set[int]()
+        for field in fields:
+            if field is None:
+                reached = self._plan.reached
+                places.update(at for at, name in enumerate(names) if reached is None or name in reached)
+            elif not isinstance(field, str) or "." not in field:
+                places.add(self._place_of(field))
+            elif root_of(field, names) in names:
+                places.add(self._place_of(root_of(field, names)))
+        return sorted(places)
+
+    def _find_routes(self) -> list[Route | None] | None:
+        if (program := self._plan.program) is None:
+            return None
+        try:
+            return Router(program, self._batch, self._by_name, self._by_index).routes()
+        except NeedsRows as reason:
+            self.why_rows = str(reason)
+            return None
+
+    def _shown(self) -> Collection[int]:
+        """The places of the columns whose values may decide a key or a result."""
+        program = self._plan.program
+        if program is None or () in program.used_paths:
+            return self._places_of(
+                read.column for read in self._kept if read.role not in (None, Role.PRESENT)
+            )
+        names, used = self._batch.names, {path[0] for path in program.used_paths}
+        return [at for at, name in enumerate(names) if not used.isdisjoint([name, at, at - len(names)])]
+
+    def _open(self) -> None:
+        self._opened, names = None, self._batch.names
+        if self._routes is None or (program := self._plan.program) is None:
+            return
+        routes = [
+            route._replace(refuses_nanos=names[route.children[0]] not in self._with_nanos)
+            if route
+            and (route.kind.dictionary or route.kind).counts_nanos
+            and step.path in program.used_paths
+            else route
+            for step, route in zip(program.steps, self._routes, strict=True)
+        ]
+        self._opened = core.backend.open_columns(routes, self._batch.address, self._batch)
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -75,39 +109,30 @@ class ArrowRecords:
             self._columns[place] = self._batch.column(place)
         return self._columns[place]
 
-    def dropped_nanos(self) -> list[str]:
-        """The columns that lost digits, so far, on their way to a key or a result."""
-        names, before = self._batch.names, self._batch.table.dropped_nanos
-        lossy = {place for place, column in self._columns.items() if column.dropped_nanos}
-        return [names[place] for place in self._shown if place in lossy or names[place] in before]
+    def new_nanos(self) -> list[str]:
+        """The columns that have now lost digits for the first time, on their way to a key or a result."""
+        names, lossy = self._batch.names, {*self._batch.table.dropped_nanos}
+        lossy.update(names[place] for place, column in self._columns.items() if column.dropped_nanos)
+        if lossy <= self._with_nanos:
+            return []
+        found = [names[place] for place in self._shown() if names[place] in lossy - self._with_nanos]
+        self._with_nanos.update(found)
+        self._open()
+        return found
 
-    def block(self, intake: Intake, start: int, stop: int) -> tuple[Block, list[Any]] | None:
-        """A block and the late records. None means that nothing was read, and the caller must use `rows`."""
-        if not self._direct:
-            return None
-        columns = [self._columns[self._places[read.column]] for read in self._kept]
-        times = None if self._plan.timestamp is None else columns.pop()
-        parts = len(self._plan.key)
-        read = intake.read_arrow(columns[:parts], columns[parts:], times, start, stop)
-        if read is None:
-            return None
-        for place in self._shown:
-            self._column(place).look_for_nanos(start, stop)
-        return read[0], list(map(plain, self._picked(read[1])))
+    @property
+    def has_columns(self) -> bool:
+        return self._opened is not None
 
-    def _picked(self, picks: list[int]) -> list[Any]:
-        if not picks or len(picks) * _LONE_ROW_COST < picks[-1] - picks[0]:
-            return [self.rows(pick, pick + 1)[0] for pick in picks]
-        rows = self.rows(picks[0], picks[-1] + 1)
-        return [rows[pick - picks[0]] for pick in picks]
+    def read_columns(self, intake: Intake, start: int, stop: int) -> int:
+        """Give the intake leading rows, with no object for any, and say how many. The next needs `rows`."""
+        return intake.read_columns(self._opened, start, stop)
 
     def rows(self, start: int, stop: int) -> list[Any]:
         """Dicts; or tuples, if the plan picks columns by index."""
         names = self._batch.names
-        by_index = any(isinstance(field, int) for field in self._places)
         # `on_late` is given all that can be read of a record.
-        complete = self._is_whole or by_index or self._plan.report_late
-        places = range(len(names)) if complete else sorted(set(self._places.values()))
+        places = range(len(names)) if self._by_index or self._plan.report_late else self._places
         columns = [self._cells(place, start, stop) for place in places]
         damaged: set[int] = set()
         for place, cells in zip(places, columns, strict=True):
@@ -115,9 +140,9 @@ class ArrowRecords:
                 damaged.update(self._mark(place, cells))
         tuples: Iterable[tuple[Any, ...]] = zip(*columns, strict=True) if columns else [()] * (stop - start)
         rows: list[Any]
-        if not by_index:
+        if not self._by_index:
             rows = list(map(dict, map(zip, repeat([names[place] for place in places]), tuples)))
-        elif any(isinstance(field, str) for field in self._places):
+        elif self._by_name:
             rows = [NamedRow.of(names, cells) for cells in tuples]
         else:
             rows = list(tuples)
@@ -141,7 +166,7 @@ class ArrowRecords:
     def _mark(self, place: int, cells: list[Any]) -> list[int]:
         """Name the column in its unreadable cells, and give their rows. Blank them if nothing reads it."""
         bad = [at for at, cell in enumerate(cells) if type(cell) is Unreadable]
-        name, may_be_read = self._batch.names[place], self._is_whole or place in self._named
+        name, may_be_read = self._batch.names[place], place in self._may_be_read
         for at in bad:
             cells[at] = Unreadable(f"column {name!r}: {cells[at]}") if may_be_read else None
         return bad if may_be_read else []

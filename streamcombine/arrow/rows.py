@@ -33,6 +33,8 @@ class NamedRow(tuple[Any, ...]):
         return self.names
 
     def __getitem__(self, field: Any) -> Any:
+        if isinstance(field, str) and field not in self.names:
+            raise KeyError(field)
         return super().__getitem__(self.names.index(field) if isinstance(field, str) else field)
 
 

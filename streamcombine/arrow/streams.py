@@ -91,6 +91,10 @@ class ArrowBatch:
     def __len__(self) -> int:
         return self._length
 
+    @property
+    def address(self) -> int:
+        return addressof(self._array)
+
     def column(self, index: int) -> BatchColumn:
         kind, parent = self.types[index], self._array
         if isinstance(kind, str):

@@ -1,11 +1,13 @@
-"""Combiner, and the tree of kernels that the engine runs in its place."""
+"""Combiner, and the checks of what users pass to one."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, overload
+from functools import reduce
+from typing import Any, Generic, TypeVar, overload
 
+from streamcombine.combiners.tree import Leaf, Mapped, Tree, filtered, functions_of, within
 from streamcombine.core.folds import same
 from streamcombine.core.spec import Field, Kernel, KernelInput, Kind, Role
 from streamcombine.errors import OptionError
@@ -16,23 +18,6 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 
-class Leaf(NamedTuple):
-    kernel: Kernel
-    input: KernelInput | None
-
-
-class Named(NamedTuple):
-    parts: dict[str, Tree]
-
-
-class Mapped(NamedTuple):
-    inner: Tree
-    function: Callable[[Any], Any]
-
-
-Tree: TypeAlias = Leaf | Named | Mapped
-
-
 def plain_function(name: str, function: T) -> T:
     if not callable(function):
         raise OptionError(f"{name} must be a function, not {function!r:.80}")
@@ -41,6 +26,12 @@ def plain_function(name: str, function: T) -> T:
             f"{name} must be a plain function, not `async def`; await in the source or the sink"
         )
     return function
+
+
+def checked_condition(name: str, condition: T) -> T:
+    if isinstance(condition, str):
+        raise OptionError(f"{name} must be a function; for an expression, pass expr({condition!r:.80})")
+    return plain_function(name, condition)
 
 
 def checked_field(name: str, field: Any) -> Field:
@@ -109,6 +100,7 @@ class Combiner(Generic[V, C, R]):
             "Combiner", Kind.CUSTOM, create_combiner, merge_value, merge_combiners, finish, order_matters=True
         )
         self._tree: Tree = Leaf(kernel, KernelInput(None, Role.ANY))
+        self._before_where: tuple[Tree, tuple[Callable[[Any], Any], ...]] | None = None
 
     def map(self, function: Callable[[R], T]) -> Combiner[V, C, T]:
         """Apply a function to each result. Combining stays as fast as it was.
@@ -133,6 +125,46 @@ class Combiner(Generic[V, C, R]):
         )
         mapped._tree = Mapped(self._tree, function)
         return mapped
+
+    def where(self, condition: Callable[[Any], object]) -> Combiner[V, Any, R | Any]:
+        """Take only the values for which a condition is true. With none, a count is 0 and all else is None.
+
+        Args:
+            condition: A function of the value, or an `expr`. Those of a chain are tested from left to right.
+
+        Returns:
+            A new combiner.
+
+        Example:
+            >>> await stc.combine_by_key([("a", 200), ("a", 503)], stc.Count().where(lambda v: v >= 500))
+            {'a': 1}
+        """
+        tree, earlier = self._before_where or (self._tree, ())
+        conditions = (*earlier, checked_condition("the argument of where", condition))
+        derived = _combiner_of(reduce(filtered, reversed(conditions), tree))
+        derived._before_where = tree, conditions
+        return derived
+
+    def on(self, field: Field) -> Combiner[Any, C, R]:
+        """Combine one field of each value.
+
+        Args:
+            field: A name, a dotted path, an index, a function of the value, or an `expr`.
+
+        Returns:
+            A new combiner.
+
+        Example:
+            >>> await stc.combine_by_key([("a", {"ms": 5}), ("a", {"ms": 7})], stc.Reduce(max).on("ms"))
+            {'a': 7}
+        """
+        return _combiner_of(within(self._tree, checked_field("the argument of on", field)))
+
+
+def _combiner_of(tree: Tree) -> Combiner[Any, Any, Any]:
+    combiner = Combiner(*functions_of(tree))
+    set_tree(combiner, tree)
+    return combiner
 
 
 def tree_of(combiner: Combiner[Any, Any, Any]) -> Tree:

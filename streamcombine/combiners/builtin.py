@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar, overload
 
-from streamcombine.combiners.base import Combiner, Leaf, checked_field, plain_function, set_tree, whole_number
-from streamcombine.core import folds, sketches
-from streamcombine.core.records import admit, read_field
-from streamcombine.core.spec import Field, Kernel, KernelInput, Kind, Role
+from streamcombine.combiners.base import Combiner, checked_field, plain_function, set_tree, whole_number
+from streamcombine.combiners.tree import Leaf, functions_of
+from streamcombine.compiler.fields import Counted
+from streamcombine.core import folds, paired, ranking, sketches
+from streamcombine.core.spec import Field, Kernel, KernelInput, Role
 from streamcombine.errors import OptionError
-from streamcombine.wording import log
 
 if TYPE_CHECKING:  # the default keeps a bare `Sum` valid in annotations; `typing` has defaults from 3.13
     import typing_extensions
@@ -26,41 +26,24 @@ Method: TypeAlias = Literal["lower", "nearest_rank"]
 class Builtin(Combiner[Any, Any, R]):
     """The engine runs `kernel` on whole columns. The `Combiner` methods apply it to one value at a time."""
 
-    def __init__(self, kernel: Kernel, role: Role | None, field: Field | None) -> None:
-        if field is not None:
-            checked_field(f"the field of {kernel.name}", field)
-
-        def read(value: Any) -> Any:
-            if role is None:
-                return 1
-            item = admit(role, value if field is None else read_field(value, field))
-            return (0, 0, item) if kernel.kind in (Kind.FIRST, Kind.LAST) else item
-
-        super().__init__(
-            lambda value: kernel.create(read(value)),
-            lambda state, value: kernel.merge_value(state, read(value)),
-            kernel.merge_combiners,
-            kernel.finish or folds.same,
-        )
-        set_tree(self, Leaf(kernel, None if role is None else KernelInput(field, role)))
+    def __init__(
+        self, kernel: Kernel, role: Role | None, field: Field | None, second: KernelInput | None = None
+    ) -> None:
+        leaf = Leaf(kernel, None if role is None else KernelInput(field, role), second)
+        for name, wanted in zip(kernel.pair_names or ["field"], (leaf.input, second), strict=False):
+            if wanted is not None and wanted.field is not None:
+                checked_field(f"the {name} of {kernel.name}", wanted.field)
+        super().__init__(*functions_of(leaf))
+        set_tree(self, leaf)
 
 
-def _warn_if_boolean(field: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    has_warned = False
-
-    def read(value: Any) -> Any:
-        nonlocal has_warned
-        found = field(value)
-        if not has_warned and type(found).__name__ in ("bool", "bool_"):  # NumPy's too
-            has_warned = True
-            log.warning(
-                "Count(function) counts every result but None, so False counts too; "
-                "to count the records for which a condition is true, write Sum(function)"
-            )
-        return found
-
-    read.__name__ = getattr(field, "__name__", type(field).__name__)
-    return read
+def _ranked(
+    plain: Kernel, ranked: Kernel, field: Field | None, by: Field | None
+) -> tuple[Kernel, Role, Field | None, KernelInput | None]:
+    """The arguments for `Builtin`."""
+    if by is None:
+        return plain, Role.ORDERED, field, None
+    return ranked, Role.ORDERED, by, KernelInput(field, Role.ANY)
 
 
 class Count(Builtin[int]):
@@ -68,7 +51,7 @@ class Count(Builtin[int]):
 
     Args:
         field: A name, an index or a function of the value. If given, only the records in which it is not None
-            count. False counts too: to count where a condition is true, use `Sum(condition)`.
+            count. False counts too: to count where a condition is true, use `Count().where(condition)`.
 
     Example:
         >>> await stc.combine_by_key([("a", 1), ("a", None)], stc.Count())
@@ -77,7 +60,7 @@ class Count(Builtin[int]):
 
     def __init__(self, field: Field | None = None) -> None:
         if callable(field):
-            field = _warn_if_boolean(plain_function("the field of Count", field))
+            field = Counted(plain_function("the field of Count", field))
         super().__init__(folds.COUNT, None if field is None else Role.PRESENT, field)
 
 
@@ -109,6 +92,7 @@ class Mean(Builtin[float | Any], Generic[T]):
 
     Args:
         field: A name, an index or a function that picks from each value. Default: the whole value.
+        weight: Picks each value's weight. The mean is then a float, or None if the weights add up to 0.
 
     Example:
         >>> await stc.combine_by_key([("a", 1), ("a", 2)], stc.Mean())
@@ -116,11 +100,14 @@ class Mean(Builtin[float | Any], Generic[T]):
     """
 
     @overload
-    def __init__(self: Mean[None], field: None = None) -> None: ...
+    def __init__(self: Mean[None], field: None = None, weight: None = None) -> None: ...
     @overload
-    def __init__(self: Mean[Field], field: Field | None) -> None: ...
-    def __init__(self, field: Field | None = None) -> None:
-        super().__init__(folds.MEAN, Role.NUMBER, field)
+    def __init__(self: Mean[Field], field: Field | None = None, weight: Field | None = None) -> None: ...
+    def __init__(self, field: Field | None = None, weight: Field | None = None) -> None:
+        if weight is None:
+            super().__init__(folds.MEAN, Role.NUMBER, field)
+        else:
+            super().__init__(paired.WEIGHTED_MEAN, Role.FLOAT, field, KernelInput(weight, Role.FLOAT))
 
 
 class Min(Builtin[Any]):
@@ -128,14 +115,16 @@ class Min(Builtin[Any]):
 
     Args:
         field: A name, an index or a function that picks from each value. Default: the whole value.
+        by: Picks what to compare. The result is then the `field` of the value whose `by` is least, and in a
+            tie the lesser `field`.
 
     Example:
         >>> await stc.combine_by_key([("a", 2), ("a", 1)], stc.Min())
         {'a': 1}
     """
 
-    def __init__(self, field: Field | None = None) -> None:
-        super().__init__(folds.MIN, Role.ORDERED, field)
+    def __init__(self, field: Field | None = None, by: Field | None = None) -> None:
+        super().__init__(*_ranked(folds.MIN, ranking.MIN_BY, field, by))
 
 
 class Max(Builtin[Any]):
@@ -143,14 +132,16 @@ class Max(Builtin[Any]):
 
     Args:
         field: A name, an index or a function that picks from each value. Default: the whole value.
+        by: Picks what to compare. The result is then the `field` of the value whose `by` is greatest, and
+            in a tie the lesser `field`.
 
     Example:
         >>> await stc.combine_by_key([("a", 2), ("a", 1)], stc.Max())
         {'a': 2}
     """
 
-    def __init__(self, field: Field | None = None) -> None:
-        super().__init__(folds.MAX, Role.ORDERED, field)
+    def __init__(self, field: Field | None = None, by: Field | None = None) -> None:
+        super().__init__(*_ranked(folds.MAX, ranking.MAX_BY, field, by))
 
 
 class Variance(Builtin[Any]):
@@ -181,6 +172,25 @@ class StdDev(Builtin[Any]):
 
     def __init__(self, field: Field | None = None) -> None:
         super().__init__(folds.STDDEV, Role.REAL, field)
+
+
+class Correlation(Builtin[float | None]):
+    """Pearson's correlation, over the values that have both fields.
+
+    It is None for fewer than two, or if either field never varies.
+
+    Args:
+        x: A name, an index or a function that picks one number from each value.
+        y: Picks the other.
+
+    Example:
+        >>> points = [("a", (1, 9)), ("a", (2, 7)), ("a", (4, 3))]
+        >>> await stc.combine_by_key(points, stc.Correlation(0, 1).map(round))
+        {'a': -1}
+    """
+
+    def __init__(self, x: Field, y: Field) -> None:
+        super().__init__(paired.CORRELATION, Role.FLOAT, x, KernelInput(y, Role.FLOAT))
 
 
 class First(Builtin[Any]):
@@ -249,14 +259,17 @@ class Largest(Builtin[list[Any]]):
     Args:
         k: How many to keep.
         field: A name, an index or a function that picks from each value. Default: the whole value.
+        by: Picks what to compare. The list then has the `field` of the values whose `by` is greatest, and in
+            a tie the lesser `field` first.
 
     Example:
         >>> await stc.combine_by_key([("a", 1), ("a", 3), ("a", 2)], stc.Largest(2))
         {'a': [3, 2]}
     """
 
-    def __init__(self, k: int, field: Field | None = None) -> None:
-        super().__init__(folds.largest(whole_number("k", k)), Role.ORDERED, field)
+    def __init__(self, k: int, field: Field | None = None, by: Field | None = None) -> None:
+        whole_number("k", k)
+        super().__init__(*_ranked(ranking.largest(k), ranking.largest_by(k), field, by))
 
 
 class MostCommon(Builtin[list[tuple[Any, int]]]):
@@ -298,6 +311,7 @@ class Quantile(Builtin[T]):
     Args:
         q: A fraction from 0 to 1. A list of fractions gives a list of results.
         field: A name, an index or a function that picks from each value. Default: the whole value.
+        exact: Keeps all the values, at 9 bytes for a number, and gives the very one at the rank.
         method: Of `n` values in order, "lower" takes the one at `floor(q * (n - 1))`, counting from 0.
             "nearest_rank" takes number `ceil(q * n)`, counting from 1, which suits latencies: its 0.99 of two
             values is the slower.
@@ -309,14 +323,22 @@ class Quantile(Builtin[T]):
 
     @overload
     def __init__(
-        self: Quantile[float], q: float, field: Field | None = None, *, method: Method = ...
+        self: Quantile[float], q: float, field: Field | None = None, exact: bool = ..., method: Method = ...
     ) -> None: ...
     @overload
     def __init__(
-        self: Quantile[list[float]], q: Sequence[float], field: Field | None = None, *, method: Method = ...
+        self: Quantile[list[float]],
+        q: Sequence[float],
+        field: Field | None = None,
+        exact: bool = ...,
+        method: Method = ...,
     ) -> None: ...
     def __init__(
-        self, q: float | Sequence[float], field: Field | None = None, *, method: Method = "lower"
+        self,
+        q: float | Sequence[float],
+        field: Field | None = None,
+        exact: bool = False,
+        method: Method = "lower",
     ) -> None:
         if not isinstance(method, str) or method not in sketches.RANKS:
             raise OptionError(f'method must be "lower" or "nearest_rank", not {method!r:.80}')
@@ -325,8 +347,12 @@ class Quantile(Builtin[T]):
             raise OptionError(
                 f"q must be from 0 to 1, such as 0.99, or a list of such numbers; not {q!r:.80}"
             )
-        kernel = sketches.quantile(fractions if isinstance(q, Sequence) else q, sketches.RANKS[method])
-        super().__init__(kernel, Role.FLOAT, field)
+        if not isinstance(exact, bool):
+            raise OptionError(f"exact must be True or False, not {exact!r:.80}")
+        make, role = (ranking.exact_quantile, Role.REAL) if exact else (sketches.quantile, Role.FLOAT)
+        super().__init__(
+            make(fractions if isinstance(q, Sequence) else q, sketches.RANKS[method]), role, field
+        )
 
 
 class Sides(Builtin[tuple[list[Any], ...]]):

@@ -1,10 +1,11 @@
 """Combiners made from a user's functions or from other combiners."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from typing import Any, TypeVar
 
-from streamcombine.combiners.base import Combiner, Named, plain_function, set_tree, tree_of
+from streamcombine.combiners.base import Combiner, plain_function, set_tree, tree_of
+from streamcombine.combiners.tree import Named, functions_of
+from streamcombine.compiler.programs import FromZero
 from streamcombine.core.folds import same
 from streamcombine.errors import OptionError
 
@@ -42,10 +43,7 @@ class Aggregate(Combiner[V, C, C]):
     """
 
     def __init__(self, zero: C, seq: Callable[[C, V], C], comb: Callable[[C, C], C]) -> None:
-        def start(value: V) -> C:
-            return seq(deepcopy(zero), value)
-
-        super().__init__(start, plain_function("seq", seq), plain_function("comb", comb), same)
+        super().__init__(FromZero(zero, seq), plain_function("seq", seq), plain_function("comb", comb), same)
 
 
 class Fold(Aggregate[V, V]):
@@ -82,11 +80,6 @@ class Multi(Combiner[Any, list[Any], dict[str, Any]]):
         for name, part in named.items():
             if not isinstance(part, Combiner):
                 raise OptionError(f"{name}= in Multi must be a Combiner such as Sum(), not {part!r:.80}")
-        parts = list(named.values())
-        super().__init__(
-            lambda value: [part.create_combiner(value) for part in parts],
-            lambda states, value: [p.merge_value(s, value) for p, s in zip(parts, states, strict=True)],
-            lambda left, right: [p.merge_combiners(a, b) for p, a, b in zip(parts, left, right, strict=True)],
-            lambda states: {n: p.finish(s) for n, p, s in zip(named, parts, states, strict=True)},
-        )
-        set_tree(self, Named({name: tree_of(part) for name, part in named.items()}))
+        tree = Named({name: tree_of(part) for name, part in named.items()})
+        super().__init__(*functions_of(tree))
+        set_tree(self, tree)

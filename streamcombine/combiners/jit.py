@@ -1,13 +1,15 @@
 """`jit`: Spark's three functions, compiled by Numba."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
-from streamcombine.combiners.base import Combiner, Leaf, plain_function, set_tree
-from streamcombine.core.folds import same
+from streamcombine.combiners.base import Combiner, plain_function, set_tree
+from streamcombine.combiners.tree import Leaf
 from streamcombine.core.spec import Kernel, KernelInput, Kind, Role
 from streamcombine.extras import require
+
+_NAME = ("__name__",)  # an error names the function that raised it
 
 
 def jit(
@@ -41,20 +43,31 @@ def jit(
         plain_function("merge_value", merge_value),
         plain_function("merge_combiners", merge_combiners),
     )
-    last_step = same if finish is None else plain_function("finish", finish)
+    if finish is not None:
+        plain_function("finish", finish)
     require("numba", "jit", "jit")
-    from streamcombine.compiler.jit.loops import Program
+    from streamcombine.compiler.jit.loops import JitLoops
     from streamcombine.compiler.jit.states import JitStates
 
-    program = Program(*functions)
-    combiner = Combiner(
-        partial(_fold_value, create_combiner, merge_value, None),
-        partial(_fold_value, create_combiner, merge_value),
-        partial(_merge_states, merge_combiners),
-        lambda state: None if state is None else last_step(state),
+    program = JitLoops(*functions)
+    create, add, merge = (
+        update_wrapper(partial(_fold_value, create_combiner, merge_value, None), create_combiner, _NAME, ()),
+        update_wrapper(partial(_fold_value, create_combiner, merge_value), merge_value, _NAME, ()),
+        update_wrapper(partial(_merge_states, merge_combiners), merge_combiners, _NAME, ()),
     )
-    new_states = partial(JitStates, program)
-    kernel = Kernel("jit", Kind.CUSTOM, *functions, finish, order_matters=True, new_states=new_states)
+    last_step = finish and update_wrapper(partial(_finish_state, finish), finish, _NAME, ())
+    combiner: Combiner[Any, Any, Any] = Combiner(create, add, merge, last_step)
+    kernel = Kernel(
+        "jit",
+        Kind.CUSTOM,
+        create,
+        add,
+        merge,
+        last_step,
+        order_matters=True,
+        new_states=partial(JitStates, program),
+        skips_none=True,
+    )
     role = Role.MACHINE if program.takes_floats else Role.INTEGER
     set_tree(combiner, Leaf(kernel, KernelInput(None, role)))
     return combiner
@@ -67,3 +80,7 @@ def _fold_value(create: Any, merge_value: Any, state: Any, value: Any) -> Any:
 
 def _merge_states(merge_combiners: Any, left: Any, right: Any) -> Any:
     return right if left is None else left if right is None else merge_combiners(left, right)
+
+
+def _finish_state(finish: Any, state: Any) -> Any:
+    return None if state is None else finish(state)

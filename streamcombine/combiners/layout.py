@@ -1,26 +1,23 @@
 """A combiner as the engine runs it: flat columns of state, and the way back to its results."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import repeat
 from typing import Any
 
 from streamcombine import core
-from streamcombine.combiners.base import Combiner, Leaf, Mapped, Named, Tree, tree_of
+from streamcombine.combiners.base import Combiner, tree_of
+from streamcombine.combiners.tree import Leaf, Mapped, Named, Tree, leaves
+from streamcombine.compiler.fields import asking_once, field_identity
+from streamcombine.compiler.programs import fold_programs
+from streamcombine.core.gated import GatedStates
 from streamcombine.core.interface import States, Values
 from streamcombine.core.pieces import Partial
+from streamcombine.core.program import Translation
 from streamcombine.core.records import blamed, brief
-from streamcombine.core.spec import KernelInput, Kind, Slot
-
-
-def _leaves(tree: Tree) -> list[Leaf]:
-    if isinstance(tree, Named):
-        return [leaf for part in tree.parts.values() for leaf in _leaves(part)]
-    return _leaves(tree.inner) if isinstance(tree, Mapped) else [tree]
-
-
-def field_identity(field: Any) -> Any:
-    """A field as a checkpoint records it. All functions look alike, so their code may change."""
-    return "<function>" if callable(field) else field
+from streamcombine.core.spec import Kernel, KernelInput, Kind, Slot
+from streamcombine.core.table import new_states
 
 
 def _identity(tree: Tree) -> str:
@@ -28,11 +25,28 @@ def _identity(tree: Tree) -> str:
         return f"Multi({', '.join(f'{name}={_identity(part)}' for name, part in tree.parts.items())})"
     if isinstance(tree, Mapped):
         return _identity(tree.inner)
-    field = None if tree.input is None else field_identity(tree.input.field)
-    arguments = ([str(tree.kernel.keep)] if tree.kernel.keep else []) + (
-        [] if field is None else [repr(field)]
-    )
-    return f"{tree.kernel.name}({', '.join(arguments)})"
+    kernel, arguments = tree.kernel, [str(tree.kernel.keep)] * bool(tree.kernel.keep)
+    fields = [field_identity(each.field) for each in (tree.input, tree.second) if each is not None]
+    if kernel.pair_names:
+        arguments += (f"{name}={field!r}" for name, field in zip(kernel.pair_names, fields, strict=True))
+    else:
+        arguments += (repr(field) for field in fields if field is not None)
+    arguments += ["exact=True"] * (kernel.kind == Kind.EXACT_QUANTILE)
+    return f"{kernel.name}({', '.join(arguments)})"
+
+
+def calls_functions(kernel: Kernel) -> bool:
+    """Whether the kernel is three plain functions, as opposed to a built-in or `jit`."""
+    return kernel.kind == Kind.CUSTOM and kernel.new_states is None
+
+
+def _kernel_to_run(leaf: Leaf, translates: bool) -> Kernel:
+    kernel = leaf.kernel
+    if translates and calls_functions(kernel):
+        kernel = replace(kernel, translation=Translation(partial(fold_programs, kernel)))
+    if leaf.gate is not None:
+        kernel = replace(kernel, new_states=partial(GatedStates, partial(new_states, kernel)))
+    return kernel
 
 
 def dicts(names: list[str], columns: list[Values]) -> list[dict[str, Any]]:
@@ -41,18 +55,21 @@ def dicts(names: list[str], columns: list[Values]) -> list[dict[str, Any]]:
 
 
 class Layout:
-    def __init__(self, combiner: Combiner[Any, Any, Any]) -> None:
+    def __init__(self, combiner: Combiner[Any, Any, Any], translates: bool = True) -> None:
         self.tree = tree = tree_of(combiner)
-        leaves = _leaves(tree)
         # Kernels that read the same field in the same way share a column.
-        self.inputs: list[KernelInput] = []
-        for leaf in leaves:
-            if leaf.input is not None and leaf.input not in self.inputs:
-                self.inputs.append(leaf.input)
+        inputs: list[KernelInput] = []
+
+        def column(wanted: KernelInput | None) -> int | None:
+            if wanted is not None and wanted not in inputs:
+                inputs.append(wanted)
+            return None if wanted is None else inputs.index(wanted)
+
         self.slots = tuple(
-            Slot(leaf.kernel, None if leaf.input is None else self.inputs.index(leaf.input))
-            for leaf in leaves
+            Slot(_kernel_to_run(leaf, translates), *map(column, leaf[1:])) for leaf in leaves(tree)
         )
+        verdicts: dict[tuple[int, ...], list[bool]] = {}
+        self.inputs = [KernelInput(asking_once(field, verdicts), role) for field, role in inputs]
         self.identity = _identity(tree)
         self.is_multi = isinstance(tree, Named)
         self.outputs: dict[str, Tree] = tree.parts if isinstance(tree, Named) else {"value": tree}
@@ -60,10 +77,18 @@ class Layout:
     def uses(self, *kinds: Kind) -> bool:
         return any(slot.kernel.kind in kinds for slot in self.slots)
 
-    def finish(self, partial: Partial) -> list[Values]:
+    def unboxed_inputs(self) -> tuple[int, ...]:
+        """The columns that take any value, for a kernel that holds numbers unboxed."""
+        translated = (
+            slot for slot in self.slots if slot.kernel.translation and slot.kernel.translation.programs
+        )
+        columns = {slot.column for slot in translated} | {slot.second for slot in self.slots}
+        return tuple(column for column in columns if column is not None)
+
+    def finish(self, piece: Partial) -> list[Values]:
         """One column of results for each of `outputs`."""
-        states = iter(partial.columns)
-        return [self._finish(tree, states, partial.keys.__getitem__) for tree in self.outputs.values()]
+        states = iter(piece.columns)
+        return [self._finish(tree, states, piece.keys.__getitem__) for tree in self.outputs.values()]
 
     def _finish(self, tree: Tree, states: Iterator[States], key_at: Callable[[int], Any]) -> Values:
         if isinstance(tree, Leaf):
@@ -75,7 +100,7 @@ class Layout:
         values = self._finish(tree.inner, states, key_at).tolist()
         try:
             for value in values:
-                mapped.append(tree.function(value))
+                mapped.append(tree.apply(value))
         except Exception as error:
             name = getattr(tree.function, "__name__", "function")
             raise blamed(error, f"map ({name}) for key {brief(key_at(len(mapped)))}")  # noqa: B904

@@ -1,1 +1,1 @@
-"""Turning users' functions into code that runs without Python."""
+"""Two front ends of the core's program form, `expr` and the translation of functions; and `jit`."""

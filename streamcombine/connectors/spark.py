@@ -8,9 +8,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 from streamcombine import core
-from streamcombine.combiners.base import Combiner, Mapped, Named, Tree, as_combiner
+from streamcombine.combiners.base import Combiner, as_combiner
 from streamcombine.combiners.layout import Layout
+from streamcombine.combiners.tree import Mapped, Named, Tree
 from streamcombine.core.encoding import load_states
+from streamcombine.core.gated import GatedStates
+from streamcombine.core.interface import KeyAt, States
 from streamcombine.core.pieces import Partial, ranges
 from streamcombine.core.spec import Slot
 from streamcombine.core.table import UNBOUNDED, Table
@@ -78,18 +81,22 @@ def _partition_number() -> int:
 
 def _unfinished(slot: Slot) -> Slot:
     """The states of `jit` have no stored form in Python, but without `finish` they are its results."""
-    return Slot(replace(slot.kernel, finish=None), slot.column) if slot.kernel.new_states else slot
+    return slot._replace(kernel=replace(slot.kernel, finish=None)) if slot.kernel.new_states else slot
+
+
+def _boxed(states: States, key_at: KeyAt) -> list[Any]:
+    """The states as the combiner's own functions have them."""
+    if isinstance(states, GatedStates):
+        return states.spread([(state,) for state in _boxed(states.inner, key_at)], ()).tolist()
+    if states.kernel.new_states:
+        return states.finish(key_at).tolist()
+    return load_states(states.kernel.kind, states.store())
 
 
 def _pairs(tree: Tree, drained: Partial) -> Iterator[tuple[Any, Any]]:
     for rows in ranges(0, len(drained), _STEP):
         part = drained.take(rows)
-        columns = (
-            states.finish(part.keys.__getitem__).tolist()
-            if states.kernel.new_states
-            else load_states(states.kernel.kind, states.store())
-            for states in part.columns
-        )
+        columns = (_boxed(states, part.keys.__getitem__) for states in part.columns)
         yield from zip(part.keys.tolist(), _nested(tree, columns), strict=True)
 
 

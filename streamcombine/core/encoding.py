@@ -22,6 +22,8 @@ MAX_KEY_DEPTH = 8
 # The first word of a state cell is `count << 3 | tag`, or this if the state is among the objects.
 BOXED = -1
 TOTALS = (Kind.SUM, Kind.MEAN)
+_MOMENTS = (Kind.VARIANCE, Kind.STDDEV, Kind.CORRELATION)
+_RANKED = (Kind.MIN_BY, Kind.MAX_BY)
 COUNT_BITS = 45  # a sketch entry is `bucket << COUNT_BITS | count`
 
 
@@ -126,9 +128,13 @@ def cell_state(kind: Kind, cell: Sequence[int]) -> Any:
     count, tag = cell[0] >> 3, cell[0] & 7
     if kind == Kind.COUNT:
         return count
-    if kind in (Kind.VARIANCE, Kind.STDDEV):
-        return count, _float(cell[1]), _float(cell[2])
+    if kind in _MOMENTS:
+        return count, *map(_float, cell[1:])
+    if kind == Kind.WEIGHTED_MEAN:
+        return tuple(FloatTotal(*map(_float, cell[at : at + 2])) for at in (1, 3)) if count else None
     value = box(tag, cell[1])
+    if kind in _RANKED:
+        return (value, box(cell[2], cell[3])) if count else None
     if kind in (Kind.FIRST, Kind.LAST):
         return cell[2], cell[3], value
     if kind in TOTALS and tag == Tag.FLOAT:
@@ -137,12 +143,21 @@ def cell_state(kind: Kind, cell: Sequence[int]) -> Any:
 
 
 def _state_cell(kind: Kind, state: Any) -> tuple[int, ...] | None:
+    rest: tuple[int, ...]
     if kind == Kind.COUNT:
         return (state << 3,)
-    if kind in (Kind.VARIANCE, Kind.STDDEV):
-        count, mean, squares = state
-        return (count << 3, _bits(mean), _bits(squares)) if type(mean) is type(squares) is float else None
-    if kind in (Kind.FIRST, Kind.LAST):
+    if kind in _MOMENTS:
+        count, *reals = state
+        return (count << 3, *map(_bits, reals)) if set(map(type, reals)) == {float} else None
+    if state is None and kind in (Kind.WEIGHTED_MEAN, *_RANKED):
+        return (0,) * CELL_WORDS[kind]
+    if kind == Kind.WEIGHTED_MEAN:
+        return 1 << 3, *(_bits(real) for total in state for real in (total, total.error))
+    if kind in _RANKED:
+        value, count, rest = state[0], 1, unbox(state[1])
+        if rest[0] == Tag.OBJECT:
+            return None
+    elif kind in (Kind.FIRST, Kind.LAST):
         value, count, rest = state[2], 1, state[:2]
     else:
         value, count = state if kind == Kind.MEAN else (state, 0)

@@ -20,13 +20,14 @@ def same(value: Any) -> Any:
     return value
 
 
-def _by_merging(name: str, kind: Kind, create: Any, merge: Any, finish: Any = None) -> Kernel:
+def by_merging(name: str, kind: Kind, create: Any, merge: Any, finish: Any = None) -> Kernel:
     """A kernel for which adding a value is merging with the state of that value alone."""
 
     def merge_value(state: Any, value: Any) -> Any:
         return merge(state, create(value))
 
-    return Kernel(name, kind, create, merge if create is same else merge_value, merge, finish)
+    adds = merge if create is same else merge_value
+    return Kernel(name, kind, create, adds, merge, finish, skips_none=kind not in (Kind.FIRST, Kind.LAST))
 
 
 def _one_if_present(value: Any) -> int:
@@ -143,65 +144,34 @@ def _add_tallies(counts: dict[Any, int], others: dict[Any, int]) -> dict[Any, in
     return counts
 
 
-def _tie_order(value: Any) -> tuple[Any, ...]:
+def tie_order(value: Any) -> tuple[Any, ...]:
     """A total order over values of any mix of types, which agrees with equality."""
     if isinstance(value, int | float | Decimal | Fraction):
         return (0, value) if value == value else (1,)
     if isinstance(value, str):
         return 2, value
     if isinstance(value, tuple):
-        return 3, [_tie_order(item) for item in value]
+        return 3, [tie_order(item) for item in value]
     if isinstance(value, frozenset):
-        return 4, sorted(map(_tie_order, value))
+        return 4, sorted(map(tie_order, value))
     return 5, type(value).__name__, value if isinstance(value, bytes) else str(value)
 
 
 def _most_common(k: int, counts: dict[Any, int]) -> list[tuple[Any, int]]:
     return heapq.nsmallest(
-        k, _add_tallies({}, counts).items(), key=lambda item: (-item[1], _tie_order(item[0]))
+        k, _add_tallies({}, counts).items(), key=lambda item: (-item[1], tie_order(item[0]))
     )
 
 
-def _top(k: int, values: list[Any]) -> list[Any]:
-    nans = [value for value in values if value != value]
-    return (nans + sorted((value for value in values if value == value), reverse=True))[:k]
-
-
-def _top_of(value: Any) -> list[Any]:
-    return [] if value is None else [value]
-
-
-def _offer(k: int, best: list[Any], value: Any) -> list[Any]:
-    """`best` is in descending order, with NaNs first."""
-    if value is None:
-        return best
-    low, high = 0, len(best)
-    if value != value:
-        high = 0
-    while low < high:
-        middle = (low + high) // 2
-        if best[middle] == best[middle] and best[middle] < value:
-            high = middle
-        else:
-            low = middle + 1
-    best.insert(low, value)
-    del best[k:]
-    return best
-
-
-def _merge_tops(k: int, left: list[Any], right: list[Any]) -> list[Any]:
-    return _top(k, left + right)
-
-
-COUNT = _by_merging("Count", Kind.COUNT, _one_if_present, operator.add)
-SUM = _by_merging("Sum", Kind.SUM, as_total, _add, settled)
-MEAN = _by_merging("Mean", Kind.MEAN, _total_and_count, _add_totals, _mean)
-MIN = _by_merging("Min", Kind.MIN, same, partial(_extreme, operator.lt))
-MAX = _by_merging("Max", Kind.MAX, same, partial(_extreme, operator.gt))
-VARIANCE = _by_merging("Variance", Kind.VARIANCE, _moments, _merge_moments, _variance)
-STDDEV = _by_merging("StdDev", Kind.STDDEV, _moments, _merge_moments, _deviation)
-FIRST = _by_merging("First", Kind.FIRST, same, _earlier, operator.itemgetter(2))
-LAST = _by_merging("Last", Kind.LAST, same, _later, operator.itemgetter(2))
+COUNT = by_merging("Count", Kind.COUNT, _one_if_present, operator.add)
+SUM = by_merging("Sum", Kind.SUM, as_total, _add, settled)
+MEAN = by_merging("Mean", Kind.MEAN, _total_and_count, _add_totals, _mean)
+MIN = by_merging("Min", Kind.MIN, same, partial(_extreme, operator.lt))
+MAX = by_merging("Max", Kind.MAX, same, partial(_extreme, operator.gt))
+VARIANCE = by_merging("Variance", Kind.VARIANCE, _moments, _merge_moments, _variance)
+STDDEV = by_merging("StdDev", Kind.STDDEV, _moments, _merge_moments, _deviation)
+FIRST = by_merging("First", Kind.FIRST, same, _earlier, operator.itemgetter(2))
+LAST = by_merging("Last", Kind.LAST, same, _later, operator.itemgetter(2))
 COLLECT = Kernel(
     "Collect", Kind.COLLECT, _list_of, _append, operator.iadd, None, list.copy, order_matters=True
 )
@@ -211,10 +181,4 @@ DISTINCT = Kernel("Distinct", Kind.DISTINCT, _set_of, _include, operator.ior, _w
 def most_common(k: int) -> Kernel:
     return Kernel(
         "MostCommon", Kind.TALLY, _tally_of, _tally, _add_tallies, partial(_most_common, k), dict.copy
-    )
-
-
-def largest(k: int) -> Kernel:
-    return Kernel(
-        "Largest", Kind.LARGEST, _top_of, partial(_offer, k), partial(_merge_tops, k), None, list.copy, keep=k
     )

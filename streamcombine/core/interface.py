@@ -18,6 +18,7 @@ from streamcombine.errors import RecordError
 Span: TypeAlias = tuple[int, int]
 KeyAt: TypeAlias = Callable[[int], Any]  # the key of a row, for the note on an exception
 T = TypeVar("T", bound=tuple[Any, ...])
+C = TypeVar("C", bound="Takeable")
 
 
 class Takeable(Protocol):
@@ -54,6 +55,11 @@ class Ints(Takeable, Protocol):
     def found(self) -> Ints:
         """The numbers that are not negative."""
 
+    def found_at(self) -> Ints:
+        """The positions of the numbers that are not negative."""
+
+    def as_keys(self) -> Keys: ...
+
     def modulo(self, divisor: int) -> Ints:
         """The remainder of each number."""
 
@@ -84,6 +90,9 @@ class Cells(Takeable, Protocol):
 
 class Values(Cells, Protocol):
     """What kernels take in and give out."""
+
+    def present(self, start: int, stop: int) -> Ints:
+        """The positions, counted from `start`, of the values before `stop` that are not None."""
 
     def numbers(self) -> tuple[bytes, bytes]:
         """The tag and the word of each value."""
@@ -123,7 +132,7 @@ class Block:
         return self.keys.nbytes() + sum(column.nbytes() for column in self.columns)
 
 
-def take_optional(column: Ints | None, picks: Ints) -> Ints | None:
+def take_optional(column: C | None, picks: Ints) -> C | None:
     return None if column is None else column.take(picks)
 
 
@@ -154,8 +163,19 @@ class States(Takeable, Protocol):
     def resize(self, length: int) -> None:
         """Add empty rows until there are `length`."""
 
-    def update(self, rows: Ints, values: Values | None, block: Block, start: int, key_at: KeyAt) -> None:
-        """Fold `values[start + i]` into `rows[i]`. `values` is None for a kernel that takes no input."""
+    def update(
+        self,
+        rows: Ints,
+        values: Values | None,
+        block: Block,
+        start: int,
+        key_at: KeyAt,
+        seconds: Values | None = None,
+    ) -> None:
+        """Fold `values[start + i]` into `rows[i]`; or, with `seconds`, the pair of that and its own.
+
+        `values` is None for a kernel that takes no input.
+        """
 
     def merge(self, rows: Ints, other: Self, picks: Ints, key_at: KeyAt) -> None:
         """Merge `other[picks[i]]` into `rows[i]`, in order. `other` may be this column."""
@@ -236,6 +256,7 @@ class Intake(Protocol):
     floor: int  # the run's watermark
     stamp: int  # unless BEGIN, the time of records that carry none
     wake_at: int
+    uncompiled: int  # records that the plan's program left to Python
     incident: tuple[Any, RecordError | None] | None  # a record and its error, which is None if it is late
 
     def cut(self) -> Block:
@@ -253,10 +274,8 @@ class Intake(Protocol):
     def read_list(self, batch: list[Any], start: int, stop: int) -> None:
         """Take the records of `batch[start:stop]`."""
 
-    def read_arrow(
-        self, keys: Sequence[Any], inputs: Sequence[Any], times: Any, start: int, stop: int
-    ) -> tuple[Block, list[int]] | None:
-        """A block made straight from Arrow columns, and the late rows; or None, to be given records."""
+    def read_columns(self, columns: Any, start: int, stop: int) -> int:
+        """Take leading rows of what `open_columns` gave, and give their number. The next needs Python."""
 
 
 class Backend(Protocol):
@@ -267,6 +286,12 @@ class Backend(Protocol):
 
     def new_states(self, kernel: Kernel) -> States:
         """An empty column of this kernel's states."""
+
+    def open_columns(self, routes: Sequence[Any], address: int, owner: object) -> Any:
+        """The columns of the Arrow batch at `address`, for `Intake.read_columns`; or None, to be given rows.
+
+        `routes` has a `Route` or None for each step of a program. `owner` keeps the batch alive.
+        """
 
     def datetimes(self, times: Ints, zone: tzinfo | None) -> list[datetime]:
         """The aware datetime of each time, in `zone` or else UTC."""

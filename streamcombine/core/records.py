@@ -4,10 +4,11 @@ import math
 import numbers
 import operator
 import reprlib
+from collections import defaultdict
 from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 from streamcombine.core.hashing import portable_hash
@@ -21,6 +22,7 @@ from streamcombine.wording import duration_text, near_names
 WHERE, SHAPE, KEY, VALUE, TIMESTAMP = range(-5, 0)
 
 INT64 = range(-(1 << 63), 1 << 63)
+ABSENT: Any = object()  # where a path leads nowhere
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
@@ -42,11 +44,29 @@ def check_shape(record: Any, shape: Shape) -> None:
     raise TypeError(f"expected a (key, value) pair, got {found}; for other records pass key= and value=")
 
 
+def step_into(value: Any, key: str | int) -> Any:
+    """One step of a path: the item or attribute, or ABSENT."""
+    if value is None or value is ABSENT or type(value) in (bool, int, float):
+        return ABSENT
+    if isinstance(key, int) or (hasattr(value, "keys") and hasattr(value, "__getitem__")):
+        if isinstance(value, defaultdict):  # looking must not add the key
+            return value.get(key, ABSENT)
+        try:
+            return value[key]
+        except LookupError:
+            return ABSENT
+    return ABSENT if type(value) in (tuple, list, str) else getattr(value, key, ABSENT)
+
+
 def read_field(record: Any, field: Field) -> Any:
     if callable(field):
         return field(record)
     if isinstance(field, int):
         return record[field]
+    if "." in field:
+        found = step_into(record, field)
+        found = reduce(step_into, field.split("."), record) if found is ABSENT else found
+        return None if found is ABSENT else found
     if hasattr(record, "keys") and hasattr(record, "__getitem__"):
         try:
             return record[field]

@@ -115,9 +115,8 @@ def _quantiles(q: float | tuple[float, ...], rank_of: Rank, histogram: Histogram
 
 def quantile(q: float | tuple[float, ...], rank_of: Rank) -> Kernel:
     finish = partial(_quantiles, q, rank_of)
-    return Kernel(
-        "Quantile", Kind.QUANTILE, _histogram_of, _count_value, _add_histograms, finish, _copy_histogram
-    )
+    functions = _histogram_of, _count_value, _add_histograms, finish, _copy_histogram
+    return Kernel("Quantile", Kind.QUANTILE, *functions, skips_none=True)
 
 
 def entries(sketch: Registers) -> Iterable[tuple[int, int]]:
@@ -166,5 +165,11 @@ def _cardinality(registers: Registers) -> int:
 
 
 APPROX_DISTINCT = Kernel(
-    "ApproxDistinct", Kind.APPROX_DISTINCT, _registers_of, _observe, _merge_registers, _cardinality
+    "ApproxDistinct",
+    Kind.APPROX_DISTINCT,
+    _registers_of,
+    _observe,
+    _merge_registers,
+    _cardinality,
+    skips_none=True,
 )

@@ -8,6 +8,8 @@ from enum import Enum, IntEnum, auto
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+from streamcombine.core.program import FoldPrograms, Op, Program, Translation
+
 Field: TypeAlias = str | int | Callable[[Any], Any]
 # Raw buffers, and the objects that only a serializer can write.
 Stored: TypeAlias = tuple[list[bytes], list[Any]]
@@ -71,6 +73,11 @@ class Kind(IntEnum):
     DISTINCT = 13
     TALLY = 14
     LARGEST = 15
+    EXACT_QUANTILE = 16
+    WEIGHTED_MEAN = 17
+    CORRELATION = 18
+    MIN_BY = 19
+    MAX_BY = 20
 
 
 # The kernels whose state is a few machine words a row, with the number of words.
@@ -84,6 +91,10 @@ CELL_WORDS = {
     Kind.STDDEV: 3,
     Kind.FIRST: 4,
     Kind.LAST: 4,
+    Kind.WEIGHTED_MEAN: 5,
+    Kind.CORRELATION: 6,
+    Kind.MIN_BY: 4,
+    Kind.MAX_BY: 4,
 }
 UNBOXED_KINDS = frozenset(CELL_WORDS)
 
@@ -119,14 +130,20 @@ class Kernel:
     copy: Callable[[Any], Any] = copy.deepcopy
     order_matters: bool = False  # values must reach it in the order of their arrival
     keep: int = 0  # how many values LARGEST needs
-    new_states: Callable[["Kernel"], Any] | None = None  # `jit` holds its state itself
+    new_states: Callable[["Kernel"], Any] | None = None  # for `jit` and core/gated.py
+    pair_names: tuple[str, ...] = ()  # if its value is a pair from two columns, the arguments that name them
+    ranks: Callable[[int], int | list[int]] | None = None  # which of so many values EXACT_QUANTILE gives
+    skips_none: bool = False  # None changes nothing, and alone gives None or a count of 0
+    translation: Translation[FoldPrograms] | None = None
 
 
 class Slot(NamedTuple):
-    """A kernel and the index of the block column that feeds it, if any does."""
+    """A kernel and the block columns that feed it. It takes only the rows where column `gate` is not None."""
 
     kernel: Kernel
     column: int | None
+    second: int | None = None
+    gate: int | None = None
 
 
 class Purpose(Enum):
@@ -180,6 +197,32 @@ class RecordPlan:
     grid: "GridSpec | None" = None
     report_late: bool = False
     first_format: int = FORMAT  # the format in which the job began, whose way of reading keys it keeps
+    translation: Translation[Program] | None = None  # of all that is read
+    unboxed_inputs: tuple[int, ...] = ()  # those of role ANY whose numbers need not stay objects
+    shows_records: bool = False  # a callback may be given a record, and expects all that a function saw
+    expected_names: tuple[str, ...] = ()  # paths and names in expressions, which give None if misspelt
+    number_copies: tuple[str, ...] = ()  # see `Lookups`
+
+    @property
+    def program(self) -> Program | None:
+        return None if self.translation is None else self.translation.programs
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether reading takes more than plain names and indexes."""
+        steps = (step for read in self.reads for step in read.steps)
+        return any(callable(step) or (isinstance(step, str) and "." in step) for step in steps)
+
+    @cached_property
+    def reached(self) -> tuple[str, ...] | None:
+        """The names of all the fields of a record that the program may look at; None if it may need any."""
+        program = self.program
+        if program is None or self.shows_records or program.names_may_change or () in program.used_paths:
+            return None
+        steps = [step for step in program.steps if step.path and len(step.path) == 1]
+        if any(step.op is Op.ATTRIBUTE or not isinstance(step.detail, str) for step in steps):
+            return None
+        return tuple(dict.fromkeys(step.detail for step in steps))
 
     @cached_property
     def reads(self) -> Sequence[FieldRead]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from streamcombine import core
-from streamcombine.core.interface import Ints, States
+from streamcombine.core.interface import Ints, States, take_optional
 from streamcombine.core.pieces import Block, Partial, Piece, Span
 from streamcombine.core.spec import Kernel, Slot
 
@@ -57,11 +57,24 @@ class Table:
         for number, (slot, states) in enumerate(zip(self.slots, self.columns, strict=True)):
             states.resize(size)
             if isinstance(piece, Block):
-                values = None if slot.column is None else piece.columns[slot.column]
-                states.update(rows, values, piece, start, self._key_at)
+                self._update(states, slot, rows, piece, start)
             else:
                 picks = core.backend.Ints.range(start, start + len(rows))
                 states.merge(rows, piece.columns[number], picks, self._key_at)
+
+    def _update(self, states: States, slot: Slot, rows: Ints, block: Block, start: int) -> None:
+        values, seconds = (None if at is None else block.columns[at] for at in (slot.column, slot.second))
+        if slot.gate is not None:
+            passed = block.columns[slot.gate].present(start, start + len(rows))
+            picks = core.backend.Ints.range(start, start + len(rows)).take(passed)
+            values, seconds, times, places = (
+                take_optional(values, picks),
+                take_optional(seconds, picks),
+                take_optional(block.times, picks),
+                take_optional(block.places, picks),
+            )
+            rows, block, start = rows.take(passed), Block(block.keys, [], times, places), 0
+        states.update(rows, values, block, start, self._key_at, seconds)
 
     def _key_at(self, row: int) -> Any:
         return self.index.keys[row]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
-# is_plain_time in native/timestamps.pxi accepts the same shapes.
+# read_plain_time in native/timestamps.pxi accepts the same shapes.
 PLAIN = re.compile(
     r"\d{4}-\d\d-\d\d([T ]\d\d(:\d\d(:\d\d([.,]\d+)?)?)?( ?(Z|[+-]\d\d(:?[0-5]\d)?))?)?", re.ASCII
 )

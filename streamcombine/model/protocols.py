@@ -1,10 +1,11 @@
 """What users implement to plug in their own sources, sinks, serializers and clocks."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any, Protocol, runtime_checkable
 
+from streamcombine.model.lookups import Lookups
 from streamcombine.model.results import Result
 
 
@@ -62,6 +63,7 @@ class Needs:
         timestamp: The name of the field that holds the time, or None.
         zone: The time zone of naive timestamps.
         divisible: Asks for large files as several splits, cut in a way that depends on the file alone.
+        lookups: For the built-in readers. Its contents may change between releases.
 
     Example:
         >>> class Spy:
@@ -85,6 +87,7 @@ class Needs:
     timestamp: str | None = None
     zone: tzinfo | None = None
     divisible: bool = False
+    lookups: Lookups = field(default_factory=Lookups, repr=False)
 
 
 class Split(Protocol):

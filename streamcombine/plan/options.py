@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any, Literal, TypedDict
 
-from streamcombine.combiners.base import checked_field, plain_function, whole_number
+from streamcombine.combiners.base import checked_condition, checked_field, plain_function, whole_number
 from streamcombine.combiners.partitioners import partition_count
 from streamcombine.core.spec import Field
 from streamcombine.errors import OptionError, RecordError
@@ -32,12 +32,13 @@ class Options(TypedDict, total=False):
         {'Oslo': 3}
 
     Keyword Args:
-        key: The field to group by, or a tuple of fields; `()` makes one group. A field is a name, an index or
-            a function of the record. Default: the first of a pair.
+        key: The field to group by, or a tuple of fields; `()` makes one group. A field is a name, a dotted
+            path, an index, a function of the record, or an `expr`. Default: the first of a pair.
         value: The field to combine. Default: the second of a pair, or with `key` the whole record.
         timestamp: The field that holds the record's time. Default: its time of arrival.
         timestamp_unit: "s", "ms", "us" or "ns", for timestamps that are numbers. Default: "s".
-        where: Keeps the records for which this function is true. Default: keep all.
+        where: Keeps the records for which this function or `expr` is true. Default: keep all.
+        compile: Whether plain functions are translated to run in the compiled core. Default: True.
         window: `Tumbling`, `Sliding`, `Session` or `CountWindow`. Default: one result for each key, at the
             end.
         max_delay: How far behind the newest timestamp a record may be and still count. Like every duration,
@@ -76,6 +77,7 @@ class Options(TypedDict, total=False):
     timestamp: Field | None
     timestamp_unit: Literal["s", "ms", "us", "ns"]
     where: Callable[[Any], object] | None
+    compile: bool
     num_partitions: int | None
     partitioner: Partitioner | Callable[[Any], int] | None
     map_side_combine: bool
@@ -184,7 +186,8 @@ class Settings:
     value: Field | None = _option(checked_field)
     timestamp: Field | None = _option(checked_field)
     timestamp_unit: str = _option(_one_of(*TICKS_PER_SECOND), "s")
-    where: Callable[[Any], object] | None = _option(plain_function)
+    where: Callable[[Any], object] | None = _option(checked_condition)
+    compile: bool = _option(_one_of(True, False), True)
     num_partitions: int | None = _option(partition_count)
     partitioner: Callable[[Any], int] | None = _option(plain_function)
     map_side_combine: bool = _option(_one_of(True, False), True)

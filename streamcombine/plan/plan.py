@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from streamcombine.combiners.base import Combiner
-from streamcombine.combiners.layout import Layout, field_identity
+from streamcombine.combiners.layout import Layout
+from streamcombine.compiler.expressions import Expression
+from streamcombine.compiler.fields import field_identity
 from streamcombine.core.spec import RecordPlan
 from streamcombine.errors import OptionError, RecordError
 from streamcombine.model.protocols import Clock, Serializer, Sink
@@ -56,6 +58,7 @@ class Aggregation:
     emit_every: int | None
     sink: Sink | Callable[[list[Any]], object] | None
     on_late: Callable[[Any], object] | None
+    translates: bool  # users' functions, as `compile=` says
 
     def column_names(self) -> list[str]:
         ends = ["window_start", "window_end"] if self.job.window.has_spans() else []
@@ -92,7 +95,8 @@ def plan_of(
     returns_all: bool = False,
     flattens: bool = False,
 ) -> Plan:
-    settings, sources, layout = check(options), plan_sources(source), Layout(combiner)
+    settings, sources = check(options), plan_sources(source)
+    layout = Layout(combiner, settings.compile)
     key, job = settings.key, Job.of(settings, layout)
     _check_sources(sources, settings, job)
     splits_key = isinstance(key, tuple) and all(isinstance(part, str) for part in key)
@@ -109,6 +113,7 @@ def plan_of(
         emit_every=settings.emit_every,
         sink=settings.sink,
         on_late=settings.on_late,
+        translates=settings.compile,
     )
     if isinstance(settings.sink, Sink):
         aggregation.column_names()
@@ -133,10 +138,16 @@ def plan_of(
     )
 
 
+def _described(field: Any) -> str:
+    return field.identity() if isinstance(field, Expression) else repr(field_identity(field))
+
+
 def _identity(settings: Settings, layout: Layout) -> dict[str, str]:
     key = tuple(map(field_identity, settings.key)) if isinstance(settings.key, tuple) else settings.key
     fields = {"key": key, "value": settings.value, "timestamp": settings.timestamp}
-    described = {name: repr(field_identity(field)) for name, field in fields.items()}
+    if isinstance(settings.where, Expression):  # a function may be added or dropped between runs
+        fields["where"] = settings.where
+    described = {name: _described(field) for name, field in fields.items()}
     return {"combiner": layout.identity, "window": repr(settings.window), **described}
 
 

@@ -1,9 +1,16 @@
 """What the options and the combiner ask of each record, and so of a source that decodes records."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import partial
 
 from streamcombine.combiners.layout import Layout
-from streamcombine.core.spec import END, FieldRead, Kind, Purpose, RecordPlan, Role, Shape
+from streamcombine.compiler.expressions import Expression
+from streamcombine.compiler.fields import Formula, over_text, unfolded
+from streamcombine.compiler.programs import record_program
+from streamcombine.core.program import Translation
+from streamcombine.core.spec import END, Field, FieldRead, KernelInput, Kind, Purpose, RecordPlan, Role, Shape
+from streamcombine.model.lookups import Lookups
 from streamcombine.model.protocols import Needs
 from streamcombine.plan.options import TICKS_PER_SECOND, Settings
 from streamcombine.plan.sources import SourcePlan
@@ -20,7 +27,7 @@ def record_plan(settings: Settings, layout: Layout, source: SourcePlan) -> Recor
         shape = Shape.PAIR if value is None and settings.timestamp is None else Shape.INDEXED
         key, value = 0, 1 if value is None else value
     has_time = source.stamps_records or settings.timestamp is not None
-    return RecordPlan(
+    plan = RecordPlan(
         shape=shape,
         key=key if isinstance(key, tuple) else (key,),
         composite=isinstance(key, tuple),
@@ -39,6 +46,50 @@ def record_plan(settings: Settings, layout: Layout, source: SourcePlan) -> Recor
         windowed=window.has_spans(),
         grid=window.grid_spec(),
         report_late=settings.on_late is not None,
+        unboxed_inputs=layout.unboxed_inputs(),
+    )
+    if plan.is_computed:
+        first_steps = [read.steps[0] for read in _reads(plan) if read.steps]
+        has_function = any(map(_is_function, first_steps))
+        plan = replace(
+            _over_text(plan) if source.is_text else plan,
+            shows_records=has_function and (plan.report_late or settings.on_error is not None),
+            expected_names=tuple(dict.fromkeys(name for step in first_steps for name in _expected(step))),
+        )
+    return replace(plan, translation=Translation(partial(record_program, plan, settings.compile)))
+
+
+def _reads(plan: RecordPlan) -> list[FieldRead]:
+    return [part for read in plan.reads for part in unfolded(read)]
+
+
+def _is_function(field: Field) -> bool:
+    return callable(field) and not isinstance(field, Expression)
+
+
+def _expected(field: Field) -> Iterable[str]:
+    if isinstance(field, Formula):
+        return field.names()
+    return [field] if isinstance(field, str) and "." in field else []
+
+
+def _over_text(plan: RecordPlan) -> RecordPlan:
+    """The plan with its expressions reading numbers wherever a field of the record meets one."""
+    numbers: dict[str, None] = {}
+    inputs, compared = plan.inputs, (*_ARITHMETIC, Role.ORDERED)
+    if plan.value is None:
+        inputs = tuple(
+            KernelInput(over_text(field, numbers, role in compared), role) for field, role in inputs
+        )
+    is_value_compared = any(read.role in compared and len(read.steps) == 1 for read in _reads(plan))
+    return replace(
+        plan,
+        key=tuple(over_text(field, numbers) for field in plan.key),
+        value=over_text(plan.value, numbers, is_value_compared),
+        inputs=inputs,
+        where=over_text(plan.where, numbers),
+        timestamp=over_text(plan.timestamp, numbers, as_number=True),
+        number_copies=tuple(numbers),
     )
 
 
@@ -47,7 +98,7 @@ def _names(reads: Iterable[FieldRead]) -> tuple[str, ...]:
 
 
 def needs_of(plan: RecordPlan, divisible: bool) -> Needs:
-    reads = plan.reads
+    reads = _reads(plan)
     keys = [read for read in reads if read.purpose is Purpose.KEY]
     values = [read for read in reads if read.purpose is Purpose.VALUE]
 
@@ -65,4 +116,5 @@ def needs_of(plan: RecordPlan, divisible: bool) -> Needs:
         timestamp=plan.timestamp if isinstance(plan.timestamp, str) else None,
         zone=plan.zone,
         divisible=divisible and plan.max_delay == END,
+        lookups=Lookups(plan.reached, plan.expected_names, plan.number_copies),
     )

@@ -20,6 +20,14 @@ class LiveSource(ABC):
         """Raise OptionError if this cannot be a source of such a run."""
 
 
+class TextFields:
+    """A connector that makes the number copies of `Lookups`, where its fields are all text."""
+
+    @property
+    def is_all_text(self) -> bool:
+        return True
+
+
 @dataclass(frozen=True)
 class SourcePlan:
     """`side` says which argument of a join or cogroup the source is."""
@@ -31,6 +39,11 @@ class SourcePlan:
     @property
     def is_connector(self) -> bool:
         return not self.batched and hasattr(type(self.source), "splits") and isinstance(self.source, Source)
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its fields are all text, unless `Needs` asks for numbers."""
+        return isinstance(self.source, TextFields) and self.source.is_all_text
 
     @property
     def is_arrow(self) -> bool:

@@ -22,6 +22,7 @@ from streamcombine.errors import RecordError, RunStateError
 from streamcombine.model.protocols import Split
 from streamcombine.model.results import Stats
 from streamcombine.plan.ambient import Ambient
+from streamcombine.plan.explain import Observed
 from streamcombine.plan.job import Job
 from streamcombine.plan.plan import Plan
 from streamcombine.runtime.callbacks import Callbacks
@@ -231,6 +232,9 @@ class Driver:
     @property
     def can_read_again(self) -> bool:
         return not any(is_local(split.split) for split in self._splits.by_label.values())
+
+    def observed(self) -> Observed:
+        return self._pump.observed()
 
     def stats(self) -> Stats:
         saved_at = self._saver.saved_at if self._saver else None

@@ -12,6 +12,7 @@ from streamcombine.core.table import Table
 from streamcombine.errors import OptionError, RunStateError
 from streamcombine.model.protocols import Clock
 from streamcombine.model.results import Result, Stats
+from streamcombine.plan.explain import explain
 from streamcombine.plan.plan import Plan
 from streamcombine.runtime.driver import Driver
 from streamcombine.runtime.input.chain import ChainSource
@@ -86,6 +87,19 @@ class Run(Generic[K, R]):
     def error(self) -> BaseException | None:
         """The exception that ended the run, or None. It raises nothing, so it suits a health check."""
         return self._supervisor.error
+
+    def explain(self) -> str:
+        """Say how each part of the run is computed, and why any part is in Python.
+
+        Returns:
+            A line for each part. Once records are read, it also says how many of them were left to Python.
+
+        Example:
+            >>> run = stc.stream([], stc.Sum(), where=lambda pair: pair[1] > 0)
+            >>> run.explain().startswith("where (<lambda>): ")
+            True
+        """
+        return explain(self._aggregation, self._supervisor.observed)
 
     def _check_iterable(self) -> None:
         if self._aggregation.sink is not None:

@@ -80,10 +80,12 @@ class Saver:
 
 def _check_same_job(saved: Saved, aggregation: Aggregation) -> None:
     view = saved.manifest.views[aggregation.name]
+    unset = dict.fromkeys([*aggregation.identity, *view.job], "None")
+    stored = unset | view.job
     differences = [
-        f"its {name} is {as_shown(name, view.job.get(name, ''))}, not {as_shown(name, value)}"
-        for name, value in aggregation.identity.items()
-        if view.job.get(name) != value
+        f"its {name} is {as_shown(name, stored[name])}, not {as_shown(name, value)}"
+        for name, value in (unset | aggregation.identity).items()
+        if stored[name] != value
     ]
     if differences:
         raise CheckpointError(

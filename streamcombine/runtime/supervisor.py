@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from streamcombine.core.spec import BEGIN
 from streamcombine.errors import RunStateError
 from streamcombine.model.results import Result, Stats
+from streamcombine.plan.explain import Observed
 from streamcombine.plan.plan import Plan
 from streamcombine.plan.sources import LiveSource
 from streamcombine.runtime.callbacks import Callbacks
@@ -190,6 +191,10 @@ class Supervisor:
         """For a run that has ended without an error of its own."""
         if not (self._driver and self._driver.has_saved_all):
             raise RunStateError("nothing was saved, since an error or a cancellation has stopped the run")
+
+    @property
+    def observed(self) -> Observed:
+        return self._driver.observed() if self._driver else Observed()
 
     @property
     def stats(self) -> Stats:

@@ -43,7 +43,7 @@ class Codec:
 
     def _check_identity(self, keys: Stored, columns: list[Stored], are_records: bool) -> None:
         check_copies_match(keys[1], "keys", self._serializer)
-        for number, (kernel, column) in enumerate(self._slots):
+        for number, (kernel, column, *_) in enumerate(self._slots):
             if kernel.kind in (Kind.DISTINCT, Kind.TALLY) and column is not None:
                 values = columns[column][1] if are_records else chain.from_iterable(columns[number][1])
                 check_copies_match(values, f"{kernel.name}'s values", self._serializer)

@@ -10,8 +10,9 @@ import pytest
 from streamcombine import core
 from streamcombine.arrow.types import ArrowForm
 from streamcombine.combiners import builtin
+from streamcombine.combiners.composed import Reduce
 from streamcombine.combiners.layout import Layout
-from streamcombine.core import encoding, folds, interface, records, sketches
+from streamcombine.core import encoding, folds, interface, paired, program, ranking, records, sketches
 from streamcombine.core.spec import GridSpec, Kernel, Kind, RecordPlan, Role, Shape, Tag
 from tests.support import need
 
@@ -19,8 +20,12 @@ pytestmark = pytest.mark.one_loop
 
 PLAN = RecordPlan(shape=Shape.PAIR, key=(0,), composite=False, value=1, inputs=())
 KERNELS = [
-    *(kernel for kernel in vars(folds).values() if isinstance(kernel, Kernel)),
-    Layout(builtin.ApproxDistinct()).slots[0].kernel,
+    *(
+        kernel
+        for kernel in (vars(folds) | vars(paired) | vars(ranking)).values()
+        if isinstance(kernel, Kernel)
+    ),
+    *(Layout(combiner).slots[0].kernel for combiner in (builtin.ApproxDistinct(), Reduce(max))),
 ]
 EXAMPLES = {
     "Backend": lambda twin: [twin],
@@ -75,10 +80,11 @@ def test_the_constants_of_the_extension_are_those_of_python():
     native = need("streamcombine.core._native")
     expected = {member.name: member for enum in (Tag, Kind, Shape) for member in enum}
     expected |= {f"AS_{role.name}": role for role in Role}
+    expected |= {f"OP_{op.name}": op for op in program.Op}
     expected |= {
         f"AT_{step}": vars(records)[step] for step in ("WHERE", "SHAPE", "KEY", "VALUE", "TIMESTAMP")
     }
-    others = vars(sketches) | vars(encoding) | dict(ArrowForm.__members__)
+    others = vars(sketches) | vars(program) | vars(encoding) | dict(ArrowForm.__members__)
 
     source = "".join(path.read_text() for path in Path(core.__file__).parent.glob("native/*.pxi"))
     copied = re.findall(r"[A-Z_]+", "".join(re.findall(r"(?m)^cpdef enum:.*\n((?: .*\n)+)", source)))

@@ -94,7 +94,7 @@ def _state_types(steps: list[JitFunction]) -> dict[int, StateType]:
     return found
 
 
-class Program:
+class JitLoops:
     """The compiled `fold` and `merge` loops of three functions. Unpickling compiles them again."""
 
     def __init__(self, *functions: Callable[..., Any]) -> None:
@@ -114,7 +114,7 @@ class Program:
         self.fold, self.merge = _compile(scope["fold"], "QDqbqdQ"), _compile(scope["merge"], "QDqqdqQ")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program, self._functions
+        return JitLoops, self._functions
 
     def _source(self) -> str:
         fold, merge = _FOLD, _MERGE

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamcombine import core
-from streamcombine.compiler.jit.loops import Program
+from streamcombine.compiler.jit.loops import JitLoops
 from streamcombine.core.interface import Block, Ints, KeyAt, Values
 from streamcombine.core.records import kernel_failure
 from streamcombine.core.spec import Kernel, Stored, Tag
@@ -18,7 +18,7 @@ def _array(numbers: Ints) -> Any:
 
 
 class JitStates:
-    def __init__(self, program: Program, kernel: Kernel) -> None:
+    def __init__(self, program: JitLoops, kernel: Kernel) -> None:
         self.kernel = kernel
         self._program = program
         self._hold(np.zeros(0, np.int64))
@@ -42,7 +42,15 @@ class JitStates:
         if needed > len(self._words):
             self._hold(memory, needed)
 
-    def update(self, rows: Ints, values: Values | None, block: Block, start: int, key_at: KeyAt) -> None:
+    def update(
+        self,
+        rows: Ints,
+        values: Values | None,
+        block: Block,
+        start: int,
+        key_at: KeyAt,
+        seconds: Values | None = None,
+    ) -> None:
         assert values is not None
         raw_tags, raw_words = values.numbers()
         tags = np.frombuffer(raw_tags, np.uint8, len(rows), start)

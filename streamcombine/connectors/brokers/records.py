@@ -7,6 +7,7 @@ from itertools import repeat
 from typing import Any
 
 from streamcombine.connectors.warn_once import WarnOnce
+from streamcombine.model.lookups import number_copy
 from streamcombine.model.protocols import Malformed, Needs
 
 BEGIN_AGAIN = (
@@ -40,10 +41,14 @@ class NumberFields:
         self._only_ordered = frozenset(needs.ordered) - self._summed - {needs.timestamp}
         self._numeric = {name for name in (*needs.numbers, *needs.ordered, needs.timestamp) if name}
         self._also_verbatim = self._keys | set(needs.verbatim)
+        self._copied = needs.lookups.numbers
         self._spellings: dict[tuple[str, float], str] = {}
 
     def convert(self, record: dict[str, Any]) -> None:
         """Convert the numeric fields of a record whose values are all text."""
+        for name in self._copied:
+            if name in record:
+                record[number_copy(name)] = self._read(number_copy(name), record[name])
         for name in self._numeric & record.keys():
             record[name] = self._read(name, record[name])
 

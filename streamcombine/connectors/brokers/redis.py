@@ -15,6 +15,7 @@ from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.extras import require
 from streamcombine.model.protocols import Batch, Needs, Source, Split
+from streamcombine.plan.sources import TextFields
 from streamcombine.runtime.threads import on_thread
 
 _CLIENT_DEFAULTS = {"socket_timeout": 5, "socket_connect_timeout": 5}
@@ -87,13 +88,17 @@ def _reason(error: Exception, client: Any) -> str:
 
 
 @dataclass(frozen=True)
-class _RedisSource:
+class _RedisSource(TextFields):
     streams: tuple[str, ...]
     url: str = field(repr=False)
     settings: dict[str, Any] = field(repr=False)
     start: arguments.Start
     finite: bool
     decode: Callable[[str, dict[bytes, bytes]], Any] | None
+
+    @property
+    def is_all_text(self) -> bool:
+        return self.decode is None
 
     async def splits(self, needs: Needs) -> Sequence[Split]:
         fields = NumberFields(needs, "Redis", WarnOnce(log))

@@ -3,7 +3,8 @@
 """The primitives of the core, compiled. core/interface.py documents what each one does.
 
 Invariants:
-- Python objects are held only by Python containers, never by C arrays; plain_records.pxi only borrows.
+- Python objects are held only by Python containers, never by C arrays; plain_records.pxi only borrows,
+  and a program's lanes point to objects that a list keeps alive.
 - No pointer into a buffer is kept across a call that can run a user's code, unless the buffer's
   owner cannot change meanwhile: an Intake refuses re-entry, and nothing else is within users' reach.
 - Each object is used by one thread at a time.
@@ -24,18 +25,23 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
-from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.math cimport INFINITY, ceil, fabs, isfinite, isinf, log, sqrt
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
-from libc.stdlib cimport calloc, free
-from libc.string cimport memcmp, memcpy, memmove, memset, strlen
+from cpython.ref cimport Py_DECREF
+from cpython.unicode cimport PyUnicode_CheckExact, PyUnicode_DecodeUTF8
+from libc.math cimport (
+    INFINITY, ceil, copysign, exp, fabs, floor, fmod, isfinite, isinf, isnan, log, pow, rint, sqrt,
+)
+from libc.stdint cimport INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strlen
 
 import os
-from datetime import date, datetime
+from datetime import date, datetime, timezone
 from math import nan
+from zoneinfo import ZoneInfo
 
 from streamcombine.core import encoding, hashing, instants, records, sketches, spec
 from streamcombine.core.pieces import Block
+from streamcombine.core import program as programs
 from streamcombine.core.sizing import sampled_size
 from streamcombine.model.protocols import Malformed
 
@@ -53,16 +59,28 @@ include "stable_hash.pxi"
 include "keys.pxi"
 include "dense_rows.pxi"
 include "key_index.pxi"
+include "operations.pxi"
+include "text_operations.pxi"
+include "routine.pxi"
 include "states.pxi"
+include "object_states.pxi"
+include "item_states.pxi"
+include "list_states.pxi"
+include "program_states.pxi"
 include "cell_states.pxi"
 include "numeric_states.pxi"
+include "paired_states.pxi"
 include "sketch_states.pxi"
 include "grid.pxi"
 include "session_index.pxi"
 include "timestamps.pxi"
-include "arrow_intake.pxi"
 include "fields.pxi"
 include "plain_records.pxi"
+include "vectors.pxi"
+include "vector_operations.pxi"
+include "evaluator.pxi"
+include "vector_output.pxi"
+include "program_intake.pxi"
 include "intake.pxi"
 include "output.pxi"
 
@@ -81,4 +99,12 @@ def new_states(kernel):
         return EdgeStates(kernel)
     if kind == QUANTILE or kind == APPROX_DISTINCT:
         return SketchStates(kernel)
+    if kind == WEIGHTED_MEAN or kind == CORRELATION:
+        return PairedSumStates(kernel)
+    if kind == MIN_BY or kind == MAX_BY:
+        return RankedStates(kernel)
+    if kind == COLLECT or kind == LARGEST or kind == EXACT_QUANTILE:
+        return ListStates(kernel)
+    if kernel.translation is not None and kernel.translation.programs is not None:
+        return ProgramStates(kernel)
     return ObjectStates(kernel)

@@ -1,12 +1,26 @@
-# Reading single cells of an Arrow array that arrow/column.py has opened.
+# The columns of an Arrow batch that a program reads, and their single cells.
+
+cdef extern from "portable.h" nogil:
+    struct ArrowArray:
+        int64_t length, null_count, offset, n_buffers, n_children
+        const void** buffers
+        ArrowArray** children
+        ArrowArray* dictionary
+        void (*release)(ArrowArray*) noexcept nogil
 
 cpdef enum:  # the members of ArrowForm, in arrow/types.py, that the extension reads
     NULLS, BITS, SIGNED, UNSIGNED, REALS, OFFSETS, VIEWS
+    STRUCTS = 11
+
+cdef enum:
+    NO_COLUMN = -1  # in place of a form
 
 cdef struct ArrayView:
     int form
     int width  # bytes of one number or offset
     int tag
+    bint is_checked  # all its text is known to be UTF-8
+    bint refuses_nanos  # a time with digits past its microseconds is UNFIT, so that Python can warn of it
     int64_t multiply, divide  # from the stored unit to days or microseconds
     int64_t offset, length
     const uint8_t* validity  # NULL if there are no nulls
@@ -64,19 +78,13 @@ cdef int array_cell(const ArrayView* array, int64_t row, int64_t* word, const ch
 cdef inline int rescale(const ArrayView* array, int64_t* word) noexcept nogil:
     cdef int64_t unit = DAY if array.tag == DATE else array.multiply
     if array.divide > 1:
+        if array.refuses_nanos and word[0] % 1000:
+            return UNFIT
         word[0] = floor_div(word[0], array.divide)
     if not <double>EARLIEST <= <double>word[0] * unit <= <double>LATEST:
         return UNFIT
     word[0] *= array.multiply
     return array.tag
-
-
-cdef inline bint is_plain(const ArrayView* array, int tag) noexcept nogil:
-    """Whether the cells are already words of this tag, without nulls."""
-    return (
-        array.tag == tag and array.width == 8 and array.form != UNSIGNED
-        and not array.validity and not array.dictionary
-    )
 
 
 cdef inline bint is_ascii(const char* text, int64_t size) noexcept nogil:
@@ -125,16 +133,13 @@ cdef bint has_valid_text(const ArrayView* array, int64_t start, int64_t count) n
     cdef const ArrayView* entries = array.dictionary
     cdef int64_t first = array.offset + start, row, begin, size = 0
     cdef const char* text = NULL
-    if (entries.tag if entries else array.tag) != TEXT or count == 0:
+    if (entries.tag if entries else array.tag) != TEXT or count == 0 or entries and entries.is_checked:
         return True
-    if entries:
-        if entries.length <= count and has_valid_text(entries, 0, entries.length):
-            return True
-    elif array.form == OFFSETS:
+    if array.form == OFFSETS:
         begin = signed_at(array, first)
         if is_ascii(array.text[0] + begin, signed_at(array, first + count) - begin):
             return True
-    elif are_short_ascii_views(array.data + 16 * first, count):
+    elif array.form == VIEWS and are_short_ascii_views(array.data + 16 * first, count):
         return True
     for row in range(start, start + count):
         if array_cell(array, row, &size, &text) == TEXT and not is_ascii(text, size):
@@ -143,38 +148,66 @@ cdef bint has_valid_text(const ArrayView* array, int64_t start, int64_t count) n
     return True
 
 
+cdef bint open_view(ArrayView* view, const ArrowArray* array, object kind, int64_t skip) except -1:
+    """False if the array lacks the buffers of `kind`. `skip` is the sum of the offsets of its parents."""
+    cdef int form = kind.form
+    view.form, view.width, view.tag = form, kind.width, kind.tag
+    view.multiply, view.divide = kind.multiply, kind.divide
+    view.offset, view.length = array.offset + skip, array.length - skip
+    if form == NULLS:
+        return array.n_buffers <= 1
+    if form == VIEWS:
+        if array.n_buffers < 3:
+            return False
+    elif array.n_buffers != (3 if form == OFFSETS else 1 if form == STRUCTS else 2):
+        return False
+    if (array.dictionary == NULL) != (kind.dictionary is None) or array.n_children != len(kind.children):
+        return False
+    view.validity = <const uint8_t*>array.buffers[0] if array.null_count else NULL
+    if form != STRUCTS:
+        view.data, view.text = <const char*>array.buffers[1], <const char**>array.buffers + 2
+    return True
+
+
 @cython.final
-cdef class ArrowColumn:
-    """The C view of a BatchColumn. Indexing it decodes a text cell, so Values can use it as `objects`."""
+cdef class Columns:
+    """The column, if any, that each step of a program reaches. It never changes, so threads may share it."""
 
-    cdef ArrayView array
-    cdef Ints addresses
-    cdef ArrowColumn dictionary
-    cdef object column  # keeps the memory alive
+    cdef ArrayView* views  # one for each step, and then one for the dictionary of each
+    cdef Py_ssize_t count
+    cdef int64_t length
+    cdef object owner  # keeps the memory alive
 
-    def __cinit__(self, column):
-        self.column = column
-        self.addresses = Ints.of([*column.buffers, 0, 0, 0])
-        self.array.form, self.array.width, self.array.tag = column.form, column.width, column.tag
-        self.array.multiply, self.array.divide = column.multiply, column.divide
-        self.array.offset, self.array.length = column.offset, column.length
-        self.array.validity = <const uint8_t*><uintptr_t>self.addresses.items()[0]
-        self.array.data = <const char*><uintptr_t>self.addresses.items()[1]
-        self.array.text = <const char**>(self.addresses.items() + 2)
-        if column.dictionary is not None:
-            self.dictionary = ArrowColumn(column.dictionary)
-            self.array.dictionary = &self.dictionary.array
+    def __dealloc__(self):
+        PyMem_RawFree(self.views)
 
-    cdef bint is_readable(self, Py_ssize_t start, Py_ssize_t count) noexcept:
-        cdef bint valid
-        with nogil:
-            valid = has_valid_text(&self.array, start, count)
-        return valid
+    cdef bint open_step(self, Py_ssize_t step, const ArrowArray* array, object route) except -1:
+        cdef ArrayView* view = self.views + step
+        cdef ArrayView* entries = view + self.count
+        cdef int64_t skip = 0, child
+        children, kind, view.refuses_nanos = route
+        for child in children:
+            if not 0 <= child < array.n_children:
+                return False
+            skip, array = skip + array.offset, array.children[child]
+        if not open_view(view, array, kind, skip) or view.length < self.length:
+            return False
+        if view.form != NULLS and array.dictionary:
+            view.dictionary, entries.refuses_nanos = entries, view.refuses_nanos
+            if not open_view(entries, array.dictionary, kind.dictionary, 0):
+                return False
+            entries.is_checked = entries.length <= self.length and has_valid_text(entries, 0, entries.length)
+        return True
 
-    def __getitem__(self, Py_ssize_t row):
-        cdef int64_t size
-        cdef const char* text = NULL
-        check_range(row, row + 1, self.array.length)
-        if array_cell(&self.array, row, &size, &text) != TEXT:
-            raise TypeError("not a text cell")
-        return PyUnicode_DecodeUTF8(text, size, NULL)
+
+def open_columns(routes, uintptr_t address, owner):
+    cdef const ArrowArray* batch = <const ArrowArray*>address
+    cdef Columns columns = Columns.__new__(Columns)
+    cdef Py_ssize_t step
+    columns.count, columns.length, columns.owner = len(routes), batch.length, owner
+    columns.views = <ArrayView*>zeroed(2 * sizeof(ArrayView) * columns.count + 1)
+    for step in range(columns.count):
+        columns.views[step].form = NO_COLUMN
+        if routes[step] is not None and not columns.open_step(step, batch, routes[step]):
+            return None
+    return columns

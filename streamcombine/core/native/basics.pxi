@@ -4,6 +4,8 @@ cdef extern from "portable.h" nogil:
     void sc_prefetch(const void* address)
     uint64_t sc_fold(uint64_t a, uint64_t b)
     bint sc_add_overflows(int64_t a, int64_t b, int64_t* total)
+    bint sc_subtract_overflows(int64_t a, int64_t b, int64_t* difference)
+    bint sc_multiply_overflows(int64_t a, int64_t b, int64_t* product)
     uint64_t sc_load64(const void* at)
     uint64_t sc_load32(const void* at)
     uint64_t sc_load16(const void* at)
@@ -16,6 +18,8 @@ cdef extern from "portable.h":
     object sc_list_item(object items, Py_ssize_t at, object missing)
     object sc_dict_item(object items, object key, object missing)
     Py_ssize_t sc_slot_offset(object kind, object descriptor)
+    bint sc_is_ascii(PyObject* item)
+    const char* sc_ascii(PyObject* text, size_t* size)
     const char* sc_utf8(object text, Py_ssize_t* size)
 
 # Tag, Role and Kind of core/spec.py, as C constants. Each `cpdef enum` of the extension copies Python
@@ -29,7 +33,7 @@ cpdef enum:
 
 cpdef enum:
     CUSTOM, COUNT, SUM, MEAN, MIN, MAX, VARIANCE, STDDEV, FIRST, LAST, QUANTILE, APPROX_DISTINCT
-    COLLECT, DISTINCT, TALLY, LARGEST
+    COLLECT, DISTINCT, TALLY, LARGEST, EXACT_QUANTILE, WEIGHTED_MEAN, CORRELATION, MIN_BY, MAX_BY
 
 cdef enum:
     MIXED = -1  # in place of a tag: the values have several
@@ -45,6 +49,7 @@ cdef int64_t LATEST = instants.LATEST
 cdef int64_t DAY = instants.DAY
 cdef int64_t EXACT_IN_FLOAT = <int64_t>1 << 53
 cdef object NAN = nan
+cdef object MALFORMED = Malformed
 cdef object EPOCH = instants.EPOCH
 cdef object NAIVE_EPOCH = instants.NAIVE_EPOCH
 cdef object EPOCH_DATE = NAIVE_EPOCH.date()
@@ -52,18 +57,26 @@ cdef object DATE_TYPE = date
 cdef object DATETIME_TYPE = datetime
 
 
+cdef struct Lane:  # one value
+    int tag
+    int64_t word  # for TEXT, its size
+    const char* text  # for OBJECT, the object; whoever set this keeps either alive
+
 cdef struct Buffer:
     char* data
     size_t size  # bytes in use, where the owner does not count them itself
     size_t capacity
 
 
+cdef int out_of_memory() except -1 with gil:
+    raise MemoryError()
+
+
 cdef int grow(Buffer* buffer, size_t needed) except -1 nogil:
     cdef size_t capacity = max(needed, 2 * buffer.capacity, <size_t>64)
     cdef char* data = <char*>PyMem_RawRealloc(buffer.data, capacity)
     if data == NULL:
-        with gil:
-            raise MemoryError()
+        out_of_memory()
     sc_prefer_huge_pages(data, capacity)
     buffer.data = data
     buffer.capacity = capacity
@@ -73,8 +86,7 @@ cdef int grow(Buffer* buffer, size_t needed) except -1 nogil:
 cdef void* zeroed(size_t size) except NULL nogil:
     cdef void* data = PyMem_RawMalloc(size)
     if data == NULL:
-        with gil:
-            raise MemoryError()
+        out_of_memory()
     sc_prefer_huge_pages(data, size)
     return memset(data, 0, size)
 

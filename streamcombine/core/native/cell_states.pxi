@@ -30,10 +30,7 @@ cdef class CellStates(States):
     cdef inline int64_t* cell(self, int64_t row) noexcept nogil:
         return <int64_t*>self.buffer.data + row * self.width
 
-    # What each kernel supplies. A loop returns the index of the first value that it cannot fold unboxed.
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) noexcept nogil:
-        return start
-
+    # What each kernel supplies, with `fold_unboxed`.
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
         """Neither cell is empty or boxed."""
         return False
@@ -42,12 +39,9 @@ cdef class CellStates(States):
         word[0] = cell[1]
         return tag_of(cell)
 
-    cdef int fold_boxed(
-        self, const BlockPart* part, Py_ssize_t at, Values values, Py_ssize_t start, key_at
-    ) except -1:
+    cdef int fold_boxed(self, const BlockPart* part, Py_ssize_t at, object key_at) except -1:
         cdef int64_t row = part.rows[at]
-        value = 1 if values is None else values.get(start + at)
-        return self.set_boxed(row, self.with_value(self.state(row), value, row, key_at))
+        return self.set_boxed(row, self.with_value(self.state(row), kernel_value(part, at), row, key_at))
 
     @cython.final
     cdef object state(self, int64_t row):
@@ -61,30 +55,18 @@ cdef class CellStates(States):
     @cython.final
     cdef int set_boxed(self, int64_t row, object state) except -1:
         self.boxed[row] = state
-        self.cell(row)[0] = BOXED
+        memset(self.cell(row), BOXED, 8 * self.width)
         return 0
 
     def nbytes(self):
         boxed = 100 * len(self.boxed) + sampled_size(list(self.boxed.values())) if self.boxed else 0
         return 8 * self.width * self.length + boxed
 
-    def resize(self, Py_ssize_t length):
-        if length > self.length:
-            reserve(&self.buffer, 8 * self.width * length)
-            memset(self.cell(self.length), 0, 8 * self.width * (length - self.length))
-            self.length = length
-
-    cdef int fold(self, const BlockPart* part, Values values, Py_ssize_t start, object key_at) except -1:
-        cdef Py_ssize_t at = 0
-        if part.count >= LONG_LOOP:
-            with nogil:
-                at = self.fold_unboxed(part, 0)
-        while True:
-            at = self.fold_unboxed(part, at)
-            if at == part.count:
-                return 0
-            self.fold_boxed(part, at, values, start, key_at)
-            at += 1
+    cdef int grow(self, Py_ssize_t length) except -1 nogil:
+        reserve(&self.buffer, 8 * self.width * length)
+        memset(self.cell(self.length), 0, 8 * self.width * (length - self.length))
+        self.length = length
+        return 0
 
     @cython.final
     cdef Py_ssize_t merge_unboxed(
@@ -149,3 +131,5 @@ cdef class CellStates(States):
         self.length = fill(&self.buffer, data, 8 * self.width)
         rows = [row for row in range(self.length) if self.cell(row)[0] == BOXED]
         self.boxed = dict(zip(rows, objects, strict=True))
+        for row in rows:
+            memset(self.cell(row), BOXED, 8 * self.width)

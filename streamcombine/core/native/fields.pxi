@@ -55,7 +55,7 @@ cdef class FieldReader:
         if type(record) is self.attribute_type:
             return getattr(record, self.field)
         found = read_field(record, self.field)
-        if not hasattr(record, "keys"):
+        if not hasattr(record, "keys") and "." not in self.field:
             kind = type(record)
             offset = sc_slot_offset(kind, class_attribute(kind, self.field))
             self.attribute_type, self.slot_offset = kind, offset
@@ -72,13 +72,15 @@ cdef class InputColumn:
     cdef int role
     cdef object side
     cdef Values values
+    cdef bint unboxes  # only programs take this column, so a number of any role need not stay an object
 
     cdef inline int put(self, Py_ssize_t at, object value) except -1:
+        return self.put_value(at, value if self.reader is None else self.reader.read(value))
+
+    cdef inline int put_value(self, Py_ssize_t at, object value) except -1:
         cdef int tag
-        if self.reader is not None:
-            value = self.reader.read(value)
         if self.role == AS_ANY:
-            return self.values.put_object(at, value)
+            return self.values.put(at, value) if self.unboxes else self.values.put_object(at, value)
         if keeps_numbers(self.role):
             tag = unbox_number(value, self.values.words() + at)
             if is_valid_number(self.role, tag):
@@ -102,8 +104,9 @@ cdef class InputColumn:
         if self.role == AS_HASHED:
             tag = unbox_key(value, word, &text)
             if tag != OBJECT:
-                self.values.tags()[at] = tag_in_role(AS_HASHED, tag, 0, word, text)
-                return 0
+                return self.values.put_lane(
+                    at, lane(INT, hash_item(tag, word[0], text)) if tag else lane(NONE, 0)
+                )
         elif self.role != AS_ORDERED and (value is True or value is False):
             return self.values.put(at, 1 if value else 0)
         return self.values.put(at, admit(self.role, value))

@@ -1,12 +1,10 @@
 # Records to blocks. Each part of a record is written just past the end of its column, and the
 # columns grow by one only when all of it has passed, so a bad record leaves no trace.
 
-cdef object MALFORMED = Malformed
-
 
 @cython.final
 cdef class Intake:
-    cdef public int64_t position, late, rejected, filtered, highest, floor, stamp, wake_at
+    cdef public int64_t position, late, rejected, filtered, highest, floor, stamp, wake_at, uncompiled
     cdef public object incident
 
     cdef object plan, now, where
@@ -15,6 +13,7 @@ cdef class Intake:
     cdef int64_t first_place, max_delay, horizon  # no timestamp up to `horizon` is too far ahead
     cdef FieldReader key_reader, value_reader, time_reader
     cdef tuple key_readers, inputs
+    cdef Py_ssize_t input_count
     cdef object checked_type  # the type of the last record that passed `check_shape`
     cdef Timestamps timestamps, clock
     cdef Grid grid
@@ -26,6 +25,11 @@ cdef class Intake:
     cdef bint may_be_plain
     cdef InputColumn pair_column  # set if records are bare pairs, whose value goes to this column alone
     cdef Py_ssize_t plain_run, plain_rest  # records to try as plain next, and to read one by one before that
+
+    cdef int failures  # of the program, in a row
+    cdef object program  # None unless it is the quicker way to read Python records
+    # Made when needed, and dropped at each cut, since a run may have many intakes.
+    cdef ProgramReader record_reader, column_reader
 
     def __cinit__(self, plan, int64_t source, now):
         cdef InputColumn column
@@ -45,6 +49,11 @@ cdef class Intake:
             column.reader, column.role, column.side = reader_of(field), role, plan.side
         self.may_be_plain = SC_CAN_BORROW and self.where is None and not self.composite
         self.may_be_plain &= not self.timed or self.time_reader is not None
+        self.program = plan.program if plan.is_computed or self.composite else None
+        self.input_count = len(self.inputs)
+        self.may_be_plain &= self.program is None
+        for number in plan.unboxed_inputs:
+            (<InputColumn>self.inputs[number]).unboxes = True
         self.plain_run = 8
         if self.may_be_plain and self.shape == PAIR and not (self.timed or self.numbered):
             if len(self.inputs) == 1 and plan.inputs[0].field is None:
@@ -53,7 +62,7 @@ cdef class Intake:
 
     cdef int start_block(self) except -1:
         cdef InputColumn column
-        self.room = 0
+        self.room, self.record_reader, self.column_reader = 0, None, None
         self.keys, self.times, self.places = new_keys(0), new_ints(0), new_ints(0)
         for column in self.inputs:
             column.values = new_values(0)
@@ -61,7 +70,7 @@ cdef class Intake:
 
     cdef int make_room(self, Py_ssize_t room) except -1:
         cdef InputColumn column
-        room = 2 * room + 256 if room > self.last_length else self.last_length
+        room = max(room, 2 * self.room + 256, self.last_length)
         if self.keys.objects is None:
             reserve(&self.keys.cell_buffer, sizeof(Cell) * room)
         reserve(&self.times.buffer, 8 * room * self.timed)
@@ -70,6 +79,22 @@ cdef class Intake:
             column.values.make_room(room)
         self.room = room
         return 0
+
+    cdef inline int reserve_rows(self, Py_ssize_t count) except -1:
+        return self.make_room(self.keys.length + count) if self.keys.length + count > self.room else 0
+
+    cdef inline PyObject* input_at(self, Py_ssize_t number) noexcept nogil:
+        return PyTuple_GET_ITEM(<PyObject*>self.inputs, number)
+
+    cdef void move_row(self, Py_ssize_t source, Py_ssize_t target) noexcept nogil:
+        cdef Py_ssize_t number
+        self.keys.cells()[target], self.times.items()[target] = (
+            self.keys.cells()[source], self.times.items()[source]
+        )
+        if self.numbered:
+            self.places.items()[target] = self.places.items()[source]
+        for number in range(self.input_count):
+            (<InputColumn>self.input_at(number)).values.move(source, target)
 
     cdef inline int enter(self) except -1:
         """Mark the intake busy, or refuse a nested call. Without a GIL, this also refuses a second thread."""
@@ -128,7 +153,9 @@ cdef class Intake:
             return 0
         self.enter()
         try:
-            self.read(record)
+            if self.program is None or self.plain_rest or not self.read_compiled([record], 0, 1):
+                self.plain_rest -= self.plain_rest > 0
+                self.read(record)
         except Exception as cause:
             self.reject(record, cause)
         finally:
@@ -169,6 +196,10 @@ cdef class Intake:
                     record = EMPTY
                     start += self.read_plain(batch, start, stop)
                     continue
+                if self.program is not None and self.plain_rest == 0 and start < len(batch):
+                    record = EMPTY
+                    start += self.read_compiled(batch, start, stop)
+                    continue
                 self.plain_rest -= self.plain_rest > 0
                 sc_prefetch_records(batch, start)
                 record = sc_list_item(batch, start, EMPTY)
@@ -183,12 +214,38 @@ cdef class Intake:
         finally:
             self.leave()
 
+    cdef Py_ssize_t read_compiled(self, list batch, Py_ssize_t start, Py_ssize_t stop) except -1:
+        """Take a run of records through the program. If it fails for one, that one is next for `read`."""
+        cdef Py_ssize_t at, tried = min(stop - start, len(batch) - start, self.plain_run), count
+        if self.record_reader is None or self.record_reader.evaluator.capacity < tried:
+            self.record_reader = ProgramReader(
+                self.program, RECORD_LANES if tried > 1 else 1, len(self.inputs)
+            )
+        for at in range(start, start + tried):
+            sc_prefetch_records(batch, at)
+        count = self.record_reader.take_records(self, batch[start:start + tried])
+        if count == tried:
+            self.plain_run, self.failures = min(2 * self.plain_run, RECORD_LANES), 0
+        else:  # where it keeps failing, trying costs more than it saves
+            self.failures = 0 if count else self.failures + 1
+            self.plain_run, self.plain_rest = max(2 * count, 2), 1 if self.failures < 4 else 64
+        return count
+
+    def read_columns(self, Columns columns not None, Py_ssize_t start, Py_ssize_t stop):
+        cdef Py_ssize_t lanes = max(1, min(stop - start, COLUMN_LANES))
+        self.enter()
+        try:
+            if self.column_reader is None or self.column_reader.evaluator.capacity < lanes:
+                self.column_reader = ProgramReader(self.plan.program, lanes, self.input_count)
+            return self.column_reader.take_rows(self, columns, start, stop)
+        finally:
+            self.leave()
+
     cdef Py_ssize_t read_plain(self, list batch, Py_ssize_t start, Py_ssize_t stop) except -1:
         """Take a run of plain records. Its length follows recent runs, so a failed try wastes little."""
         cdef Py_ssize_t tried = min(stop - start, len(batch) - start, self.plain_run), count = 0, at
         if tried > 0 and self.keys.objects is None:
-            if self.keys.length + tried > self.room:
-                self.make_room(self.keys.length + tried)
+            self.reserve_rows(tried)
             for at in range(start, start + tried):
                 sc_prefetch_records(batch, at)
             count = self.take_plain(PySequence_Fast_ITEMS(batch) + start, tried)
@@ -246,8 +303,8 @@ cdef class Intake:
     cdef inline int read(self, object record) except -1:
         cdef Py_ssize_t at = self.keys.length, number
         cdef int64_t time = 0
-        if at >= self.room:
-            self.make_room(at + 1)
+        self.reserve_rows(1)
+        self.uncompiled += self.program is not None
         if self.where is not None or type(record) is not tuple or len(<tuple>record) != 2:
             if not self.screen(record):
                 self.filtered += 1
@@ -273,8 +330,13 @@ cdef class Intake:
                 self.late += 1
                 self.position += 1
                 return 0
-            self.times.items()[at] = time
-            self.highest = max(self.highest, time)
+        return self.keep(key, encoded, time)
+
+    cdef inline int keep(self, object key, bint encoded, int64_t time) except -1:
+        """Add the row whose inputs are written, and whose key is too if it is `encoded`."""
+        cdef Py_ssize_t at = self.keys.length
+        if self.timed:
+            self.times.items()[at], self.highest = time, max(self.highest, time)
         if self.numbered:
             self.places.items()[at] = self.first_place + self.position
         if encoded:
@@ -303,10 +365,12 @@ cdef class Intake:
         return tuple([(<FieldReader>reader).read(record) for reader in self.key_readers])
 
     cdef inline int64_t time_of(self, object record) except? -1:
-        cdef int64_t time
         if self.time_reader is None:
             return self.given_time()
-        time = self.timestamps.of_object(self.time_reader.read(record))
+        return self.checked_time(self.time_reader.read(record))
+
+    cdef inline int64_t checked_time(self, object stamp) except? -1:
+        cdef int64_t time = self.timestamps.of_object(stamp)
         if time > self.horizon and time > self.renew_horizon():
             raise records.too_far_ahead(time, self.plan.max_future)
         return time
@@ -325,39 +389,3 @@ cdef class Intake:
         if not self.windowed or time >= watermark:
             return False
         return self.grid is None or self.grid.earliest_end(time) <= watermark
-
-    def read_arrow(self, keys, inputs, times, Py_ssize_t start, Py_ssize_t stop):
-        cdef InputColumn column
-        cdef Py_ssize_t count = stop - start
-        cdef Ints stamps = None
-        for source in [*keys, *inputs, *([] if times is None else [times])]:
-            check_range(start, stop, source.length)
-        if count == 0:
-            return None
-        parts = [arrow_keys([ArrowColumn(key) for key in keys], self.composite, start, count)]
-        for column, source in zip(self.inputs, inputs, strict=True):
-            parts.append(arrow_values(ArrowColumn(source), column.role, start, count))
-        if times is not None:
-            stamps = arrow_times(ArrowColumn(times), self.timestamps, self.renew_horizon(), start, count)
-        elif self.timed:
-            stamps = Ints.of([self.given_time()] * count)
-        if None in parts or self.timed and stamps is None:
-            return None
-        first = self.first_place + self.position
-        block = Block(parts[0], parts[1:], stamps, counting(first, first + count) if self.numbered else None)
-        self.position += count
-        return self.without_late(block, stamps, start) if self.timed else (block, [])
-
-    cdef tuple without_late(self, block, Ints times, Py_ssize_t start):
-        cdef Ints kept = new_ints(times.length), late = new_ints(0)
-        cdef Py_ssize_t at
-        with nogil:
-            for at in range(times.length):
-                if self.is_late(times.items()[at]):
-                    late.append(start + at)
-                else:
-                    kept.items()[at - late.length] = at
-                    self.highest = max(self.highest, times.items()[at])
-        kept.length -= late.length
-        self.late += late.length
-        return block.take(kept) if late.length else block, late.tolist() if self.report_late else []

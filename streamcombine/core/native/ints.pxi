@@ -74,6 +74,17 @@ cdef class Ints:
                 rows.append(self.items()[at])
         return rows
 
+    def found_at(self):
+        cdef Ints places = new_ints(0)
+        cdef Py_ssize_t at
+        for at in range(self.length):
+            if self.items()[at] >= 0:
+                places.append(at)
+        return places
+
+    def as_keys(self):
+        return keys_of_words(self.buffer.data, self.length)
+
     def modulo(self, int64_t divisor):
         check_range(1, divisor, divisor)
         cdef Ints remainders = new_ints(self.length)

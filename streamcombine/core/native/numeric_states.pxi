@@ -2,7 +2,7 @@
 
 @cython.final
 cdef class CountStates(CellStates):
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) noexcept nogil:
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
         cdef int64_t* cells = self.cell(0)
         cdef int64_t* cell
         cdef BlockPart local = part[0]
@@ -11,7 +11,7 @@ cdef class CountStates(CellStates):
             cell = cells + local.rows[at]
             if cell[0] == BOXED:
                 return at
-            cell[0] = counted(cell[0], 8 * (not local.tags or local.tags[at] != NONE))
+            cell[0] = counted(cell[0], 8 * (not local.first.tags or local.first.tags[at] != NONE))
         return local.count
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
@@ -28,6 +28,11 @@ cdef inline void add_real(int64_t* cell, double number) noexcept nogil:
     cdef double total = sc_real(cell[1]), rounded = total + number, taken = rounded - total
     cell[1] = sc_word(rounded)
     cell[2] = sc_word(sc_real(cell[2]) + ((total - (rounded - taken)) + (number - taken)))
+
+
+cdef inline double settled_real(const int64_t* cell) noexcept nogil:
+    cdef double error = sc_real(cell[2])
+    return sc_real(cell[1]) + error if error != 0 and isfinite(error) else sc_real(cell[1])
 
 
 cdef inline bint add_total(int64_t* cell, int64_t head, int64_t word, int64_t error) noexcept nogil:
@@ -54,7 +59,7 @@ cdef inline bint add_total(int64_t* cell, int64_t head, int64_t word, int64_t er
 cdef class TotalStates(CellStates):
     """Sum and Mean."""
 
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) noexcept nogil:
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
         cdef int64_t* cells = self.cell(0)
         cdef int64_t* cell
         cdef BlockPart local = part[0]
@@ -64,11 +69,11 @@ cdef class TotalStates(CellStates):
             if at < prefetch_until:
                 sc_prefetch(cells + 3 * local.rows[at + LOOKAHEAD])
                 sc_prefetch(cells + 3 * local.rows[at + LOOKAHEAD] + 2)  # a cell may span two cache lines
-            cell, tag = cells + 3 * local.rows[at], local.tags[at]
+            cell, tag = cells + 3 * local.rows[at], local.first.tags[at]
             if tag == FLOAT and tag_of(cell) == FLOAT:
                 cell[0] = <int64_t>(<uint64_t>cell[0] + 8)
-                add_real(cell, sc_real(local.words[at]))
-            elif tag != NONE and not (is_addable(tag) and add_total(cell, 8 | tag, local.words[at], 0)):
+                add_real(cell, sc_real(local.first.words[at]))
+            elif tag != NONE and not (is_addable(tag) and add_total(cell, 8 | tag, local.first.words[at], 0)):
                 return at
         return local.count
 
@@ -76,10 +81,7 @@ cdef class TotalStates(CellStates):
         return add_total(cell, incoming[0], incoming[1], incoming[2])
 
     cdef int finish_cell(self, const int64_t* cell, int64_t* word) noexcept nogil:
-        cdef double error = sc_real(cell[2])
-        word[0] = cell[1]
-        if tag_of(cell) == FLOAT and error != 0 and isfinite(error):
-            word[0] = sc_word(sc_real(cell[1]) + error)
+        word[0] = sc_word(settled_real(cell)) if tag_of(cell) == FLOAT else cell[1]
         if self.kind == SUM or tag_of(cell) == NONE:
             return tag_of(cell)
         if tag_of(cell) != FLOAT and not fits_float(cell[1]):
@@ -108,24 +110,11 @@ cdef inline bint keep_extreme(int64_t* cell, int tag, int64_t word, bint lowest)
     return True
 
 
-cdef int compare_text(ArrowColumn column, int64_t row, str other) noexcept:
-    """-1, 0 or 1, without making the cell's str; or UNFIT. UTF-8 sorts as its code points do."""
-    cdef int64_t size
-    cdef Py_ssize_t other_size = 0
-    cdef const char* text = NULL
-    cdef const char* other_text = sc_utf8(other, &other_size)
-    if other_text == NULL or array_cell(&column.array, row, &size, &text) != TEXT:
-        return UNFIT
-    cdef int64_t order = memcmp(text, other_text, min(size, other_size)) if size else 0
-    order = order or size - other_size
-    return (order > 0) - (order < 0)
-
-
 @cython.final
 cdef class ExtremeStates(CellStates):
     """Min and Max."""
 
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) noexcept nogil:
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
         cdef int64_t* cells = self.cell(0)
         cdef BlockPart local = part[0]
         cdef bint lowest = self.kind == MIN
@@ -136,38 +125,23 @@ cdef class ExtremeStates(CellStates):
         for at in range(start, local.count):
             if at < prefetch_until:
                 sc_prefetch(cells + 2 * local.rows[at + LOOKAHEAD])
-            cell, tag = cells + 2 * local.rows[at], local.tags[at]
+            cell, tag = cells + 2 * local.rows[at], local.first.tags[at]
             if tag == FLOAT and cell[0] == FLOAT:  # nearly every value loses to the extreme so far
-                best, real = sc_real(cell[1]), sc_real(local.words[at])
+                best, real = sc_real(cell[1]), sc_real(local.first.words[at])
                 if real >= best if lowest else real <= best:
                     continue
-            if tag != NONE and not keep_extreme(cell, tag, local.words[at], lowest):
+            if tag != NONE and not keep_extreme(cell, tag, local.first.words[at], lowest):
                 return at
         return local.count
 
-    cdef int fold_boxed(
-        self, const BlockPart* part, Py_ssize_t at, Values values, Py_ssize_t start, key_at
-    ) except -1:
+    cdef int fold_boxed(self, const BlockPart* part, Py_ssize_t at, object key_at) except -1:
         """Text and dates are compared here; the kernel's function takes whatever might raise."""
         cdef int64_t row = part.rows[at]
-        cdef int order = UNFIT
-        if self.cell(row)[0] == 0:
-            return self.set_boxed(row, values.get(start + at))
-        best = self.state(row)
-        if type(best) is str and type(values.objects) is ArrowColumn and part.tags[at] == OBJECT:
-            order = compare_text(values.objects, part.words[at], best)
-        else:
-            value = values.get(start + at)
-            if type(value) is type(best) and (
-                type(best) is str or type(best) is DATE_TYPE
-                or type(best) is DATETIME_TYPE and value.tzinfo is best.tzinfo
-            ):
-                order = -1 if value < best else value > best
-        if order == UNFIT:
-            return CellStates.fold_boxed(self, part, at, values, start, key_at)
-        if order == (-1 if self.kind == MIN else 1):
-            self.set_boxed(row, values.get(start + at))
-        return 0
+        cdef int wanted = IS_LESS if self.kind == MIN else IS_GREATER
+        cdef int order = wanted if self.cell(row)[0] == 0 else order_against(&part.first, at, self.state(row))
+        if order not in (IS_LESS, IS_EQUAL, IS_GREATER):
+            return CellStates.fold_boxed(self, part, at, key_at)
+        return self.set_boxed(row, part_object(&part.first, at)) if order == wanted else 0
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
         return keep_extreme(cell, tag_of(incoming), incoming[1], self.kind == MIN)
@@ -187,7 +161,7 @@ cdef inline void add_moments(int64_t* cell, int64_t head, double mean, double sq
 cdef class MomentStates(CellStates):
     """Variance and StdDev."""
 
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) noexcept nogil:
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
         cdef Py_ssize_t at
         cdef int64_t* cell
         cdef int tag
@@ -195,12 +169,12 @@ cdef class MomentStates(CellStates):
         for at in range(start, part.count):
             if at + LOOKAHEAD < part.count:
                 sc_prefetch(self.cell(part.rows[at + LOOKAHEAD]))
-            cell, tag = self.cell(part.rows[at]), part.tags[at]
+            cell, tag = self.cell(part.rows[at]), part.first.tags[at]
             if tag == NONE:
                 continue
-            if cell[0] == BOXED or not is_real(tag, part.words[at]):
+            if cell[0] == BOXED or not is_real(tag, part.first.words[at]):
                 return at
-            real = as_real(tag, part.words[at])
+            real = as_real(tag, part.first.words[at])
             add_moments(cell, 8, real, real - real)
         return part.count
 
@@ -223,27 +197,35 @@ cdef inline bint replaces(const int64_t* cell, int64_t time, int64_t place, bint
 
 @cython.final
 cdef class EdgeStates(CellStates):
-    """First and Last, in cells of (head, value, time, place).
+    """First and Last, in cells of (head, value, time, place)."""
 
-    The first pass records only the index of an object value. The second boxes the values that won.
-    """
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
+        cdef Py_ssize_t at
+        for at in range(start, part.count):
+            if part.first.tags[at] == OBJECT or self.cell(part.rows[at])[0] == BOXED:
+                return at
+            self.fold_value(part, at, part.first.words[at])
+        return part.count
 
-    cdef int fold(self, const BlockPart* part, Values values, Py_ssize_t start, object key_at) except -1:
+    cdef inline void fold_value(self, const BlockPart* part, Py_ssize_t at, int64_t word) noexcept nogil:
+        cdef int64_t* cell = self.cell(part.rows[at])
+        cdef int64_t time = part.times[at] if part.times else 0
+        if replaces(cell, time, part.places[at], self.kind == FIRST):
+            cell[0], cell[1], cell[2], cell[3] = 8 | part.first.tags[at], word, time, part.places[at]
+
+    cdef int fold(self, const BlockPart* part, object key_at) except -1:
+        """The first pass records only the index of an object value. The second boxes the values that won."""
         cdef Py_ssize_t at
         cdef int64_t* cell
         if self.boxed:
             self.unbox_times(part)
         with nogil:
             for at in range(part.count):
-                cell = self.cell(part.rows[at])
-                if replaces(cell, part.times[at] if part.times else 0, part.places[at], self.kind == FIRST):
-                    cell[0] = 8 | part.tags[at]
-                    cell[1] = start + at if part.tags[at] == OBJECT else part.words[at]
-                    cell[2], cell[3] = part.times[at] if part.times else 0, part.places[at]
+                self.fold_value(part, at, at if part.first.tags[at] == OBJECT else part.first.words[at])
         for at in range(part.count):
             cell = self.cell(part.rows[at])
-            if cell[0] == 8 | OBJECT and cell[1] == start + at:
-                self.set_boxed(part.rows[at], (cell[2], cell[3], values.get(start + at)))
+            if cell[0] == 8 | OBJECT and cell[1] == at:
+                self.set_boxed(part.rows[at], (cell[2], cell[3], part_object(&part.first, at)))
         return 0
 
     cdef int unbox_times(self, const BlockPart* part) except -1:

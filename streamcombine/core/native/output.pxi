@@ -14,12 +14,6 @@ cdef extern from "portable.h" nogil:
         ArrowSchema** children
         void (*release)(ArrowSchema*) noexcept nogil
 
-    struct ArrowArray:
-        int64_t length, null_count, n_buffers, n_children
-        const void** buffers
-        ArrowArray** children
-        void (*release)(ArrowArray*) noexcept nogil
-
     struct ArrowArrayStream:
         int (*get_schema)(ArrowArrayStream*, ArrowSchema*) noexcept nogil
         int (*get_next)(ArrowArrayStream*, ArrowArray*) noexcept nogil

@@ -10,10 +10,8 @@ cdef extern from "portable.h":
     bint PyFloat_CheckExact(PyObject* item)
     bint PyLong_CheckExact(PyObject* item)
     Py_ssize_t PyTuple_GET_SIZE(PyObject* item)
-    PyObject* PyTuple_GET_ITEM(PyObject* item, Py_ssize_t at)
+    PyObject* PyTuple_GET_ITEM(PyObject* item, Py_ssize_t at) nogil
     PyObject** PySequence_Fast_ITEMS(object items)
-    bint sc_is_ascii(PyObject* item)
-    const char* sc_ascii(PyObject* text, size_t* size)
     double sc_float(PyObject* item)
     bint sc_int64(PyObject* item, int64_t* word)
     PyObject* sc_named_item(PyObject* items, PyObject* name, Py_ssize_t* place)
@@ -78,7 +76,9 @@ cdef inline Py_ssize_t plain_values(
     cdef Py_ssize_t at
     if role == AS_ANY:
         for at in range(count):
-            column.values.put_object(first + at, <object>items[at])
+            tags[at] = plain_number(items[at], words + at) if column.unboxes else OBJECT
+            if tags[at] == OBJECT:
+                column.values.put_object(first + at, <object>items[at])
     elif role == AS_PRESENT:
         for at in range(count):
             tags[at] = words[at] = items[at] != <PyObject*>None  # NONE, or the INT 1

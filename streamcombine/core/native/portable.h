@@ -33,6 +33,20 @@ static inline int sc_add_overflows(int64_t a, int64_t b, int64_t *sum) {
     return ((a ^ *sum) & (b ^ *sum)) < 0;
 }
 
+static inline int sc_subtract_overflows(int64_t a, int64_t b, int64_t *difference) {
+    *difference = (int64_t)((uint64_t)a - (uint64_t)b);
+    return ((a ^ b) & (a ^ *difference)) < 0;
+}
+
+static inline int sc_multiply_overflows(int64_t a, int64_t b, int64_t *product) {
+#if defined(__GNUC__)
+    return __builtin_mul_overflow(a, b, product);
+#else
+    *product = (int64_t)((uint64_t)a * (uint64_t)b);
+    return a == -1 ? b == INT64_MIN : a != 0 && *product / a != b;
+#endif
+}
+
 static inline uint64_t sc_load64(const void *at) { uint64_t word; memcpy(&word, at, 8); return word; }
 static inline uint64_t sc_load32(const void *at) { uint32_t word; memcpy(&word, at, 4); return word; }
 static inline uint64_t sc_load16(const void *at) { uint16_t word; memcpy(&word, at, 2); return word; }
@@ -134,6 +148,40 @@ static inline PyObject *sc_named_item(PyObject *dict, PyObject *name, Py_ssize_t
     for (*place = next = 0; PyDict_Next(dict, &next, &key, &item); *place = next)
         if (sc_is_name(key, name)) return item;
     return NULL;
+}
+
+/* The item of a dict under an ASCII name, or of a tuple at an index from its start; borrowed, or NULL. */
+static inline PyObject *sc_plain_item(PyObject *owner, PyObject *key, Py_ssize_t *place) {
+    int64_t index;
+    if (PyDict_CheckExact(owner))
+        return sc_is_ascii(key) && PyDict_GET_SIZE(owner) <= 64 ? sc_named_item(owner, key, place) : NULL;
+    if (!PyTuple_CheckExact(owner) || !PyLong_CheckExact(key) || !sc_int64(key, &index)) return NULL;
+    return 0 <= index && index < PyTuple_GET_SIZE(owner) ? PyTuple_GET_ITEM(owner, index) : NULL;
+}
+
+/* Gets an attribute if that runs no Python code: one in the instance's dict, a slot, a named tuple's field,
+   or a plain value of the class. Gives 1 and a new reference, 0 if there is none, or -1 if it cannot tell. */
+static inline int sc_plain_attribute(PyObject *owner, PyObject *name, PyObject **found) {
+    PyTypeObject *type = Py_TYPE(owner);
+    int is_module = PyModule_CheckExact(owner);
+    if (type->tp_getattro != PyObject_GenericGetAttr && !is_module) return -1;
+    PyObject *descriptor = _PyType_Lookup(type, name);
+    if (descriptor != NULL && Py_TYPE(descriptor)->tp_descr_get != NULL
+        && !Py_IS_TYPE(descriptor, &PyMemberDescr_Type)
+        && !(PyTuple_Check(owner) && strstr(Py_TYPE(descriptor)->tp_name, "collections._tuplegetter")))
+        return -1;
+    *found = PyObject_GenericGetAttr(owner, name);
+    if (*found != NULL) return 1;
+    int is_absent = PyErr_ExceptionMatches(PyExc_AttributeError) && !is_module; /* it may have a __getattr__ */
+    PyErr_Clear();
+    return is_absent ? 0 : -1;
+}
+
+/* Whether a named field of `owner` may be an item rather than an attribute. */
+static inline int sc_is_mapping_like(PyObject *owner) {
+    PyMappingMethods *mapping = Py_TYPE(owner)->tp_as_mapping;
+    return mapping != NULL && mapping->mp_subscript != NULL
+        && (Py_TYPE(owner)->tp_getattro != PyObject_GenericGetAttr || PyObject_HasAttrString(owner, "keys"));
 }
 
 /* Where instances of `kind` keep the attribute that `descriptor` reads, if it is a plain slot; else 0. */

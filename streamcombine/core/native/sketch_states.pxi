@@ -59,7 +59,6 @@ cdef inline size_t sketch_bytes(uint32_t capacity) noexcept nogil:
 cdef class SketchStates(States):
     cdef Buffer buffer  # a pointer for each row, NULL until it has a value
     cdef Buffer bounds_buffer  # for Quantile, the Bounds of each row
-    cdef size_t allocated
 
     def __dealloc__(self):
         cdef Py_ssize_t row
@@ -81,16 +80,20 @@ cdef class SketchStates(States):
             self.bounds(row).greatest = greatest
 
     def nbytes(self):
-        return 24 * self.length + self.bounds_buffer.size + self.allocated
+        cdef size_t size = 24 * self.length + self.bounds_buffer.size
+        cdef Py_ssize_t row
+        for row in range(self.length):
+            size += sketch_bytes(self.sketches()[row].capacity) if self.sketches()[row] else 0
+        return size
 
-    def resize(self, Py_ssize_t length):
+    cdef int grow(self, Py_ssize_t length) except -1 nogil:
         cdef Bounds empty = Bounds(INFINITY, -INFINITY)
-        if length > self.length:
-            reserve(&self.buffer, sizeof(Sketch*) * length)
-            while self.kind == QUANTILE and self.bounds_buffer.size < sizeof(Bounds) * length:
-                extend(&self.bounds_buffer, &empty, sizeof(Bounds))
-            memset(self.sketches() + self.length, 0, sizeof(Sketch*) * (length - self.length))
-            self.length = length
+        reserve(&self.buffer, sizeof(Sketch*) * length)
+        while self.kind == QUANTILE and self.bounds_buffer.size < sizeof(Bounds) * length:
+            extend(&self.bounds_buffer, &empty, sizeof(Bounds))
+        memset(self.sketches() + self.length, 0, sizeof(Sketch*) * (length - self.length))
+        self.length = length
+        return 0
 
     cdef inline void place_entry(self, Sketch* sketch, uint64_t entry) noexcept nogil:
         cdef uint64_t* entries = <uint64_t*>(sketch + 1)
@@ -122,31 +125,28 @@ cdef class SketchStates(States):
             capacity = DENSE
         cdef Sketch* sketch = <Sketch*>calloc(1, sketch_bytes(capacity))
         if sketch == NULL:
-            with gil:
-                raise MemoryError()
+            out_of_memory()
         sketch.capacity = capacity
         for at in range(extent(old)):
             if entry_at(old, at):
                 self.place_entry(sketch, entry_at(old, at))
-        self.allocated += sketch_bytes(capacity) - (sketch_bytes(old.capacity) if old else 0)
         self.sketches()[row] = sketch
         free(old)
         return 0
 
-    cdef int fold(self, const BlockPart* part, Values values, Py_ssize_t start, object key_at) except -1:
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
         cdef Py_ssize_t at
         cdef double real
-        with nogil:
-            for at in range(part.count):
-                if part.tags[at] == NONE:
-                    continue
-                if self.kind == QUANTILE:
-                    real = as_real(part.tags[at], part.words[at]) + 0.0  # adding turns -0.0 into 0.0
-                    self.add_entry(part.rows[at], value_entry(real))
-                    self.widen(part.rows[at], real, real)
-                else:
-                    self.add_entry(part.rows[at], hash_entry(part.words[at]))
-        return 0
+        for at in range(start, part.count):
+            if part.first.tags[at] == NONE:
+                continue
+            if self.kind == QUANTILE:
+                real = as_real(part.first.tags[at], part.first.words[at]) + 0.0  # turns -0.0 into 0.0
+                self.add_entry(part.rows[at], value_entry(real))
+                self.widen(part.rows[at], real, real)
+            else:
+                self.add_entry(part.rows[at], hash_entry(part.first.words[at]))
+        return part.count
 
     cdef int absorb(self, Ints rows, States other, Ints picks, object key_at) except -1:
         cdef SketchStates source = <SketchStates?>other

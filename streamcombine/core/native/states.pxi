@@ -1,20 +1,49 @@
-# Columns of states: what all have in common, and the one whose states are Python objects.
+# What all columns of states have in common.
 
 cdef object EMPTY = object()
 
 
+cdef struct ValuesPart:  # a column of a block, from the first row that is being folded
+    const uint8_t* tags  # NULL if the kernel takes no such column
+    const int64_t* words
+    const char* texts
+    PyObject* values  # the caller keeps it alive
+    Py_ssize_t start
+
 cdef struct BlockPart:  # the part of a block that one call of `update` folds
     const int64_t* rows
-    const uint8_t* tags  # NULL if the kernel takes no input
-    const int64_t* words
+    Py_ssize_t count
+    ValuesPart first, second
     const int64_t* times  # NULL if records have none
     const int64_t* places
-    Py_ssize_t count
+
+
+cdef inline ValuesPart part_of(Values values, Py_ssize_t start) noexcept nogil:
+    cdef ValuesPart part = ValuesPart(NULL, NULL, NULL, <PyObject*>values, start)
+    if values is not None:
+        part.tags, part.words = values.tags() + start, values.words() + start
+        part.texts = values.texts.buffer.data
+    return part
+
+
+cdef inline Lane part_lane(const ValuesPart* part, Py_ssize_t at) noexcept nogil:
+    return value_lane(part.tags[at], part.words[at], part.texts)
+
+
+cdef inline object part_object(const ValuesPart* part, Py_ssize_t at):
+    return (<Values>part.values).get(part.start + at)
+
+
+cdef inline object kernel_value(const BlockPart* part, Py_ssize_t at):
+    """What a kernel's Python functions are given."""
+    if part.second.tags:
+        return part_object(&part.first, at), part_object(&part.second, at)
+    return part_object(&part.first, at) if part.first.tags else 1
 
 
 cdef class States:
     cdef readonly object kernel
-    cdef object create, merge_value, merge_combiners
+    cdef object create, merge_value, merge_combiners, last_step
     cdef int kind
     cdef Py_ssize_t length
 
@@ -22,35 +51,62 @@ cdef class States:
         self.kernel = kernel
         self.kind = kernel.kind
         self.create, self.merge_value = kernel.create, kernel.merge_value
-        self.merge_combiners = kernel.merge_combiners
+        self.merge_combiners, self.last_step = kernel.merge_combiners, kernel.finish
 
     def __len__(self):
         return self.length
 
-    cdef int fold(self, const BlockPart* part, Values values, Py_ssize_t start, object key_at) except -1:
+    def resize(self, Py_ssize_t length):
+        if length > self.length:
+            self.grow(length)
+
+    cdef int grow(self, Py_ssize_t length) except -1 nogil:
+        """Add empty rows."""
+        self.length = length
+        return 0
+
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
+        """Returns the index of the first value that needs Python. It touches only the rows that it folds."""
+        return start
+
+    cdef int fold_boxed(self, const BlockPart* part, Py_ssize_t at, object key_at) except -1:
         raise NotImplementedError
+
+    cdef int fold(self, const BlockPart* part, object key_at) except -1:
+        cdef Py_ssize_t at = 0
+        # Python objects would stop the loop at once, so giving up the GIL would only cost.
+        if part.count >= LONG_LOOP and not (part.first.tags and part_lane(&part.first, 0).tag == OBJECT):
+            with nogil:
+                at = self.fold_unboxed(part, 0)
+        while (at := self.fold_unboxed(part, at)) < part.count:
+            self.fold_boxed(part, at, key_at)
+            at += 1
+        return 0
 
     cdef int absorb(self, Ints rows, States other, Ints picks, object key_at) except -1:
         raise NotImplementedError
 
-    def update(self, Ints rows not None, Values values, block, Py_ssize_t start, key_at):
-        cdef BlockPart part = BlockPart(rows.items(), NULL, NULL, NULL, NULL, rows.length)
+    def update(self, Ints rows not None, Values values, block, Py_ssize_t start, key_at, Values seconds=None):
         cdef Ints times = block.times, places = block.places
         rows.check_rows(self.length)
-        if values is None and self.kind != COUNT or places is None and self.kind in (FIRST, LAST):
-            raise ValueError(f"the block lacks a column that {self.kernel.name} needs")
+        if (
+            values is None and self.kind != COUNT or places is None and self.kind in (FIRST, LAST)
+            or (seconds is not None) != bool(self.kernel.pair_names)
+        ):
+            raise ValueError(f"these are not the columns that {self.kernel.name} needs")
         if not rows.length:
             return
-        if values is not None:
-            check_range(start, start + rows.length, values.length)
-            part.tags, part.words = values.tags() + start, values.words() + start
+        for column in (values, seconds, times, places):
+            if column is not None:
+                check_range(start, start + rows.length, len(column))
+        cdef BlockPart part = BlockPart(
+            rows.items(), rows.length, part_of(values, start), part_of(seconds, start), NULL, NULL
+        )
         if times is not None:
-            check_range(start, start + rows.length, times.length)
             part.times = times.items() + start
         if places is not None:
-            check_range(start, start + rows.length, places.length)
             part.places = places.items() + start
-        self.fold(&part, values, start, key_at)
+        self.fold(&part, key_at)
 
     def merge(self, Ints rows not None, States other not None, Ints picks not None, key_at):
         if other.kind != self.kind or rows.length != picks.length:
@@ -84,88 +140,7 @@ cdef class States:
             raise records.kernel_failure(error, self.kernel, "merge_combiners", key_at(row))
 
     cdef object finished(self, object state, int64_t row, object key_at):
-        finish = self.kernel.finish
         try:
-            return state if finish is None else finish(state)
+            return state if self.last_step is None else self.last_step(state)
         except Exception as error:
             raise records.kernel_failure(error, self.kernel, "finish", key_at(row))
-
-
-@cython.final
-cdef class ObjectStates(States):
-    cdef list states
-    cdef Py_ssize_t keep
-
-    def __cinit__(self, kernel):
-        self.states = []
-        self.keep = kernel.keep
-
-    def nbytes(self):
-        return 8 * self.length + sampled_size(self.states)
-
-    def resize(self, Py_ssize_t length):
-        self.states.extend([EMPTY] * (length - self.length))
-        self.length = len(self.states)
-
-    cdef int fold(self, const BlockPart* part, Values values, Py_ssize_t start, object key_at) except -1:
-        cdef Py_ssize_t at
-        cdef int64_t row
-        for at in range(part.count):
-            row = part.rows[at]
-            state, value = self.states[row], values.get(start + at)
-            try:
-                if self.kind != CUSTOM and self.fold_builtin(state, value, row):
-                    continue
-            except Exception as error:  # from a value's own __hash__ or __eq__
-                raise self.fold_failure(error, state, key_at(row))
-            self.states[row] = self.with_value(state, value, row, key_at)
-        return 0
-
-    cdef bint fold_builtin(self, object state, object value, int64_t row) except -1:
-        """False leaves the value to the kernel's Python function."""
-        if state is EMPTY and self.kind == TALLY:
-            self.states[row] = {value: 1}
-        elif state is EMPTY and self.kind != LARGEST:
-            self.states[row] = [value] if self.kind == COLLECT else {value}
-        elif self.kind == COLLECT and type(state) is list:
-            (<list>state).append(value)
-        elif self.kind == DISTINCT and type(state) is set:
-            (<set>state).add(value)
-        elif self.kind == TALLY and type(state) is dict:
-            (<dict>state)[value] = (<dict>state).get(value, 0) + 1
-        elif self.kind == LARGEST and type(state) is list and 0 < self.keep == len(<list>state):
-            least = (<list>state)[self.keep - 1]  # nearly every value is smaller than this
-            if type(value) is type(least) and type(value) in (int, float, str):
-                return value <= least
-            return value is None
-        else:
-            return False
-        return True
-
-    cdef int absorb(self, Ints rows, States other, Ints picks, object key_at) except -1:
-        cdef list incoming = (<ObjectStates?>other).states
-        cdef Py_ssize_t at
-        cdef int64_t row
-        for at in range(rows.length):
-            row = rows.items()[at]
-            self.states[row] = self.merged(self.states[row], incoming[picks.items()[at]], row, key_at)
-        return 0
-
-    def detach(self):
-        copy = self.kernel.copy
-        self.states = [copy(state) for state in self.states]
-
-    def finish(self, key_at):
-        cdef Values results = new_values(self.length)
-        cdef bint as_is = self.kernel.finish is None
-        cdef Py_ssize_t row
-        for row in range(self.length):
-            results.put(row, self.states[row] if as_is else self.finished(self.states[row], row, key_at))
-        return results
-
-    def store(self):
-        return [], list(self.states)
-
-    def load(self, stored):
-        self.states = list(stored[1])
-        self.length = len(self.states)

@@ -1,8 +1,7 @@
 # The usual kinds of timestamp. core/instants.py takes the others, and raises every error.
 
-from cpython.unicode cimport PyUnicode_1BYTE_KIND, PyUnicode_DATA, PyUnicode_KIND
-
-cdef object from_iso_text = datetime.fromisoformat
+cdef int DAYS_BEFORE_MONTH[13]
+DAYS_BEFORE_MONTH[:] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365]
 
 
 @cython.final
@@ -56,45 +55,93 @@ cdef class Timestamps:
         return instants.to_micros(stamp, self.ticks_per_second, self.zone) if word == BEGIN else word
 
 
-cdef inline bint skip_shape(const char** text, const char* shape) noexcept:
-    """Moves past `shape` if the text begins with it. A digit in `shape` stands for any up to itself."""
-    cdef Py_ssize_t at = 0
-    while shape[at]:
-        if not (c"0" <= text[0][at] <= shape[at] if c"0" <= shape[at] <= c"9" else text[0][at] == shape[at]):
-            return False
-        at += 1
-    text[0] += at
-    return True
+cdef struct Cursor:
+    const char* at
+    const char* end
 
 
-cdef bint is_plain_time(str stamp) noexcept:
-    """Whether `stamp` matches time_text.PLAIN, the shapes that `fromisoformat` is known to read rightly."""
-    if PyUnicode_KIND(stamp) != PyUnicode_1BYTE_KIND:
+cdef inline bint skip(Cursor* cursor, char wanted) noexcept nogil:
+    cdef bint is_there = cursor.at < cursor.end and cursor.at[0] == wanted
+    cursor.at += is_there
+    return is_there
+
+
+cdef inline int read_digits(Cursor* cursor, int count) noexcept nogil:
+    """The number that the next `count` characters spell, or -1 with the cursor where it was."""
+    cdef int at, number = 0
+    if cursor.end - cursor.at < count:
+        return -1
+    for at in range(count):
+        if not c"0" <= cursor.at[at] <= c"9":
+            return -1
+        number = 10 * number + cursor.at[at] - c"0"
+    cursor.at += count
+    return number
+
+
+cdef bint read_date(Cursor* cursor, int64_t* days) noexcept nogil:
+    cdef int year = read_digits(cursor, 4)
+    cdef int month = read_digits(cursor, 2) if skip(cursor, c"-") else -1
+    cdef int day = read_digits(cursor, 2) if skip(cursor, c"-") else -1
+    cdef int leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
+    if year < 1 or not 1 <= month <= 12 or day < 1:
         return False
-    cdef const char* text = <const char*>PyUnicode_DATA(stamp)  # ends with a NUL, which no shape has
-    cdef const char* end = text + len(stamp)
-    if not skip_shape(&text, "9999-99-99"):
-        return False
-    if not (skip_shape(&text, "T99") or skip_shape(&text, " 99")):
-        return text == end
-    if skip_shape(&text, ":99") and skip_shape(&text, ":99"):
-        if skip_shape(&text, ".9") or skip_shape(&text, ",9"):
-            while skip_shape(&text, "9"):
-                pass
-    if text == end:
-        return True
-    skip_shape(&text, " ")
-    if skip_shape(&text, "+99") or skip_shape(&text, "-99"):
-        return text == end or (skip_shape(&text, ":59") or skip_shape(&text, "59")) and text == end
-    return skip_shape(&text, "Z") and text == end
+    day += DAYS_BEFORE_MONTH[month - 1] + leap * (month > 2)
+    year -= 1
+    days[0] = 365 * year + year // 4 - year // 100 + year // 400 + day - 719163  # the ordinal of 1970-01-01
+    return day <= DAYS_BEFORE_MONTH[month] + leap * (month >= 2)
+
+
+cdef int64_t read_clock(Cursor* cursor) noexcept nogil:
+    """Microseconds since midnight, or -1."""
+    cdef int hour = read_digits(cursor, 2), minute = 0, second = 0, digit
+    cdef int64_t micros = 0, unit = 100000
+    if skip(cursor, c":"):
+        minute = read_digits(cursor, 2)
+        if skip(cursor, c":"):
+            second = read_digits(cursor, 2)
+            if skip(cursor, c".") or skip(cursor, c","):
+                while (digit := read_digits(cursor, 1)) >= 0:
+                    micros, unit = micros + digit * unit, unit // 10
+                if unit == 100000:
+                    return -1
+    if not (0 <= hour < 24 and 0 <= minute < 60 and 0 <= second < 60):
+        return -1
+    return <int64_t>(3600 * hour + 60 * minute + second) * 1000000 + micros
+
+
+cdef int read_plain_time(const char* text, int64_t size, int64_t* word) noexcept nogil:
+    """The tag and word of a valid time that matches time_text.PLAIN; OBJECT for any other text."""
+    cdef Cursor cursor = Cursor(text, text + size)
+    cdef int64_t days = 0, clock = 0
+    cdef int sign, hours, minutes = 0
+    if not read_date(&cursor, &days):
+        return OBJECT
+    if cursor.at < cursor.end:
+        clock = read_clock(&cursor) if skip(&cursor, c"T") or skip(&cursor, c" ") else -1
+        if clock < 0:
+            return OBJECT
+    word[0] = days * DAY + clock
+    if cursor.at == cursor.end:
+        return NAIVE
+    skip(&cursor, c" ")
+    if not skip(&cursor, c"Z"):
+        sign = 1 if skip(&cursor, c"+") else -1 if skip(&cursor, c"-") else 0
+        hours = read_digits(&cursor, 2)
+        if skip(&cursor, c":") or cursor.at < cursor.end:
+            minutes = read_digits(&cursor, 2)
+        if sign == 0 or not (0 <= hours < 24 and 0 <= minutes < 60):
+            return OBJECT
+        word[0] -= <int64_t>(sign * (60 * hours + minutes)) * 60000000
+    return UTC if cursor.at == cursor.end else OBJECT
 
 
 cdef int unbox_moment(object stamp, int64_t* word) except -1:
-    if type(stamp) is str and is_plain_time(<str>stamp):
-        try:
-            stamp = from_iso_text(stamp)
-        except ValueError:
-            return OBJECT
+    cdef size_t size
+    cdef const char* text
+    if sc_is_ascii(<PyObject*>stamp):
+        text = sc_ascii(<PyObject*>stamp, &size)
+        return read_plain_time(text, size, word)
     if type(stamp) is DATE_TYPE:
         word[0] = timedelta_days(stamp - EPOCH_DATE)
         return DATE

@@ -1,10 +1,31 @@
 # A column of values, unboxed where they fit in a word.
+#
+# The word of an OBJECT is an index into `objects`; or, if negative, the complement of the place of a text
+# in `texts`. That text gets no object until one is asked for.
+
+@cython.final
+cdef class Texts:
+    """UTF-8 texts, each after eight bytes that hold its size."""
+
+    cdef Buffer buffer
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.buffer.data)
+
+
+cdef inline Lane value_lane(int tag, int64_t word, const char* texts) noexcept nogil:
+    """An item of Values. The lane of a Python object does not point to it."""
+    if tag == OBJECT and word < 0:
+        return Lane(TEXT, sc_load64(texts + ~word), texts + ~word + 8)
+    return Lane(tag, word, NULL)
+
 
 @cython.final
 cdef class Values:
     cdef Buffer tag_buffer, word_buffer
     cdef Py_ssize_t length
-    cdef object objects  # a list or an ArrowColumn; the word of an OBJECT is an index into it
+    cdef list objects
+    cdef Texts texts
 
     def __dealloc__(self):
         PyMem_RawFree(self.tag_buffer.data)
@@ -16,26 +37,36 @@ cdef class Values:
     cdef inline int64_t* words(self) noexcept nogil:
         return <int64_t*>self.word_buffer.data
 
-    cdef int make_room(self, Py_ssize_t length) except -1:
+    cdef int make_room(self, Py_ssize_t length) except -1 nogil:
         reserve(&self.tag_buffer, length)
         return reserve(&self.word_buffer, 8 * length)
 
     cdef inline int put_object(self, Py_ssize_t at, object value) except -1:
         self.tags()[at] = OBJECT
-        self.words()[at] = len(<list>self.objects)
-        (<list>self.objects).append(value)
+        self.words()[at] = len(self.objects)
+        self.objects.append(value)
         return 0
 
     cdef inline int put(self, Py_ssize_t at, object value) except -1:
         self.tags()[at] = unbox_number(value, &self.words()[at])
         return self.put_object(at, value) if self.tags()[at] == OBJECT else 0
 
+    cdef inline int put_lane(self, Py_ssize_t at, Lane value) except -1 nogil:
+        """For a word or a text."""
+        self.tags()[at], self.words()[at] = value.tag, value.word
+        if value.tag == TEXT:
+            self.tags()[at], self.words()[at] = OBJECT, ~<int64_t>self.texts.buffer.size
+            extend(&self.texts.buffer, &value.word, 8)
+            extend(&self.texts.buffer, value.text, value.word)
+        return 0
+
+    cdef inline void move(self, Py_ssize_t source, Py_ssize_t target) noexcept nogil:
+        self.tags()[target], self.words()[target] = self.tags()[source], self.words()[source]
+
     cdef inline object get(self, Py_ssize_t at):
-        if self.tags()[at] != OBJECT:
-            return box(self.tags()[at], self.words()[at])
-        if type(self.objects) is list:
-            return (<list>self.objects)[self.words()[at]]
-        return self.objects[self.words()[at]]
+        if self.tags()[at] == OBJECT and self.words()[at] >= 0:
+            return self.objects[self.words()[at]]
+        return object_of(value_lane(self.tags()[at], self.words()[at], self.texts.buffer.data))
 
     cdef int common_tag(self) noexcept nogil:
         """The one tag of all the values that are not None, or MIXED."""
@@ -86,6 +117,16 @@ cdef class Values:
                 compact.tags()[at], compact.words()[at] = self.tags()[at], self.words()[at]
         return list(compact.numbers()), compact.objects
 
+    def present(self, Py_ssize_t start, Py_ssize_t stop):
+        check_range(start, stop, self.length)
+        cdef Ints places = new_ints(stop - start)
+        cdef Py_ssize_t at
+        places.length = 0
+        for at in range(stop - start):
+            places.items()[places.length] = at
+            places.length += self.tags()[start + at] != NONE
+        return places
+
     def numbers(self):
         return to_bytes(self.tags(), self.length), to_bytes(self.words(), 8 * self.length)
 
@@ -96,10 +137,11 @@ cdef class Values:
         return [self.get(at) for at in range(self.length)]
 
     def nbytes(self):
-        if type(self.objects) is not list or not self.objects:
-            return 9 * self.length
-        held = len(self.objects)
-        return 9 * self.length + sampled_size(self.objects) * min(self.length, held) // held
+        cdef Py_ssize_t at, held = len(self.objects), size = 9 * self.length
+        for at in range(self.length if self.texts.buffer.size else 0):
+            if self.tags()[at] == OBJECT and self.words()[at] < 0:
+                size += 8 + value_lane(OBJECT, self.words()[at], self.texts.buffer.data).word
+        return size + sampled_size(self.objects) * min(self.length, held) // held if held else size
 
     def take(self, Ints picks not None):
         picks.check_rows(self.length)
@@ -108,7 +150,7 @@ cdef class Values:
         cdef uint8_t* taken_tags = taken.tags()
         cdef const int64_t* rows = picks.items()
         cdef Py_ssize_t at
-        taken.objects = self.objects
+        taken.objects, taken.texts = self.objects, self.texts
         gather(taken.words(), self.words(), picks)
         for at in range(picks.length):
             taken_tags[at] = tags[rows[at]]
@@ -134,5 +176,5 @@ cdef Values new_values(Py_ssize_t length):
     cdef Values made = Values.__new__(Values)
     made.make_room(length)
     made.length = length
-    made.objects = []
+    made.objects, made.texts = [], Texts.__new__(Texts)
     return made

@@ -2,7 +2,7 @@
 
 from streamcombine.core.pure.columns import Ints, KeyIndex, Keys, Values, datetimes, tuples
 from streamcombine.core.pure.grid import Grid
-from streamcombine.core.pure.intake import Intake
+from streamcombine.core.pure.intake import Intake, open_columns
 from streamcombine.core.pure.session_index import SessionIndex
 from streamcombine.core.pure.states import new_states
 
@@ -11,4 +11,4 @@ RELEASES_GIL = False
 arrow_stream = None
 
 __all__ = ["Grid", "Intake", "Ints", "KeyIndex", "Keys", "SessionIndex", "Values"]
-__all__ += ["NAME", "RELEASES_GIL", "arrow_stream", "datetimes", "new_states", "tuples"]
+__all__ += ["NAME", "RELEASES_GIL", "arrow_stream", "datetimes", "new_states", "open_columns", "tuples"]

@@ -60,6 +60,12 @@ class Ints(_ListColumn):
     def found(self) -> Ints:
         return Ints(row for row in self if row >= 0)
 
+    def found_at(self) -> Ints:
+        return Ints(at for at, row in enumerate(self) if row >= 0)
+
+    def as_keys(self) -> Keys:
+        return Keys(self)
+
     def modulo(self, divisor: int) -> Ints:
         return Ints(number % divisor for number in self)
 
@@ -76,6 +82,9 @@ class Values(_ListColumn):
     @classmethod
     def load(cls, stored: Stored) -> Values:
         return cls(encoding.load_values(stored))
+
+    def present(self, start: int, stop: int) -> Ints:
+        return Ints(at for at, value in enumerate(between(self, start, stop)) if value is not None)
 
     def numbers(self) -> tuple[bytes, bytes]:
         unboxed = [encoding.unbox(value) for value in self]

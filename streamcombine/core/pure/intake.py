@@ -27,6 +27,10 @@ def _are_all(items: list[Any], kinds: Set[type]) -> bool:
     return set(map(type, items)) <= kinds
 
 
+def open_columns(routes: Sequence[Any], address: int, owner: object) -> None:
+    """This backend reads Arrow as rows."""
+
+
 class Intake:
     def __init__(self, plan: RecordPlan, source: int, now: Callable[[], float]) -> None:
         self._plan = plan
@@ -36,7 +40,7 @@ class Intake:
         self._horizon = BEGIN
         self._step = records.WHERE
         self._busy = False
-        self.position = self.late = self.rejected = self.filtered = 0
+        self.position = self.late = self.rejected = self.filtered = self.uncompiled = 0
         self.highest = self.floor = self.stamp = BEGIN
         self.wake_at = 0
         self.incident: tuple[Any, RecordError | None] | None = None
@@ -85,10 +89,8 @@ class Intake:
         if not self._read_plain_pairs(part):
             self.read_iterator(iter(part), stop - start)
 
-    def read_arrow(
-        self, keys: Sequence[Any], inputs: Sequence[Any], times: Any, start: int, stop: int
-    ) -> tuple[Block, list[int]] | None:
-        return None
+    def read_columns(self, columns: Any, start: int, stop: int) -> int:
+        return 0
 
     def _read_plain_pairs(self, pairs: list[Any]) -> bool:
         """Validate a whole batch in a few passes, if it holds only plain pairs. False takes none of it."""

@@ -36,10 +36,18 @@ class States:
         self._states += [_EMPTY] * (length - len(self._states))
 
     def update(
-        self, rows: interface.Ints, values: interface.Values | None, block: Block, start: int, key_at: KeyAt
+        self,
+        rows: interface.Ints,
+        values: interface.Values | None,
+        block: Block,
+        start: int,
+        key_at: KeyAt,
+        seconds: interface.Values | None = None,
     ) -> None:
         stop = start + len(rows)
         inputs: Iterable[Any] = repeat(1) if values is None else between(values, start, stop)
+        if seconds is not None:
+            inputs = zip(inputs, between(seconds, start, stop), strict=False)
         if self.kernel.kind in (Kind.FIRST, Kind.LAST):
             assert block.places is not None
             times = repeat(0) if block.times is None else between(block.times, start, stop)
@@ -141,7 +149,13 @@ class BulkTotalStates(States):
         self._settled += [_EMPTY] * (length - len(self._settled))
 
     def update(
-        self, rows: interface.Ints, values: interface.Values | None, block: Block, start: int, key_at: KeyAt
+        self,
+        rows: interface.Ints,
+        values: interface.Values | None,
+        block: Block,
+        start: int,
+        key_at: KeyAt,
+        seconds: interface.Values | None = None,
     ) -> None:
         assert values is not None
         inputs = between(values, start, start + len(rows))

@@ -45,7 +45,7 @@ def _advance(steps: Iterator[T | None]) -> tuple[list[T], bool]:
     return outputs, False
 
 
-class _Node:
+class _Stepper:
     """Steps of its stage run on the loop, giving it turns; or on a thread, if they may block."""
 
     def __init__(self, replies: Channel, threaded: bool) -> None:
@@ -77,7 +77,7 @@ class _Node:
         await self._thread.close()
 
 
-class WorkerNode(_Node):
+class WorkerNode(_Stepper):
     def __init__(
         self, job: Job, number: int, stages: Sequence[Channel], replies: Channel, threaded: bool
     ) -> None:
@@ -120,7 +120,7 @@ class WorkerNode(_Node):
             await stage.put(message)
 
 
-class StageNode(_Node):
+class StageNode(_Stepper):
     def __init__(self, job: Job, number: int, replies: Channel, threaded: bool) -> None:
         super().__init__(replies, threaded)
         self._stage = MergeStage(job, number)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from time import perf_counter
 from typing import Any, TypeVar
 
 from streamcombine.arrow.records import ArrowRecords
@@ -9,6 +10,7 @@ from streamcombine.arrow.rows import plain
 from streamcombine.arrow.streams import ArrowBatch, batches
 from streamcombine.core.records import brief
 from streamcombine.errors import CheckpointError, RecordError
+from streamcombine.model.lookups import absence_warnings
 from streamcombine.runtime.input.feed import Feed, FeedHost, SplitPlan, Stopped
 from streamcombine.runtime.threads import Threads
 from streamcombine.state.checkpoints import START_ANEW
@@ -16,6 +18,8 @@ from streamcombine.state.checkpoints import START_ANEW
 T = TypeVar("T")
 
 _FEWEST_OBJECT_ROWS, _MOST_OBJECT_ROWS = 64, 2048
+_LONE_ROW_COST = 16  # making one row alone costs about as much as this many in a run
+_FIRST_COLUMN_ROWS, _COLUMN_STEP_SECONDS = 4096, 0.004
 
 
 def is_table(item: Any) -> bool:
@@ -33,6 +37,8 @@ class BatchFeed(Feed):
         self._replays = replays
         self._position = plan.start.position
         self._offset = self._offset_of_position = plan.start.records - replays * plan.start.skip
+        self._column_rows = min(_FIRST_COLUMN_ROWS, pump.batching.arrow_rows)
+        self._with_nanos: set[str] = set()
         self._thread = Threads()
         self._ahead: Iterator[Any] | None = None  # what the thread is advancing
 
@@ -78,31 +84,36 @@ class BatchFeed(Feed):
             await self._between_steps()
             self._offset = intake.position
 
-    async def _read_arrow(self, batch: "ArrowBatch") -> None:
-        records = ArrowRecords(self.plan.records, batch)
-        intake, first = self.intake, self._offset
+    async def _read_arrow(self, batch: ArrowBatch) -> None:
+        records = ArrowRecords(self.plan.records, batch, self._with_nanos)
+        self.why_rows = records.why_rows or self.why_rows
+        if self.plan.split is None:  # a reader of files knows all their columns, and warns itself
+            for warning in absence_warnings(self.plan.records.expected_names, batch.names).values():
+                self._pump.warn_once(warning)
+        intake, first, detour = self.intake, self._offset, 0
         while (at := intake.position - first) < len(records):
             self._stop_if_replayable()
-            stop = min(at + self._pump.batching.arrow_rows, len(records))
-            self._end_block()
-            made = records.block(intake, at, stop)
-            if made is None:
-                while at < stop:  # wide or nested rows are slow to make, so the step follows the clock
-                    end = min(at + min(max(self._step, _FEWEST_OBJECT_ROWS), _MOST_OBJECT_ROWS), stop)
-                    self._offset = first + at
-                    await self._read_list(records.rows(at, end))
-                    at = end
-                self._warn_of_nanos(records.dropped_nanos())
-                continue
-            self._warn_of_nanos(records.dropped_nanos())
-            self._cut_at = intake.position
-            self._blocks += [made[0]] if made[0] else []
-            if made[1]:
-                async with self._passing:
-                    for record in made[1]:
-                        await self._pump.incident(record, None)
-            await self._between_steps()
+            # Wide or nested rows are slow to make, so their number follows the clock.
+            count = min(max(self._step, _FEWEST_OBJECT_ROWS), _MOST_OBJECT_ROWS)
+            if records.has_columns:
+                stop, began = min(at + self._column_rows, len(records)), perf_counter()
+                taken = records.read_columns(intake, at, stop)
+                if (at := at + taken) == stop:
+                    self._size_column_step(taken, perf_counter() - began)
+                    self._warn_of_nanos(records.new_nanos())
+                    await self._between_steps()
+                    continue
+                # Where many rows need Python, making them in runs is quicker than one by one.
+                count = detour = min(2 * detour + 1, count) if taken < _LONE_ROW_COST else 1
+            self._offset = first + at
+            await self._read_list(records.rows(at, min(at + count, len(records))))
+            self._warn_of_nanos(records.new_nanos())
         self._offset = first + len(records)
+
+    def _size_column_step(self, rows: int, seconds: float) -> None:
+        """Some steps of a program, such as a regular expression, cost a hundred times the usual."""
+        fitting = int(rows * _COLUMN_STEP_SECONDS / max(seconds, 1e-9))
+        self._column_rows = min(max(fitting, _FEWEST_OBJECT_ROWS), self._pump.batching.arrow_rows)
 
     def _warn_of_nanos(self, names: list[str]) -> None:
         for name in names:

@@ -82,6 +82,7 @@ class Feed(ABC):
         intake.rejected, intake.filtered = start.rejected, start.filtered
         if start.watermark > BEGIN and plan.records.max_delay != END:
             intake.highest = start.watermark + plan.records.max_delay
+        self.why_rows: str | None = None  # the reason why Arrow batches were last read as Python rows
         self.is_reading = False
         self.is_waiting = False  # in a call into the source
         self._limit = pump.batching.batch_size

@@ -11,6 +11,7 @@ from streamcombine.core.pieces import Block
 from streamcombine.core.spec import BEGIN, END
 from streamcombine.errors import RecordError
 from streamcombine.model.protocols import Clock
+from streamcombine.plan.explain import Observed
 from streamcombine.plan.plan import Batching
 from streamcombine.runtime.input.feed import Feed
 from streamcombine.runtime.tasks import Tasks
@@ -120,6 +121,10 @@ class Pump:
 
     def busy_splits(self) -> set[int]:
         return {feed.reported.split for feed in self._feeds if feed.is_busy()}
+
+    def observed(self) -> Observed:
+        reasons = {feed.why_rows: None for feed in self._feeds if feed.why_rows}
+        return Observed(sum(feed.intake.uncompiled for feed in self._feeds), tuple(reasons))
 
     def progress(self) -> dict[int, Progress]:
         return {feed.reported.split: feed.progress() for feed in self._feeds}

@@ -14,6 +14,7 @@ from streamcombine.connectors.files.inputs import label, named_fields
 from streamcombine.connectors.files.names import find_column
 from streamcombine.core.records import brief
 from streamcombine.errors import ConnectorError
+from streamcombine.model.lookups import number_copy
 from streamcombine.model.protocols import Needs
 
 ENCODING_ADVICE = "pass its encoding=, such as 'cp1252' or 'utf-16'"
@@ -62,6 +63,9 @@ class CsvColumn:
     has_fractions: bool  # in its first rows; its whole numbers are then floats too, in every block
     currency: str | None  # the first in its first rows
     doubt: NullWords | Spelling | None
+    keeps_text: bool = (
+        False  # a cell that is no number stays text, as an expression may never compute with it
+    )
 
     @property
     def is_text(self) -> bool:
@@ -87,7 +91,12 @@ class CsvColumn:
         if self.is_text:
             return cell
         if self.kind is CellKind.NUMBER:
-            number = self._number(cell)
+            try:
+                number = self._number(cell)
+            except ValueError:
+                if self.keeps_text:
+                    return cell
+                raise
             return float(number) if self.has_fractions and abs(number) < 2**53 else number
         if self.time_format == times.SPREADSHEET:
             return times.from_spreadsheet(self._plain_number(cell))
@@ -190,7 +199,9 @@ def _doubt(
 
 def choose_columns(head: CsvHead, needs: Needs, path: str, options: CsvOptions) -> Sequence[CsvColumn]:
     named = _named_places(head, needs, path)
-    places = named if needs.fields is not None else named | _other_places(head.header.cells, named)
+    places = present = named if needs.fields is not None else named | _other_places(head.header.cells, named)
+    if (reached := needs.lookups.reached) is not None:
+        places = {name: at for name, at in places.items() if name in named or name in reached}
     samples = {name: _sample(head, index, options.missing) for name, index in places.items()}
     kinds = {name: _kind(name, needs, samples[name]) for name in places}
     if needs.timestamp is not None and options.time_format is None:
@@ -229,4 +240,29 @@ def choose_columns(head: CsvHead, needs: Needs, path: str, options: CsvOptions) 
             doubt=_doubt(name, kind, nulls, sample, mark, needs, options),
         )
 
-    return list(map(column, places))
+    copies = (
+        _number_copy(head, name, present[name], options) for name in needs.lookups.numbers if name in present
+    )
+    return [*map(column, places), *copies]
+
+
+def _number_copy(head: CsvHead, name: str, index: int, options: CsvOptions) -> CsvColumn:
+    """It has no say in the decimal mark of other columns, so that a filter cannot change how they read."""
+    sample = _sample(head, index, options.missing)
+    money = list(map(numerals.split_currency, sample))
+    decimal = options.decimal or numerals.decimal_mark(amount for _, amount in money)
+    return CsvColumn(
+        number_copy(name),
+        index,
+        CellKind.NUMBER,
+        is_named=False,
+        nulls=options.missing,
+        keeps_spaces=False,
+        decimal=decimal,
+        trusts_point=head.syntax.delimiter != ";",
+        time_format=None,
+        has_fractions=any((decimal or ".") in cell for cell in sample),
+        currency=next((currency for currency, _ in money if currency), None),
+        doubt=None,
+        keeps_text=True,
+    )

@@ -25,6 +25,7 @@ from streamcombine.connectors.files.inputs import label
 from streamcombine.connectors.files.text import Decoded, Decoder
 from streamcombine.connectors.warn_once import Notice
 from streamcombine.errors import ConnectorError
+from streamcombine.model.lookups import absence_warnings
 from streamcombine.model.protocols import Malformed, Needs
 
 _SAMPLE_BYTES = 256 << 10
@@ -108,7 +109,8 @@ class _CsvDecoder(Decoder):
         above = text[: head.header.end].encode(errors="surrogateescape")
         self.start = mark + len(above), len(above.splitlines()) + 1
         self._file, self._syntax = label(path), head.syntax
-        self._missing, self._as_dicts = options.missing, needs.fields is None
+        self._missing, self._has_functions = options.missing, needs.fields is None
+        self._as_dicts = self._has_functions and needs.lookups.reached is None
         self._width = used_width(head.header.cells)
         self._headers = LaterHeaders(head.header, [c.index for c in columns if c.is_named] or [0], path)
         self._header_line = head.header.text.encode(errors="surrogateescape")
@@ -116,6 +118,9 @@ class _CsvDecoder(Decoder):
         self._arrow = ColumnParser(head, columns, options.missing, self._headers)
         self._total_is_data = any(_TOTAL.fullmatch(_label(row)) for row in head.sample[:-1])
         self._watched = frozenset(column for column in columns if column.doubt)
+        present = [*head.header.cells, *named_columns(needs)]
+        for name, warning in absence_warnings(needs.lookups.expected, present).items():
+            notices.append(Notice(self._file, f"absent {name}", warning))
         self.notices = notices + self._notices_of(head.sample)
 
     def after_last_record(self, data: bytes) -> int:
@@ -151,7 +156,7 @@ class _CsvDecoder(Decoder):
             if column in self._watched
             for cell in islice(filter(column.is_doubtful, map(column.cell_of, rows)), 1)
         }
-        undecoded = [row for row in rows if is_undecoded(row.text)] if self._as_dicts else []
+        undecoded = [row for row in rows if is_undecoded(row.text)] if self._has_functions else []
         advice = f"is not UTF-8; if a function reads it, {ENCODING_ADVICE}"
         return self._doubts(doubtful) + [
             Notice(self._file, "encoding", f"column {column.name!r} {advice}")

@@ -14,6 +14,7 @@ from streamcombine.connectors.options import checked_texts
 from streamcombine.errors import OptionError
 from streamcombine.extras import require
 from streamcombine.model.protocols import Source
+from streamcombine.plan.sources import TextFields
 
 CHUNK_BYTES = 2 << 20
 
@@ -69,7 +70,7 @@ def read_csv(
     return _CsvSource(paths, CsvOptions(delimiter, encoding, decimal, time_format, numbers, nulls))
 
 
-class _CsvSource(TextSource):
+class _CsvSource(TextSource, TextFields):
     def __init__(self, paths: Paths, options: CsvOptions) -> None:
         super().__init__(paths)
         self._options = options

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from types import GenericAlias
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from streamcombine.connectors.files.blocks import TextBlock, after_last_line
 from streamcombine.connectors.files.inputs import named_fields
@@ -13,6 +13,7 @@ from streamcombine.connectors.files.jsonl.fields import FieldConverter, FieldRul
 from streamcombine.connectors.files.names import listed_names
 from streamcombine.connectors.files.text import Decoded, Decoder
 from streamcombine.extras import require
+from streamcombine.model.lookups import absence_warnings, root_of
 from streamcombine.model.protocols import Malformed
 from streamcombine.wording import near_names
 
@@ -57,20 +58,28 @@ def _record_type(msgspec: Any, fields: list[tuple[str, Any]]) -> Any:
     return msgspec.defstruct("Record", fields, gc=False, namespace=methods)
 
 
+def _dict_type(names: list[str]) -> Any:
+    """For dicts of whichever of these fields a line has. The decoder steps over the others."""
+    return cast(Any, TypedDict)("Record", dict.fromkeys(names, Any), total=False)
+
+
 class LineDecoder(Decoder):
     start = 0, 1
 
     def __init__(self, rules: FieldRules) -> None:
         self._msgspec = msgspec = require("msgspec", "files", "read_jsonl")
         self._rules, needs = rules, rules.needs
-        self._names = names = named_fields(needs)
+        names = named_fields(needs)
+        self._names = [name for name in names if "." not in name]  # a path may lead nowhere
         can_be_attributes = all(name.isidentifier() and name[0] != "_" and name != "keys" for name in names)
         self._as_dicts = needs.fields is None or not can_be_attributes
         self._converter = FieldConverter(rules, self._as_dicts)
         self._failures = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
         self._is_first_block = True
 
-        kind = dict if self._as_dicts else _record_type(msgspec, [(name, Any) for name in names])
+        kind: Any = dict if self._as_dicts else _record_type(msgspec, [(name, Any) for name in names])
+        if self._as_dicts and (reached := needs.lookups.reached) is not None:
+            kind = _dict_type([*names, *reached])
         self._decoder = msgspec.json.Decoder(kind)
         self._array_decoder = msgspec.json.Decoder(GenericAlias(list, kind))
         self._raw_decoder = msgspec.json.Decoder(GenericAlias(dict, (str, msgspec.Raw)))
@@ -93,6 +102,7 @@ class LineDecoder(Decoder):
         if self._is_first_block and decoded.records:
             self._is_first_block = False
             self._report_unknown_field(block, decoded.records)
+            self._warn_of_absent_fields(block)
         return decoded
 
     def _whole_block(self, block: TextBlock) -> Decoded | None:
@@ -173,6 +183,15 @@ class LineDecoder(Decoder):
                 records[index] = _malformed(line, UnknownFieldError(message))
         elif near:  # A where= function may leave these lines out, so only the run can reject them.
             self._rules.warn(("unknown", unknown[0]), f"where the input begins there is {message}")
+
+    def _warn_of_absent_fields(self, block: TextBlock) -> None:
+        absent, found = self._rules.needs.lookups.expected, dict[str, None]()
+        for _, line in _numbered(block):
+            found |= dict.fromkeys(self._fields_of(line) or ())
+            if not (absent := tuple(name for name in absent if root_of(name, found) not in found)):
+                return
+        for name, warning in absence_warnings(absent if found else (), found).items():
+            self._rules.warn(("absent", name), f"where the input begins {warning}")
 
     def _explain(self, line: bytes, error: Exception) -> str:
         if isinstance(error, RecursionError):

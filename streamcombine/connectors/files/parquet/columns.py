@@ -10,8 +10,9 @@ from streamcombine.arrow.records import ArrowRecords
 from streamcombine.arrow.rows import Unreadable
 from streamcombine.arrow.streams import NotedTable, batches
 from streamcombine.connectors.files.inputs import named_fields
-from streamcombine.connectors.files.names import find_column
+from streamcombine.connectors.files.names import find_column, folded
 from streamcombine.core.spec import RecordPlan, Shape
+from streamcombine.model.lookups import absence_warnings, root_of
 from streamcombine.model.protocols import Needs
 
 # Logical types that some or all versions of pyarrow read as bare bytes.
@@ -40,14 +41,22 @@ class ParquetColumns:
 
     def __init__(self, file: Any, needs: Needs, path: str) -> None:
         present = file.schema_arrow.names
-        self.are_whole_rows = needs.fields is None
+        reached = needs.lookups.reached
+        self.are_whole_rows = needs.fields is None and reached is None
         # From each field of a record to its column's name in the file.
-        self._fields = {name: present[find_column(name, present, path)] for name in named_fields(needs)}
-        if self.are_whole_rows or not self._fields:
-            # A run that only counts still needs a column, for its length.
-            taken = set(self._fields.values())
-            others = present if self.are_whole_rows else present[:1]
-            self._fields |= {name: name for name in others if name not in taken}
+        self._fields = {}
+        for name in named_fields(needs):
+            if "." not in name or folded(name) in map(folded, present):
+                self._fields[name] = present[find_column(name, present, path)]
+            elif (root := root_of(name, present)) in present:
+                self._fields[root] = root
+        if needs.fields is None:
+            others = [name for name in present if name not in self._fields.values()]
+            self._fields |= {name: name for name in others if reached is None or name in reached}
+        # A run that only counts still needs a column, for its length.
+        self._fields = self._fields or {name: name for name in present[:1]}
+        self._has_functions = needs.fields is None
+        self.warnings = absence_warnings(needs.lookups.expected, [*present, *self._fields])
         places = {name: at for at, name in enumerate(present)}
         self._in_file_order = dict(sorted(self._fields.items(), key=lambda field: places[field[1]]))
         self.stored = list(dict.fromkeys(self._fields.values()))
@@ -80,7 +89,7 @@ class ParquetColumns:
         # `to_pylist`. The run needs those values too, to match such keys.
         old = _renamed(table, self._fields)
         objects = {
-            field: partial(_pyarrow_cells, old[field]) for field in self._fields if self.are_whole_rows
+            field: partial(_pyarrow_cells, old[field]) for field in self._fields if self._has_functions
         }
         return _ParquetRecords(
             _renamed(mended, self._in_file_order),

@@ -14,9 +14,10 @@ from streamcombine.connectors.files import inputs
 from streamcombine.connectors.files.ahead import DecodeStep, in_order
 from streamcombine.connectors.files.identity import Fingerprint, replaced
 from streamcombine.connectors.files.inputs import FileScan, FileSource, Paths, is_pipe, label, reading
+from streamcombine.connectors.warn_once import Notice
 from streamcombine.errors import ConnectorError
 from streamcombine.extras import require
-from streamcombine.model.protocols import Batch, Needs, Source, Split
+from streamcombine.model.protocols import Batch, Source, Split
 
 # Row groups within both limits are decoded several at a time. Larger ones are streamed, to bound memory.
 WHOLE_GROUP_ROWS = 1 << 20
@@ -98,7 +99,7 @@ class _ParquetSplit:
                 raise replaced(self.path)
             with _arrow().OSFile(self.path) as file:
                 size = file.size()
-                reader = _RowGroupDecoder(self.path, file, self.scan.needs, fingerprint)
+                reader = _RowGroupDecoder(self.path, file, self.scan, fingerprint)
                 groups = range(reader.metadata.num_row_groups)[self.groups]
                 first = reader.first_rows[groups.start]
                 start = first if position is None else position[0]
@@ -110,7 +111,7 @@ class _ParquetSplit:
 
 
 class _RowGroupDecoder:
-    def __init__(self, path: str, file: Any, needs: Needs, fingerprint: Fingerprint) -> None:
+    def __init__(self, path: str, file: Any, scan: FileScan, fingerprint: Fingerprint) -> None:
         self._path, self._file, self._fingerprint = path, file, fingerprint
         opened = _parquet().ParquetFile(file)
         self.metadata = opened.metadata
@@ -119,7 +120,8 @@ class _RowGroupDecoder:
         # Not at the top, since it imports pyarrow, which is an extra.
         from streamcombine.connectors.files.parquet.columns import ParquetColumns
 
-        self._columns = ParquetColumns(opened, needs, path)
+        self._columns = ParquetColumns(opened, scan.needs, path)
+        scan.warn.about_files(Notice(path, name, text) for name, text in self._columns.warnings.items())
 
     def steps(self, groups: range, start: int) -> Iterator[DecodeStep]:
         for group in groups:

@@ -1,0 +1,191 @@
+# A program run over many records at once: each register is a vector, with a lane for each record.
+
+cdef extern from "portable.h":
+    PyObject* sc_plain_item(PyObject* owner, PyObject* key, Py_ssize_t* place)
+
+cdef enum:
+    SCRATCH_PER_LANE = 256
+
+
+@cython.final
+cdef class Evaluator:
+    cdef Routine routine
+    cdef Py_ssize_t capacity  # lanes in each vector
+    cdef Vector* vectors  # a step may point its own at an operand's memory
+    cdef Vector* homes  # each step's own memory
+    cdef Lane* fixed  # the constants and globals, as they were last spread over the vectors
+    cdef Py_ssize_t* places  # for each step, where its name stood in the last dict
+    cdef int64_t* spare  # two vectors' worth of words
+    cdef char* memory
+    cdef char* text_memory
+    cdef Scratch scratch
+    cdef list pins, globals_read
+    cdef bint has_pins
+    cdef const ArrayView* views  # those of the Columns being read; NULL for Python records
+
+    def __cinit__(self, Routine routine not None, Py_ssize_t capacity):
+        cdef Py_ssize_t steps = routine.count, number, size = (capacity + 7) & ~7
+        self.routine, self.capacity, self.pins = routine, capacity, []
+        self.vectors = <Vector*>zeroed(2 * sizeof(Vector) * steps)
+        self.homes = self.vectors + steps
+        self.fixed = <Lane*>zeroed(sizeof(Lane) * steps)
+        self.places = <Py_ssize_t*>zeroed(sizeof(Py_ssize_t) * steps)
+        self.memory = <char*>zeroed(size * (17 * steps + 16))
+        if routine.makes_text:
+            self.text_memory = <char*>PyMem_RawMalloc(SCRATCH_PER_LANE * capacity)
+        self.spare = <int64_t*>(self.memory + 17 * size * steps)
+        for number in range(steps):
+            self.homes[number].words = <int64_t*>(self.memory + 17 * size * number)
+            self.homes[number].texts = <const char**>(self.homes[number].words + size)
+            self.homes[number].tags = <uint8_t*>(self.homes[number].words + 2 * size)
+            self.vectors[number] = self.homes[number]
+            self.fixed[number].tag = UNSETTLED
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.vectors)
+        PyMem_RawFree(self.fixed)
+        PyMem_RawFree(self.places)
+        PyMem_RawFree(self.memory)
+        PyMem_RawFree(self.text_memory)
+
+    cdef bint read_globals(self, bint for_columns) except -1:
+        """True if any has changed. The last ones read stay alive meanwhile, so no address is reused."""
+        cdef Routine routine = self.routine
+        cdef Lane registers[MAX_STEPS]
+        cdef Py_ssize_t number, at
+        cdef bint has_changed = False
+        if self.globals_read is not None and routine.constants_end == routine.globals_end:
+            return False
+        cdef list pins = []
+        routine.prepare(registers, pins)
+        for number in range(routine.arguments, routine.globals_end):
+            if for_columns and registers[number].tag == OBJECT:
+                unbox_plain_moment(registers + number)
+            if not is_same_lane(registers[number], self.fixed[number]):
+                has_changed, self.fixed[number] = True, registers[number]
+                self.vectors[number].tag = registers[number].tag
+                for at in range(self.capacity):
+                    set_lane(self.vectors + number, at, registers[number])
+        self.globals_read = pins
+        return has_changed
+
+    cdef int run_on_records(self, list records) except -1:
+        """`records` is the caller's own list, and outlives its use of the vectors."""
+        cdef Py_ssize_t at, count = len(records)
+        check_range(1, count, self.capacity)
+        for at in range(count):
+            record = records[at]
+            set_lane(self.vectors, at, FAILED_LANE if type(record) is MALFORMED else lane_of(record, None))
+        find_tag(self.vectors, count)
+        self.views = NULL
+        return self.run(0, count)
+
+    cdef int run_on_columns(self, Columns columns, int64_t start, Py_ssize_t count) except -1 nogil:
+        set_tag(self.vectors, STRUCT, count)
+        self.views = columns.views
+        return self.run(start, count)
+
+    cdef int run(self, int64_t start, Py_ssize_t count) except -1 nogil:
+        cdef const Instruction* step
+        cdef const Vector* a
+        cdef Vector* out
+        cdef int number
+        self.scratch.free = self.scratch.end = self.text_memory
+        if self.text_memory:
+            self.scratch.end += SCRATCH_PER_LANE * self.capacity
+        for number in range(self.routine.globals_end, self.routine.count):
+            step, out = self.routine.steps + number, self.vectors + number
+            a, out[0] = self.vectors + step.operands[0], self.homes[number]
+            if step.has_path and self.views:
+                self.reach_into_columns(number, start, count)
+            elif step.has_path and a.tag == OBJECT and self.reach_into_plain(number, count):
+                pass
+            elif count == 1 or not on_uniform(
+                step.op, a, self.vectors + step.operands[1], self.vectors + step.operands[2], out,
+                self.spare, count
+            ):
+                self.run_lanes(number, count, -1)
+        return 0
+
+    cdef int run_lanes(self, int number, Py_ssize_t count, int done_tag) except -1 nogil:
+        """A step, lane by lane; but not where its first operand has `done_tag`."""
+        cdef const Instruction* step = self.routine.steps + number
+        cdef const Vector* a = self.vectors + step.operands[0]
+        cdef const Vector* b = self.vectors + step.operands[1]
+        cdef const Vector* c = self.vectors + step.operands[2]
+        cdef Vector* out = self.vectors + number
+        cdef Py_ssize_t at
+        for at in range(count):
+            if a.tags[at] != done_tag:
+                set_lane(
+                    out, at, operate(step, lane_at(a, at), lane_at(b, at), lane_at(c, at), &self.scratch)
+                )
+        if memchr(out.tags, UNSETTLED, count):
+            with gil:
+                self.has_pins = True
+                for at in range(count):
+                    if out.tags[at] == UNSETTLED:
+                        set_lane(
+                            out, at, settle(step, lane_at(a, at), lane_at(b, at), lane_at(c, at), self.pins)
+                        )
+        find_tag(out, count)
+        return 0
+
+    cdef int reach_into_columns(self, int number, int64_t start, Py_ssize_t count) except -1 nogil:
+        cdef const Instruction* step = self.routine.steps + number
+        if self.views[number].form != NO_COLUMN:
+            load_column(self.views + number, start, self.vectors + number, count)
+        else:
+            set_tag(
+                self.vectors + number, ABSENT if step.op == OP_GET or step.op == OP_PATH else FAILED, count
+            )
+        if self.vectors[step.operands[0]].tag != STRUCT:
+            self.run_lanes(number, count, STRUCT)
+        return 0
+
+    cdef bint reach_into_plain(self, int number, Py_ssize_t count) except -1 with gil:
+        """Items of dicts and tuples, in two passes so that fetching them from memory overlaps.
+
+        No Python code runs between the passes, so the first can borrow its references.
+        """
+        cdef const Instruction* step = self.routine.steps + number
+        cdef const char** owners = self.vectors[step.operands[0]].texts
+        cdef Vector* out = self.vectors + number
+        cdef Py_ssize_t at
+        cdef PyObject* item
+        if not SC_CAN_BORROW or step.op == OP_ATTRIBUTE or step.op == OP_GET and not step.by_name:
+            return False
+        for at in range(count):
+            item = sc_plain_item(<PyObject*>owners[at], step.detail, self.places + number)
+            if item == NULL:
+                return False
+            sc_prefetch(item)
+            out.texts[at] = <const char*>item
+        for at in range(count):
+            item = <PyObject*>out.texts[at]
+            out.tags[at] = plain_number(item, out.words + at)
+            if out.tags[at] == OBJECT:
+                if PyUnicode_CheckExact(<object>item) and not sc_is_ascii(item):
+                    out.tags[at] = UNSETTLED  # encoding it may raise, and so run the garbage collector
+                    self.pins.append(<object>item)
+                else:
+                    set_lane(out, at, lane_of(<object>item, self.pins))
+        for at in range(count):
+            if out.tags[at] == UNSETTLED:
+                set_lane(out, at, lane_of(<object><PyObject*>out.texts[at], None))
+        find_tag(out, count)
+        return True
+
+
+cdef inline bint is_same_lane(Lane a, Lane b) noexcept nogil:
+    return a.tag == b.tag and a.word == b.word and (is_word(a.tag) or a.text == b.text)
+
+
+cdef int unbox_plain_moment(Lane* given) except -1:
+    """Columns hold dates and times as words, so one that is compared with them must be a word too."""
+    moment = object_of(given[0])
+    if type(moment) is DATE_TYPE or type(moment) is DATETIME_TYPE:
+        tag, word = encoding.unbox(moment)
+        if tag != OBJECT:
+            given[0] = lane(tag, word)
+    return 0

@@ -1,0 +1,34 @@
+"""What a run's functions and expressions look up in a record, for the built-in readers."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from streamcombine.wording import near_names
+
+
+class Lookups(NamedTuple):
+    """A record may lack any of these fields."""
+
+    reached: tuple[str, ...] | None = None  # all that the run may look at; None if that is not known
+    expected: tuple[str, ...] = ()  # names and dotted paths that give None where they lead nowhere
+    # Fields of text that expressions need as numbers. A reader adds each again, under its `number_copy`
+    # name, so that its other uses keep the text. Text that is no number stays text there too.
+    numbers: tuple[str, ...] = ()
+
+
+def number_copy(name: str) -> str:
+    return f"{name} (as a number)"
+
+
+def root_of(name: str, present: Collection[str]) -> str:
+    """The field that a name leads into: the one of that very name, or else the first of its dotted path."""
+    return name if name in present else name.partition(".")[0]
+
+
+def absence_warnings(expected: Collection[str], present: Collection[str]) -> dict[str, str]:
+    """For each name that leads into none of the fields that are present, what to tell the user."""
+    return {
+        name: f"there is no field {name!r}, so it is read as None{near_names(name, list(present))}"
+        for name in expected
+        if root_of(name, present) not in present
+    }

@@ -1,0 +1,71 @@
+"""The text of `run.explain()`: how each part of a plan runs, and why any part is in Python."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from streamcombine import core
+from streamcombine.combiners.layout import calls_functions
+from streamcombine.combiners.tree import Leaf, Mapped, Named, Tree
+from streamcombine.compiler.fields import field_name
+from streamcombine.compiler.programs import refusal_of
+from streamcombine.core.spec import Field, Kernel, RecordPlan
+from streamcombine.plan.plan import Aggregation
+
+_COMPILED = "compiled"
+
+
+class Observed(NamedTuple):
+    """What only reading can show. It covers the sources that are read in the caller's process."""
+
+    uncompiled: int = 0  # records that a program left to Python
+    why_rows: tuple[str, ...] = ()  # the reasons why Arrow batches were read as Python rows
+
+
+def explain(aggregation: Aggregation, observed: Observed) -> str:
+    plan, translates = next(iter(aggregation.record_plans), None), aggregation.translates
+    parts = [] if plan is None else list(_reading(plan, translates))
+    kernels = iter(slot.kernel for slot in aggregation.layout.slots)
+    parts += _combining("combiner", aggregation.layout.tree, kernels)
+    if core.backend.NAME == "python":
+        parts = [(part, "in Python, since the compiled core is not in use") for part, _ in parts]
+    else:
+        parts += (("Arrow input", f"as Python rows, since {reason}") for reason in observed.why_rows)
+        if observed.uncompiled:
+            parts.append(("records left to Python so far", f"{observed.uncompiled:,}"))
+    return "\n".join(f"{part}: {how}" for part, how in dict.fromkeys(parts))
+
+
+def _reading(plan: RecordPlan, translates: bool) -> Iterator[tuple[str, str]]:
+    """One program reads a whole record, so a part that cannot be translated takes the others with it."""
+    fields: list[tuple[str, Field | None]] = [("where", plan.where), *(("key", part) for part in plan.key)]
+    fields += [("timestamp", plan.timestamp), ("value", plan.value)]
+    fields += (("field", field) for field, _ in plan.inputs)
+    refusal = plan.translation and plan.translation.refusal
+    for part, field in fields:
+        if field is None:
+            continue
+        how = _COMPILED
+        if refusal and callable(field):
+            own = refusal_of(field, translates)
+            how = f"in Python, since it {own}" if own else f"in Python, since {refusal}"
+        yield f"{part} ({field_name(field)})", how
+
+
+def _combining(name: str, tree: Tree, kernels: Iterator[Kernel]) -> Iterator[tuple[str, str]]:
+    if isinstance(tree, Named):
+        for part_name, part in tree.parts.items():
+            yield from _combining(f"{name} {part_name}", part, kernels)
+    elif isinstance(tree, Mapped):
+        yield from _combining(name, tree.inner, kernels)
+        yield f"{name}, map ({field_name(tree.function)})", "in Python, once for each result"
+    else:
+        yield f"{name} ({tree.kernel.name})", _folding(tree, next(kernels))
+
+
+def _folding(leaf: Leaf, kernel: Kernel) -> str:
+    if not calls_functions(leaf.kernel):
+        return _COMPILED
+    if kernel.translation is None:
+        return "in Python, since compile=False"
+    refusal = kernel.translation.refusal
+    return _COMPILED if refusal is None else f"in Python, since {refusal}"

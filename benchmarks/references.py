@@ -42,6 +42,16 @@ def mean_rows(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.column_stack([present, total / count])
 
 
+def spans(codes: np.ndarray, values: np.ndarray, key_of: KeyOf) -> dict[Hashable, tuple[float, float, int]]:
+    """The least, the greatest and the count."""
+    present, count, _ = totals(codes, values)
+    least, greatest = np.full(codes.max() + 1, np.inf), np.full(codes.max() + 1, -np.inf)
+    np.minimum.at(least, codes, values)
+    np.maximum.at(greatest, codes, values)
+    rows = zip(least[present].tolist(), greatest[present].tolist(), count.tolist(), strict=True)
+    return dict(zip(map(key_of, present.tolist()), rows, strict=True))
+
+
 def summaries(codes: np.ndarray, values: np.ndarray, key_of: KeyOf) -> dict[Hashable, dict[str, float]]:
     present, count, total = totals(codes, values)
     highest = np.full(codes.max() + 1, -np.inf)

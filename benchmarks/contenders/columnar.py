@@ -12,7 +12,7 @@ OURS_THREADED = f"{OURS}, {CORES} threads"
 
 
 @contextmanager
-def _duckdb_connection(table: Any) -> Iterator[Any]:
+def duckdb_connection(table: Any) -> Iterator[Any]:
     import duckdb
 
     with duckdb.connect(config={"threads": CORES}) as connection:
@@ -48,7 +48,7 @@ def race(decode: Callable[[Any], Any], at_least: float | None) -> tuple[list[Con
     """The contenders and their targets. Our defaults are judged; our threads are reported beside them."""
     entrant = partial(Contender, decode=decode, needs=("pyarrow",))
     peers = [
-        entrant("DuckDB", _duckdb_mean, setup=_duckdb_connection, needs=("duckdb",), peer="duckdb"),
+        entrant("DuckDB", _duckdb_mean, setup=duckdb_connection, needs=("duckdb",), peer="duckdb"),
         entrant("Polars streaming", _polars_mean, needs=("polars",), peer="polars"),
         entrant("pyarrow", _pyarrow_mean, setup=_pyarrow_threads, needs=("pyarrow.acero",), peer="pyarrow"),
     ]

@@ -25,11 +25,15 @@ async def count_mean_max(key_field: str, value_field: str, batches: Batches) -> 
     return await stc.combine_by_key(stc.from_batches(batches), summary, key=key_field)
 
 
-async def arrow_mean(table: Any, **options: Any) -> Any:
+async def to_arrow(run: stc.Run[Any, Any]) -> Any:
     import pyarrow as pa
 
-    async with stc.stream(table, stc.Mean(), key="key", value="value", **options) as run:
+    async with run:
         return pa.concat_tables([pa.table(batch) async for batch in run.batches()])
+
+
+async def arrow_mean(table: Any, **options: Any) -> Any:
+    return await to_arrow(stc.stream(table, stc.Mean(), key="key", value="value", **options))
 
 
 def window_of(shape: WindowShape) -> Any:

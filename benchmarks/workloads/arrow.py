@@ -16,10 +16,10 @@ def rows_by_key_number(result: Any) -> np.ndarray:
     import pyarrow.compute as pc
 
     table = pa.table(result)
-    keys = table["key"]
+    keys = table[0]
     if not pa.types.is_integer(keys.type):
         keys = pc.replace_substring(keys.cast(pa.string()), KEY_PREFIX, "").cast(pa.int64())
-    rows = np.column_stack([keys.to_numpy(), table["value"].to_numpy()])
+    rows = np.column_stack([keys.to_numpy(), table[1].to_numpy()])
     return rows[np.argsort(rows[:, 0])]
 
 

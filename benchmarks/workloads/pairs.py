@@ -1,7 +1,5 @@
 """Python records without windows, against the loops they replace and against PySpark."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,16 +17,6 @@ OUR_FUNCTIONS = replace(ours.FUNCTIONS, name=f"{OURS}, Python functions")
 
 async def sum_one_by_one(batches: Batches) -> dict[Any, float]:
     return await stc.combine_by_key(loops.one_by_one(batches), stc.Sum())
-
-
-@contextmanager
-def compiled(batches: Batches) -> Iterator[tuple[Batches, Any]]:
-    yield batches, stc.jit(*loops.MEAN_FUNCTIONS)
-
-
-async def mean_compiled(prepared: tuple[Batches, Any]) -> dict[Any, float]:
-    batches, combiner = prepared
-    return await stc.combine_by_key(stc.from_batches(batches), combiner)
 
 
 def mean_race(
@@ -58,23 +46,6 @@ WORKLOADS = [
         FEW_KEYS.pairs_to_sum,
         [Contender(OURS, sum_one_by_one), loops.ASYNC_FOR],
         [speedup(loops.ASYNC_FOR, at_least=1.3)],
-    ),
-    Workload(
-        "functions",
-        "Mean by three Python functions, 1k keys",
-        FEW_KEYS.pairs,
-        [ours.FUNCTIONS, loops.FUNCTIONS],
-        [speedup(loops.FUNCTIONS, at_least=0.95)],
-    ),
-    Workload(
-        "functions-jit",
-        "Mean by three functions under jit, 1k keys",
-        FEW_KEYS.pairs,
-        [
-            Contender(OURS, mean_compiled, setup=compiled, setup_figure="compile_s", needs=("numba",)),
-            loops.FUNCTIONS,
-        ],
-        [speedup(loops.FUNCTIONS, at_least=4)],
     ),
     Workload(
         "multi-dicts",

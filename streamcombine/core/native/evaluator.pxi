@@ -30,6 +30,7 @@ cdef class Evaluator:
         self.homes = self.vectors + steps
         self.fixed = <Lane*>zeroed(sizeof(Lane) * steps)
         self.places = <Py_ssize_t*>zeroed(sizeof(Py_ssize_t) * steps)
+        # A lane is a word, a pointer and a tag: 17 bytes. `spare` takes 16 more.
         self.memory = <char*>zeroed(size * (17 * steps + 16))
         if routine.makes_text:
             self.text_memory = <char*>PyMem_RawMalloc(SCRATCH_PER_LANE * capacity)
@@ -49,7 +50,7 @@ cdef class Evaluator:
         PyMem_RawFree(self.text_memory)
 
     cdef bint read_globals(self, bint for_columns) except -1:
-        """True if any has changed. The last ones read stay alive meanwhile, so no address is reused."""
+        """True if any has changed. The earlier values stay alive meanwhile, so one address is one object."""
         cdef Routine routine = self.routine
         cdef Lane registers[MAX_STEPS]
         cdef Py_ssize_t number, at
@@ -108,7 +109,7 @@ cdef class Evaluator:
         return 0
 
     cdef int run_lanes(self, int number, Py_ssize_t count, int done_tag) except -1 nogil:
-        """A step, lane by lane; but not where its first operand has `done_tag`."""
+        """Run a step lane by lane, skipping those whose first operand has `done_tag` (-1 skips none)."""
         cdef const Instruction* step = self.routine.steps + number
         cdef const Vector* a = self.vectors + step.operands[0]
         cdef const Vector* b = self.vectors + step.operands[1]
@@ -146,7 +147,8 @@ cdef class Evaluator:
     cdef bint reach_into_plain(self, int number, Py_ssize_t count) except -1 with gil:
         """Items of dicts and tuples, in two passes so that fetching them from memory overlaps.
 
-        No Python code runs between the passes, so the first can borrow its references.
+        No Python code runs between the passes, so the first can borrow its references. Text that is not
+        ASCII is encoded last, once every item is pinned.
         """
         cdef const Instruction* step = self.routine.steps + number
         cdef const char** owners = self.vectors[step.operands[0]].texts

@@ -155,9 +155,10 @@ cdef class Intake:
         try:
             if self.program is None or self.plain_rest or not self.read_compiled([record], 0, 1):
                 self.plain_rest -= self.plain_rest > 0
-                self.read(record)
-        except Exception as cause:
-            self.reject(record, cause)
+                try:
+                    self.read(record)
+                except Exception as cause:
+                    self.reject(record, cause)
         finally:
             self.leave()
         return 0
@@ -228,7 +229,8 @@ cdef class Intake:
             self.plain_run, self.failures = min(2 * self.plain_run, RECORD_LANES), 0
         else:  # where it keeps failing, trying costs more than it saves
             self.failures = 0 if count else self.failures + 1
-            self.plain_run, self.plain_rest = max(2 * count, 2), 1 if self.failures < 4 else 64
+            self.plain_run = min(2 * count + 2, RECORD_LANES)
+            self.plain_rest = 1 if self.failures < 4 else 64
         return count
 
     def read_columns(self, Columns columns not None, Py_ssize_t start, Py_ssize_t stop):

@@ -18,9 +18,9 @@ cdef class ProgramReader:
     cdef list outputs
     cdef Ints key_parts  # the registers of a key that is a tuple; else None
     cdef Ints picks  # the lanes that `where` did not turn away
-    cdef Py_ssize_t next_pick, done  # `done` lanes are accounted for in the intake
+    cdef Py_ssize_t next_pick, done  # an index into `picks`; the lanes that the intake has counted
     cdef Py_ssize_t run  # lanes to try at once; it follows recent runs, so that a failed try wastes little
-    cdef Py_ssize_t kept_lanes  # as many lanes as this are known to be all in `picks`
+    cdef Py_ssize_t kept_lanes  # `picks` holds 0, 1, 2 and so on up to this, which saves rewriting it
     cdef int64_t given_time
 
     def __cinit__(self, program, Py_ssize_t capacity, Py_ssize_t inputs):
@@ -62,7 +62,7 @@ cdef class ProgramReader:
         self.done = lane
 
     cdef Py_ssize_t put_lanes(self, Intake intake, Picks picks) except -1 nogil:
-        """Write leading lanes past the end of the block, and give their number."""
+        """Write leading lanes into the room after the block's last row, and give their number."""
         cdef const Vector* verdicts = self.output(VERDICT)
         cdef Py_ssize_t at, first = intake.keys.length
         if intake.keys.objects is not None:
@@ -93,7 +93,7 @@ cdef class ProgramReader:
         )
 
     cdef Py_ssize_t keep(self, Intake intake, Picks picks) except -1 nogil:
-        """Add the lanes that were written to the block, but for late ones. Stops at one to be reported."""
+        """Add the rows that `put_lanes` wrote, dropping late ones. Stops before one that `on_late` must see."""
         cdef Py_ssize_t at, first = intake.keys.length, row = first
         cdef int64_t time, base = intake.first_place + intake.position - self.done
         for at in range(picks.count if intake.numbered else 0):

@@ -61,7 +61,7 @@ cdef class ProgramStates(States):
         return parts[0] if self.container is None else parts if self.container is list else tuple(parts)
 
     cdef int set_state(self, int64_t row, object state, bint is_ours) except -1:
-        """A list that a user's function gave may be shared with something else, so it stays that list."""
+        """A list is split into parts only if it `is_ours`. One from a user's function may be shared."""
         cdef Lane parts[MAX_STATE_WIDTH]
         cdef Py_ssize_t at
         cdef bint fits = self.container is None or (

@@ -1,7 +1,7 @@
 # A program as C instructions, and the steps that need Python's objects.
 #
 # `pins` is a list that keeps alive each object, and so each text, that a lane points to. Nothing here calls
-# a user's function, but a lookup may call a key's __eq__, so every reference is an owned one.
+# a user's function, but a dict or set may call a key's __eq__, so every reference is an owned one.
 
 cdef extern from "portable.h":
     int sc_plain_attribute(object owner, object name, PyObject** found)
@@ -69,6 +69,15 @@ cdef inline bint is_container(object value):
     return type(value) in (dict, set, frozenset, tuple, list)
 
 
+cdef bint may_call_eq(object container) except -1:
+    """Whether a search of it would compare with a member whose __eq__ may be a user's."""
+    if type(container) is list or type(container) is tuple:
+        for member in container:
+            if not (type(member) in (str, int, float, bool) or member is None):
+                return True
+    return False
+
+
 cdef bint is_plain_moment(object value) except -1:
     """Whether it is a date or a datetime whose zone runs none of a user's code."""
     return type(value) is DATE_TYPE or type(value) is DATETIME_TYPE and type(value.tzinfo) in PLAIN_ZONES
@@ -99,7 +108,7 @@ cdef Lane settle_or_raise(const Instruction* step, const Lane* operands, list pi
         if given.tag == OBJECT and not (is_comparison(op) and is_plain_moment(object_of(given))):
             if not is_container(object_of(given)) or not (
                 takes_containers if at == 0 else op == OP_STARTS_WITH or op == OP_ENDS_WITH
-            ):
+            ) or op == OP_CONTAINS and may_call_eq(object_of(given)):
                 return FAILED_LANE
         elif not has_value(given) or takes_containers and given.tag == FLOAT and isnan(sc_real(given.word)):
             return FAILED_LANE  # a container finds a NaN by identity

@@ -1,7 +1,7 @@
 # From vectors to the columns of a block, without the GIL.
 #
-# `picks` are the lanes to take. Each function writes past the end of its column, and returns how many lanes
-# in a row it could take. The next one needs Python.
+# `picks` are the lanes to take. Each function writes into the room after its column's last row, and returns
+# how many lanes in a row it could take. The next one needs Python.
 
 cdef Cell SHORT_MASKS[16]  # the bytes of a cell that text of each size fills
 memset(SHORT_MASKS, 0, sizeof(SHORT_MASKS))
@@ -118,7 +118,7 @@ cdef Py_ssize_t put_tuple_keys(
     cdef Lane item
     for at in range(picks.count if width < 255 else 0):
         mark, kinds.position = keys.arena.size, 0
-        reserve(&keys.arena, mark + 2 + 272 * width)
+        reserve(&keys.arena, mark + 2 + 272 * width)  # a head, 254 bytes of text, and 16 to spare
         free = keys.arena.data + mark
         free[0], free[1] = TUPLE, width
         free += 2

@@ -1,7 +1,8 @@
-"""`streamcombine demo`: two small jobs that need no input and no extra."""
+"""`streamcombine demo`: three small jobs that need no input and no extra."""
 
 import random
 from collections.abc import Iterator
+from math import isclose
 from operator import add
 from time import perf_counter
 
@@ -11,19 +12,25 @@ from streamcombine.cli.messages import reporting
 from streamcombine.cli.table import TextTable
 from streamcombine.combiners.builtin import Count, Max, Mean
 from streamcombine.combiners.composed import Multi
+from streamcombine.errors import StreamCombineError
 from streamcombine.plan.sources import from_batches
 from streamcombine.runtime.loops import run_sync
 
 _TYPICAL_MS = {"/": 12, "/cart": 35, "/checkout": 140, "/login": 60, "/search": 85}
 _DISTINCT_REQUESTS = 100_000
+_REPEATS = 5
 _SECONDS = 1.0
+
+Tally = tuple[float, int]  # a total and a count
 
 
 def demo() -> None:
     """Combine some fruit and a second's worth of requests, and show how fast that went."""
     with reporting():
         run_sync(_juice())
-        run_sync(_requests())
+        requests = _made_up_requests()
+        run_sync(_beside_a_loop(requests))
+        run_sync(_summarise(requests))
 
 
 async def _juice() -> None:
@@ -35,10 +42,49 @@ async def _juice() -> None:
     print("\n".join(TextTable(["fruit", "juice"]).lines(sorted(juice.items()))))
 
 
-async def _requests() -> None:
+def _made_up_requests() -> list[tuple[str, float]]:
     dice = random.Random(0)
     routes = dice.choices(list(_TYPICAL_MS), k=_DISTINCT_REQUESTS)
-    requests = [(route, dice.expovariate(1 / _TYPICAL_MS[route])) for route in routes]
+    return [(route, dice.expovariate(1 / _TYPICAL_MS[route])) for route in routes]
+
+
+def _start(ms: float) -> Tally:
+    return ms, 1
+
+
+def _add(tally: Tally, ms: float) -> Tally:
+    return tally[0] + ms, tally[1] + 1
+
+
+def _mix(tally: Tally, other: Tally) -> Tally:
+    return tally[0] + other[0], tally[1] + other[1]
+
+
+def _loop(requests: list[tuple[str, float]]) -> dict[str, Tally]:
+    tallies: dict[str, Tally] = {}
+    for route, ms in requests:
+        tally = tallies.get(route)
+        tallies[route] = _start(ms) if tally is None else _add(tally, ms)
+    return tallies
+
+
+async def _beside_a_loop(requests: list[tuple[str, float]]) -> None:
+    requests = requests * _REPEATS
+    began = perf_counter()
+    expected = _loop(requests)
+    between = perf_counter()
+    found = await combine_by_key(requests, _start, _add, _mix)
+    seconds = {"a loop that calls them": between - began, "combine_by_key": perf_counter() - between}
+    if found.keys() != expected.keys() or not all(
+        all(map(isclose, found[route], tally)) for route, tally in expected.items()
+    ):
+        raise StreamCombineError(f"combine_by_key gave {found}, but the loop gave {expected}")
+    print(f"\nThree plain functions total and count {len(requests):,} requests, with the same answers:\n")
+    rows = [(how, round(1000 * took, 1)) for how, took in seconds.items()]
+    print("\n".join(TextTable(["run by", "ms"]).lines(rows)))
+
+
+async def _summarise(requests: list[tuple[str, float]]) -> None:
     began = perf_counter()
 
     def for_a_second() -> Iterator[list[tuple[str, float]]]:

@@ -52,7 +52,8 @@ class Combiner(Generic[V, C, R]):
     """Spark's three functions, and an optional fourth that turns the state into the result.
 
     The engine owns each state. Both merges may mutate and return their first argument; `finish` must leave
-    its argument as it is. All four are kept as attributes.
+    its argument as it is. All four are kept as attributes. Simple functions of numbers run in the compiled
+    core, with Python's meaning; `run.explain()` says whether these do.
 
     Args:
         create_combiner: Makes a state from one value.

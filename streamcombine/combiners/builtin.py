@@ -70,7 +70,7 @@ class Sum(Builtin[Any], Generic[T]):
     """The total, exact for integers. None is skipped, and a key with no other value gives None.
 
     Args:
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
 
     Example:
         >>> await stc.combine_by_key([("a", 1), ("a", 2)], stc.Sum())
@@ -91,7 +91,7 @@ class Mean(Builtin[float | Any], Generic[T]):
     It is a float, except that Decimals, Fractions, timedeltas and complex numbers keep their type.
 
     Args:
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
         weight: Picks each value's weight. The mean is then a float, or None if the weights add up to 0.
 
     Example:
@@ -114,7 +114,7 @@ class Min(Builtin[Any]):
     """The least of values that have an order. None is skipped, and a key with no other value gives None.
 
     Args:
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
         by: Picks what to compare. The result is then the `field` of the value whose `by` is least, and in a
             tie the lesser `field`.
 
@@ -131,7 +131,7 @@ class Max(Builtin[Any]):
     """The greatest of values that have an order. None is skipped, and a key with no other value gives None.
 
     Args:
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
         by: Picks what to compare. The result is then the `field` of the value whose `by` is greatest, and
             in a tie the lesser `field`.
 
@@ -148,7 +148,7 @@ class Variance(Builtin[Any]):
     """The sample variance. None is skipped, and fewer than two values give None.
 
     Args:
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
 
     Example:
         >>> await stc.combine_by_key([("a", 1), ("a", 3), ("a", 5)], stc.Variance())
@@ -163,7 +163,7 @@ class StdDev(Builtin[Any]):
     """The sample standard deviation. None is skipped, and fewer than two values give None.
 
     Args:
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
 
     Example:
         >>> await stc.combine_by_key([("a", 1), ("a", 3), ("a", 5)], stc.StdDev())
@@ -180,7 +180,7 @@ class Correlation(Builtin[float | None]):
     It is None for fewer than two, or if either field never varies.
 
     Args:
-        x: A name, an index or a function that picks one number from each value.
+        x: A name, dotted path, index, function or `expr` that picks one number from each value.
         y: Picks the other.
 
     Example:
@@ -197,7 +197,7 @@ class First(Builtin[Any]):
     """The first value by timestamp, then source, then position. None counts as a value.
 
     Args:
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
 
     Example:
         >>> await stc.combine_by_key([("a", 5), ("a", 7)], stc.First())
@@ -212,7 +212,7 @@ class Last(Builtin[Any]):
     """The last value by timestamp, then source, then position. None counts as a value.
 
     Args:
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
 
     Example:
         >>> await stc.combine_by_key([("a", 5), ("a", 7)], stc.Last())
@@ -227,7 +227,7 @@ class Collect(Builtin[list[Any]]):
     """A list of all the values, None included.
 
     Args:
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
 
     Example:
         >>> await stc.combine_by_key([("a", 5), ("a", 7)], stc.Collect())
@@ -242,7 +242,7 @@ class Distinct(Builtin[set[Any]]):
     """The set of the values, None included. They must be hashable.
 
     Args:
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
 
     Example:
         >>> await stc.combine_by_key([("a", 1), ("a", 2), ("a", 1)], stc.Distinct())
@@ -258,7 +258,7 @@ class Largest(Builtin[list[Any]]):
 
     Args:
         k: How many to keep.
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
         by: Picks what to compare. The list then has the `field` of the values whose `by` is greatest, and in
             a tie the lesser `field` first.
 
@@ -277,7 +277,7 @@ class MostCommon(Builtin[list[tuple[Any, int]]]):
 
     Args:
         k: How many to give.
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
 
     Example:
         >>> await stc.combine_by_key([("a", 5), ("a", 7), ("a", 7)], stc.MostCommon(1))
@@ -292,7 +292,7 @@ class ApproxDistinct(Builtin[int]):
     """About how many distinct values other than None there are: a HyperLogLog with 0.8% standard error.
 
     Args:
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
 
     Example:
         >>> await stc.combine_by_key([("a", 5), ("a", 7), ("a", 7)], stc.ApproxDistinct())
@@ -310,7 +310,7 @@ class Quantile(Builtin[T]):
 
     Args:
         q: A fraction from 0 to 1. A list of fractions gives a list of results.
-        field: A name, an index or a function that picks from each value. Default: the whole value.
+        field: A name, dotted path, index, function or `expr` that picks from each value. Default: all of it.
         exact: Keeps all the values, at 9 bytes for a number, and gives the very one at the rank.
         method: Of `n` values in order, "lower" takes the one at `floor(q * (n - 1))`, counting from 0.
             "nearest_rank" takes number `ceil(q * n)`, counting from 1, which suits latencies: its 0.99 of two

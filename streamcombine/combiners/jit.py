@@ -20,6 +20,8 @@ def jit(
 ) -> Combiner[Any, Any, Any]:
     """Compile Spark's three functions to machine code, which takes a second. Needs the `jit` extra.
 
+    It is for functions with loops or heavy mathematics: simple ones run compiled without it.
+
     Values are numbers, and None is skipped: a key with no other value gives None. The state is a number or a
     tuple of numbers. Integers have 64 bits, and wrap. Each of the three functions must compile in Numba's
     nopython mode and depend only on its arguments.

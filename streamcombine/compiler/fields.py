@@ -14,6 +14,7 @@ from streamcombine.compiler.operations import Operations, Pack, Symbol, as_node,
 from streamcombine.core.program import Op
 from streamcombine.core.records import read_field
 from streamcombine.core.spec import Field, FieldRead, Purpose
+from streamcombine.model.lookups import without_copies
 from streamcombine.wording import log
 
 
@@ -167,6 +168,41 @@ def asking_once(field: Any, verdicts: dict[tuple[int, ...], list[bool]], outer: 
     outer += (id(field.condition),)
     asks, verdict = outer not in verdicts, verdicts.setdefault(outer, [False])
     return Masked(field.condition, asking_once(field.field, verdicts, outer), verdict, asks)
+
+
+@dataclass(frozen=True)
+class WithoutCopies(Formula):
+    """A user's function of a whole record, or the record itself, with its number copies hidden."""
+
+    numbers: tuple[str, ...]
+    function: Callable[[Any], Any] | None
+
+    @property
+    def __name__(self) -> str:
+        return "the record" if self.function is None else name_of(self.function)
+
+    def __call__(self, value: Any) -> Any:
+        record = without_copies(self.numbers, value)
+        return record if self.function is None else self.function(record)
+
+    def translate(self, translator: FieldTranslator, value: Symbol) -> Symbol:
+        translator.read(self.function, value)  # its own reason, if it has one, says more
+        raise Declined("is given whole rows of text")
+
+    def identity(self) -> str:
+        return str(field_identity(self.function))
+
+
+def hiding_copies(field: Any, numbers: tuple[str, ...]) -> Any:
+    """A field of a record that has number copies, which only expressions may see. None is the record."""
+    if isinstance(field, Masked):
+        condition, inner = (hiding_copies(each, numbers) for each in (field.condition, field.field))
+        return replace(field, condition=condition, field=inner)
+    if isinstance(field, Within):
+        return replace(field, outer=hiding_copies(field.outer, numbers))
+    if isinstance(field, Counted):
+        return Counted(hiding_copies(field.function, numbers))
+    return field if isinstance(field, Formula | str | int) else WithoutCopies(numbers, field)
 
 
 def unfolded(read: FieldRead) -> Iterator[FieldRead]:

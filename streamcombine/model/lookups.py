@@ -1,7 +1,7 @@
 """What a run's functions and expressions look up in a record, for the built-in readers."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamcombine.wording import near_names
 
@@ -18,6 +18,17 @@ class Lookups(NamedTuple):
 
 def number_copy(name: str) -> str:
     return f"{name} (as a number)"
+
+
+def without_copies(numbers: Collection[str], record: Any) -> Any:
+    """The record as a user sees it. A field that was decoded only as a number has its own name again."""
+    if not isinstance(record, dict):
+        return record
+    shown = dict(record)
+    for name in numbers:
+        if number_copy(name) in shown:
+            shown.setdefault(name, shown.pop(number_copy(name)))
+    return shown
 
 
 def root_of(name: str, present: Collection[str]) -> str:

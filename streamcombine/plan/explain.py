@@ -1,6 +1,7 @@
 """The text of `run.explain()`: how each part of a plan runs, and why any part is in Python."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from streamcombine import core
@@ -13,6 +14,8 @@ from streamcombine.plan.plan import Aggregation
 
 _COMPILED = "compiled"
 
+Line = tuple[str, str]  # a part of the run, and how it runs
+
 
 class Observed(NamedTuple):
     """What only reading can show. It covers the sources that are read in the caller's process."""
@@ -22,10 +25,11 @@ class Observed(NamedTuple):
 
 
 def explain(aggregation: Aggregation, observed: Observed) -> str:
-    plan, translates = next(iter(aggregation.record_plans), None), aggregation.translates
-    parts = [] if plan is None else list(_reading(plan, translates))
-    kernels = iter(slot.kernel for slot in aggregation.layout.slots)
-    parts += _combining("combiner", aggregation.layout.tree, kernels)
+    plan, layout = next(iter(aggregation.record_plans), None), aggregation.layout
+    refusal = plan.translation.refusal if plan and plan.translation else None
+    reading = partial(_reading, refusal, aggregation.translates)
+    parts = [] if plan is None else [reading(*part) for part in _options(plan)]
+    parts += _combining("combiner", layout.tree, (slot.kernel for slot in layout.slots), reading)
     if core.backend.NAME == "python":
         parts = [(part, "in Python, since the compiled core is not in use") for part, _ in parts]
     else:
@@ -35,31 +39,37 @@ def explain(aggregation: Aggregation, observed: Observed) -> str:
     return "\n".join(f"{part}: {how}" for part, how in dict.fromkeys(parts))
 
 
-def _reading(plan: RecordPlan, translates: bool) -> Iterator[tuple[str, str]]:
-    """One program reads a whole record, so a part that cannot be translated takes the others with it."""
+def _options(plan: RecordPlan) -> list[tuple[str, Field]]:
     fields: list[tuple[str, Field | None]] = [("where", plan.where), *(("key", part) for part in plan.key)]
     fields += [("timestamp", plan.timestamp), ("value", plan.value)]
-    fields += (("field", field) for field, _ in plan.inputs)
-    refusal = plan.translation and plan.translation.refusal
-    for part, field in fields:
-        if field is None:
-            continue
-        how = _COMPILED
-        if refusal and callable(field):
-            own = refusal_of(field, translates)
-            how = f"in Python, since it {own}" if own else f"in Python, since {refusal}"
-        yield f"{part} ({field_name(field)})", how
+    return [(part, field) for part, field in fields if field is not None]
 
 
-def _combining(name: str, tree: Tree, kernels: Iterator[Kernel]) -> Iterator[tuple[str, str]]:
+def _reading(refusal: str | None, translates: bool, part: str, field: Field) -> Line:
+    """One program reads a whole record, so a part that cannot be translated takes the others with it."""
+    how = _COMPILED
+    if refusal and callable(field):
+        own = refusal_of(field, translates)
+        how = f"in Python, since it {own}" if own else f"in Python, since {refusal}"
+    return f"{part} ({f'item {field}' if isinstance(field, int) else field_name(field)})", how
+
+
+def _combining(
+    name: str, tree: Tree, kernels: Iterator[Kernel], reading: Callable[[str, Field], Line]
+) -> Iterator[Line]:
     if isinstance(tree, Named):
         for part_name, part in tree.parts.items():
-            yield from _combining(f"{name} {part_name}", part, kernels)
+            yield from _combining(f"{name} {part_name}", part, kernels, reading)
     elif isinstance(tree, Mapped):
-        yield from _combining(name, tree.inner, kernels)
+        yield from _combining(name, tree.inner, kernels, reading)
         yield f"{name}, map ({field_name(tree.function)})", "in Python, once for each result"
     else:
         yield f"{name} ({tree.kernel.name})", _folding(tree, next(kernels))
+        for part_name, read in zip(
+            tree.kernel.pair_names or ["field"], (tree.input, tree.second), strict=False
+        ):
+            if read is not None and read.field is not None:
+                yield reading(f"{name}, {part_name}", read.field)
 
 
 def _folding(leaf: Leaf, kernel: Kernel) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from streamcombine.combiners.base import Combiner
@@ -11,6 +12,7 @@ from streamcombine.compiler.expressions import Expression
 from streamcombine.compiler.fields import field_identity
 from streamcombine.core.spec import RecordPlan
 from streamcombine.errors import OptionError, RecordError
+from streamcombine.model.lookups import without_copies
 from streamcombine.model.protocols import Clock, Serializer, Sink
 from streamcombine.model.results import Stats
 from streamcombine.plan.job import Job
@@ -100,10 +102,15 @@ def plan_of(
     key, job = settings.key, Job.of(settings, layout)
     _check_sources(sources, settings, job)
     splits_key = isinstance(key, tuple) and all(isinstance(part, str) for part in key)
+    record_plans = tuple(record_plan(settings, layout, source) for source in sources)
+    on_late, on_error = settings.on_late, settings.on_error
+    if copied := [name for plan in record_plans for name in plan.number_copies]:
+        on_late = on_late and partial(_tell_without_copies, on_late, copied)
+        on_error = on_error and partial(_tell_without_copies, on_error, copied)
     aggregation = Aggregation(
         name=ONLY_VIEW,
         identity=_identity(settings, layout),
-        record_plans=tuple(record_plan(settings, layout, source) for source in sources),
+        record_plans=record_plans,
         layout=layout,
         job=job,
         key_names=key if splits_key else (key if isinstance(key, str) else "key",),  # type: ignore[arg-type]
@@ -112,7 +119,7 @@ def plan_of(
         returns_all=returns_all,
         emit_every=settings.emit_every,
         sink=settings.sink,
-        on_late=settings.on_late,
+        on_late=on_late,
         translates=settings.compile,
     )
     if isinstance(settings.sink, Sink):
@@ -126,7 +133,7 @@ def plan_of(
     )
     return Plan(
         input=InputPlan(
-            sources=sources, batching=batching, idle_timeout=settings.idle_timeout, on_error=settings.on_error
+            sources=sources, batching=batching, idle_timeout=settings.idle_timeout, on_error=on_error
         ),
         aggregations=(aggregation,),
         executor=settings.executor,
@@ -136,6 +143,14 @@ def plan_of(
         serializer=settings.serializer,
         on_stats=settings.on_stats,
     )
+
+
+def _tell_without_copies(
+    callback: Callable[..., object], copied: list[str], record: Any, *errors: RecordError
+) -> object:
+    for error in errors:
+        error.record = without_copies(copied, error.record)
+    return callback(without_copies(copied, record), *errors)
 
 
 def _described(field: Any) -> str:

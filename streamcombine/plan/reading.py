@@ -6,7 +6,7 @@ from functools import partial
 
 from streamcombine.combiners.layout import Layout
 from streamcombine.compiler.expressions import Expression
-from streamcombine.compiler.fields import Formula, over_text, unfolded
+from streamcombine.compiler.fields import Formula, hiding_copies, over_text, unfolded
 from streamcombine.compiler.programs import record_program
 from streamcombine.core.program import Translation
 from streamcombine.core.spec import END, Field, FieldRead, KernelInput, Kind, Purpose, RecordPlan, Role, Shape
@@ -56,7 +56,14 @@ def record_plan(settings: Settings, layout: Layout, source: SourcePlan) -> Recor
             shows_records=has_function and (plan.report_late or settings.on_error is not None),
             expected_names=tuple(dict.fromkeys(name for step in first_steps for name in _expected(step))),
         )
-    return replace(plan, translation=Translation(partial(record_program, plan, settings.compile)))
+    plan = _translated(plan, settings.compile)
+    if plan.number_copies and (plan.program is None or () in plan.program.used_paths):
+        plan = _translated(_hiding_copies(plan), settings.compile)
+    return plan
+
+
+def _translated(plan: RecordPlan, takes_functions: bool) -> RecordPlan:
+    return replace(plan, translation=Translation(partial(record_program, plan, takes_functions)))
 
 
 def _reads(plan: RecordPlan) -> list[FieldRead]:
@@ -91,6 +98,18 @@ def _over_text(plan: RecordPlan) -> RecordPlan:
         timestamp=over_text(plan.timestamp, numbers, as_number=True),
         number_copies=tuple(numbers),
     )
+
+
+def _hiding_copies(plan: RecordPlan) -> RecordPlan:
+    hide = partial(hiding_copies, numbers=plan.number_copies)
+    inputs = plan.inputs
+    if plan.value is None:
+        inputs = tuple(KernelInput(hide(field), role) for field, role in inputs)
+    value, where, timestamp = (
+        None if field is None else hide(field) for field in (plan.value, plan.where, plan.timestamp)
+    )
+    key = tuple(map(hide, plan.key))
+    return replace(plan, key=key, value=value, inputs=inputs, where=where, timestamp=timestamp)
 
 
 def _names(reads: Iterable[FieldRead]) -> tuple[str, ...]:

@@ -36,6 +36,7 @@ def sales(tmp_path, monkeypatch):
 def test_demo_shows_results_backend_and_rate(backend):
     shown = command("demo").stdout
     assert "apple    1300" in shown
+    assert "a loop that calls them" in shown
     assert f"Backend: {backend}" in shown
     assert "records a second" in shown
 

@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import Any
 
 from streamcombine.connectors.warn_once import WarnOnce
-from streamcombine.model.lookups import number_copy
+from streamcombine.model.lookups import absence_warnings, number_copy
 from streamcombine.model.protocols import Malformed, Needs
 
 BEGIN_AGAIN = (
@@ -42,7 +42,19 @@ class NumberFields:
         self._numeric = {name for name in (*needs.numbers, *needs.ordered, needs.timestamp) if name}
         self._also_verbatim = self._keys | set(needs.verbatim)
         self._copied = needs.lookups.numbers
+        self._unseen = needs.lookups.expected
         self._spellings: dict[tuple[str, float], str] = {}
+
+    def warn_of_absent(self, records: list[Any]) -> None:
+        """Of each name in an expression or a path that none of the first records has."""
+        if not self._unseen:
+            return
+        copies = set(map(number_copy, self._copied))
+        present = {name: None for r in records if isinstance(r, dict) for name in r if name not in copies}
+        if present:
+            expected, self._unseen = self._unseen, ()
+            for name, warning in absence_warnings(expected, present).items():
+                self._warn(("absent", name), f"in the first records from {self._broker} {warning}")
 
     def convert(self, record: dict[str, Any]) -> None:
         """Convert the numeric fields of a record whose values are all text."""
@@ -54,6 +66,7 @@ class NumberFields:
 
     def unquote(self, records: list[Any]) -> None:
         """In JSON records, convert quoted numbers in fields that are summed, and warn of those compared."""
+        self.warn_of_absent(records)
         if not self._summed and not self._only_ordered:
             return
         objects = list(filter(dict.__instancecheck__, records))

@@ -153,6 +153,7 @@ class _RedisSplit:
                 else:
                     connected = True
                 records = decoded(entries, self._record, itemgetter(1))
+                self.fields.warn_of_absent(records)
                 locate = partial(self._locate, [entry[0] for entry in entries])
                 yield Batch(records, cursor.at and list(cursor.at), locate)
 

@@ -369,3 +369,20 @@ async def test_the_documented_example(server):
     namespace = {"URL": server.url}
     await run_example(code, namespace)
     assert namespace["spent"] == {"ann": 7, "bo": 1}
+
+
+async def test_a_flat_field_is_a_number_where_an_expression_needs_one(server, caplog):
+    for shop, price in [("007", 9), ("007", 10), ("008", "")]:
+        server.client.xadd("s", {"shop": shop, "item.price": price})
+    summary = stc.Multi(
+        twice=stc.Sum(stc.expr("item.price * 2")),
+        dear=stc.Collect("item.price").where(stc.expr("item.price > 9 and shop > 0")),
+        misspelt=stc.Count(stc.expr("shopp")),
+    )
+    found = await stc.combine_by_key(redis_source("s", url=server.url, follow=False), summary, key="shop")
+    assert found == {
+        "007": {"twice": 38, "dear": ["10"], "misspelt": 0},
+        "008": {"twice": None, "dear": None, "misspelt": 0},
+    }
+    (warning,) = caplog.messages
+    assert "'shop'" in warning

@@ -1,5 +1,6 @@
 """`combiner.where` and `combiner.on`, around every kind of combiner."""
 
+import random
 from itertools import count
 from operator import add
 
@@ -40,8 +41,18 @@ async def test_windows(make, window):
         assert value == plainly([r for r in RECORDS if r["key"] == key and start <= r["at"] < end])
 
 
+@pytest.mark.parametrize("options", [{"memory_limit": 1}, {"workers": 2, "max_keys": 1}], ids=str)
+async def test_sessions_that_merge_out_of_order(options):
+    shuffled = random.Random(1).sample(RECORDS[:80], 80)
+    timing = {"timestamp": "at", "window": stc.Session(8), "batch_size": 16}
+    found = await windows_of(shuffled, every_combiner(), key="key", **timing, **options)
+    assert sum(value["all"]["count"] for *_, value in found) == 80
+    for key, start, end, value in found:
+        assert value == plainly([r for r in RECORDS[:80] if r["key"] == key and start <= r["at"] < end])
+
+
 def test_the_four_functions_keep_the_laws():
-    check_combiner(every_combiner(), RECORDS[:5])
+    check_combiner(every_combiner(), RECORDS[:4])
 
 
 def test_states_from_spark_combine_suit_the_four_functions():

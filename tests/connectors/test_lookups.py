@@ -133,6 +133,14 @@ async def test_a_whole_row_has_only_the_columns_of_the_file(sales, combiner, opt
     assert set(found[()]) == {"at", "shop", "price", "qty", "buyer.city", "buyer.age", "note"}
 
 
+@pytest.mark.parametrize("sales", ["csv", "parquet"], indirect=True)
+@pytest.mark.parametrize("compile", [True, False])
+async def test_names_in_expressions_match_columns_as_other_names_do(sales, compile, caplog):
+    total = stc.Sum(stc.expr("Price * qty")).where(stc.expr("shop == '008' and Buyer.age > 9"))
+    found = await stc.combine_by_key(sales, total, key="SHOP", where=lambda _: True, compile=compile)
+    assert (found, caplog.messages) == ({"007": None, "008": 20}, [])
+
+
 async def test_a_field_of_that_very_name_comes_before_a_path():
     records = [{"a.b": 1, "a": {"b": 2}}, {"a": {"b": 3}}, {"a": None}, {"a": 5}, {}]
     assert await stc.count_by_key(records, key="a.b") == {1: 1, 3: 1, None: 3}

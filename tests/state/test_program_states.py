@@ -90,5 +90,4 @@ async def test_the_text_of_an_expression_is_part_of_the_job(tmp_path, job):
     combiner, options = job("n + 2")
     with pytest.raises(stc.CheckpointError, match=r"(?s)expr\('n \+ 1'\).*expr\('n \+ 2'\)") as refusal:
         await sitting([], combiner, tmp_path, **options)
-    print(refusal.value)
     assert "\\" not in str(refusal.value)

@@ -1,7 +1,7 @@
 """Matching the names that a run asks for with the columns of a file."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from streamcombine.connectors.files.inputs import label
 from streamcombine.connectors.warn_once import listed
@@ -19,11 +19,25 @@ def listed_names(names: Sequence[str]) -> str:
     return listed([f"{name!r:.80}" for name in names], _MOST_LISTED)
 
 
-def find_column(name: str, columns: Sequence[str], path: str) -> int:
+def _matches(name: str, columns: Sequence[str]) -> list[int]:
     """An exact match wins. Otherwise spaces and case are ignored."""
-    found = [at for at, column in enumerate(columns) if column == name] or [
+    return [at for at, column in enumerate(columns) if column == name] or [
         at for at, column in enumerate(columns) if folded(column) == folded(name)
     ]
+
+
+def optional_columns(names: Iterable[str], columns: Sequence[str], path: str) -> dict[str, int]:
+    """The places of the columns that these names, or the first steps of these paths, stand for, if any."""
+    places = {}
+    for name in names:
+        root = name if _matches(name, columns) else name.partition(".")[0]
+        if _matches(root, columns):
+            places[root] = find_column(root, columns, path)
+    return places
+
+
+def find_column(name: str, columns: Sequence[str], path: str) -> int:
+    found = _matches(name, columns)
     if len(found) > 1:
         places = " and ".join(str(at + 1) for at in found[:2])
         raise ConnectorError(f"{label(path)}: columns {places} are both named {name!r}; rename one")

@@ -11,7 +11,7 @@ from streamcombine.connectors.files.csv.doubts import NullWords, Spelling, numbe
 from streamcombine.connectors.files.csv.header import CsvHead, looks_like
 from streamcombine.connectors.files.csv.syntax import CsvRow
 from streamcombine.connectors.files.inputs import label, named_fields
-from streamcombine.connectors.files.names import find_column
+from streamcombine.connectors.files.names import find_column, optional_columns
 from streamcombine.core.records import brief
 from streamcombine.errors import ConnectorError
 from streamcombine.model.lookups import number_copy
@@ -199,7 +199,9 @@ def _doubt(
 
 def choose_columns(head: CsvHead, needs: Needs, path: str, options: CsvOptions) -> Sequence[CsvColumn]:
     named = _named_places(head, needs, path)
-    places = present = named if needs.fields is not None else named | _other_places(head.header.cells, named)
+    places = named if needs.fields is not None else named | _other_places(head.header.cells, named)
+    unplaced = (name for name in needs.lookups.expected if name not in places)
+    places = present = places | optional_columns(unplaced, head.header.cells, path)
     if (reached := needs.lookups.reached) is not None:
         places = {name: at for name, at in places.items() if name in named or name in reached}
     samples = {name: _sample(head, index, options.missing) for name, index in places.items()}

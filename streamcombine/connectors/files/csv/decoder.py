@@ -22,6 +22,7 @@ from streamcombine.connectors.files.csv.header import HEADER_ROWS, SAMPLE_ROWS, 
 from streamcombine.connectors.files.csv.syntax import CsvRow
 from streamcombine.connectors.files.csv.titles import SPLIT_ADVICE, LaterHeaders, check_title
 from streamcombine.connectors.files.inputs import label
+from streamcombine.connectors.files.names import optional_columns
 from streamcombine.connectors.files.text import Decoded, Decoder
 from streamcombine.connectors.warn_once import Notice
 from streamcombine.errors import ConnectorError
@@ -118,7 +119,7 @@ class _CsvDecoder(Decoder):
         self._arrow = ColumnParser(head, columns, options.missing, self._headers)
         self._total_is_data = any(_TOTAL.fullmatch(_label(row)) for row in head.sample[:-1])
         self._watched = frozenset(column for column in columns if column.doubt)
-        present = [*head.header.cells, *named_columns(needs)]
+        present = [*head.header.cells, *optional_columns(needs.lookups.expected, head.header.cells, path)]
         for name, warning in absence_warnings(needs.lookups.expected, present).items():
             notices.append(Notice(self._file, f"absent {name}", warning))
         self.notices = notices + self._notices_of(head.sample)

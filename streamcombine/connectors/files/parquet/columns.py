@@ -10,9 +10,9 @@ from streamcombine.arrow.records import ArrowRecords
 from streamcombine.arrow.rows import Unreadable
 from streamcombine.arrow.streams import NotedTable, batches
 from streamcombine.connectors.files.inputs import named_fields
-from streamcombine.connectors.files.names import find_column, folded
+from streamcombine.connectors.files.names import find_column, optional_columns
 from streamcombine.core.spec import RecordPlan, Shape
-from streamcombine.model.lookups import absence_warnings, root_of
+from streamcombine.model.lookups import absence_warnings
 from streamcombine.model.protocols import Needs
 
 # Logical types that some or all versions of pyarrow read as bare bytes.
@@ -46,13 +46,13 @@ class ParquetColumns:
         # From each field of a record to its column's name in the file.
         self._fields = {}
         for name in named_fields(needs):
-            if "." not in name or folded(name) in map(folded, present):
+            if "." not in name:
                 self._fields[name] = present[find_column(name, present, path)]
-            elif (root := root_of(name, present)) in present:
-                self._fields[root] = root
+        optional = optional_columns([*named_fields(needs), *needs.lookups.expected], present, path)
         if needs.fields is None:
             others = [name for name in present if name not in self._fields.values()]
             self._fields |= {name: name for name in others if reached is None or name in reached}
+        self._fields |= {name: present[at] for name, at in optional.items()}
         # A run that only counts still needs a column, for its length.
         self._fields = self._fields or {name: name for name in present[:1]}
         self._has_functions = needs.fields is None

@@ -22,7 +22,7 @@ cdef inline void set_tag(Vector* vector, int tag, Py_ssize_t count) noexcept nog
 
 
 cdef inline void find_tag(Vector* vector, Py_ssize_t count) noexcept nogil:
-    vector.tag = vector.tags[0] if memcmp(vector.tags, vector.tags + 1, count - 1) == 0 else MIXED
+    vector.tag = <int>vector.tags[0] if memcmp(vector.tags, vector.tags + 1, count - 1) == 0 else MIXED
 
 
 cdef inline bint may_hold(const Vector* vector, int tag, Py_ssize_t count) noexcept nogil:

@@ -71,7 +71,8 @@ class Router:
 
     def _check(self, kind: ArrowType, path: FieldPath) -> None:
         name, is_used = ".".join(map(str, path)), path in self._program.used_paths
-        if not kind.is_unboxed and (kind.form != ArrowForm.STRUCTS or is_used):
+        # A program takes any struct for true, but one with no fields is an empty dict.
+        if not kind.is_unboxed and (kind.form != ArrowForm.STRUCTS or is_used or not kind.children):
             raise NeedsRows(f"only Python reads the type of column {name!r}")
         if is_used and (kind.dictionary or kind).is_zoned:
             raise NeedsRows(f"the times in column {name!r} must keep their zone")

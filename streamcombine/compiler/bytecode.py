@@ -70,6 +70,7 @@ _IN_WORDS = {
     "ITER": "has a loop",
     "BACKWARD": "has a loop",
     "RAISE": "can raise",
+    "ASSERTION": "can raise",
     "FORMAT": "formats text",
     "KW": "passes an argument by name",
     "STORE_": "changes something outside itself",
@@ -81,6 +82,8 @@ def _actions(instruction: dis.Instruction) -> Iterator[Action]:
     name, argument = instruction.opname.replace("_FORWARD_IF", "_IF"), instruction.argval
     if name == "LOAD_ATTR" and sys.version_info >= (3, 12) and (instruction.arg or 0) & 1:
         name = "LOAD_METHOD"
+    elif name == "LOAD_COMMON_CONSTANT" and instruction.argrepr == "AssertionError":
+        name = "LOAD_ASSERTION_ERROR"
     if name in _ACTIONS:
         yield from ((action, argument) for action in _ACTIONS[name].split())
     elif name in _PAIRED:
@@ -109,4 +112,8 @@ def actions_of(code: CodeType) -> list[tuple[int, list[Action]]]:
         raise Declined("has a `try`, a `with` or a comprehension")
     if len(code.co_code) > _MOST_BYTES:
         raise Declined("is too long")
-    return [(instruction.offset, list(_actions(instruction))) for instruction in dis.get_instructions(code)]
+    try:
+        instructions = list(dis.get_instructions(code))
+    except ValueError:  # `dis` makes the repr of each constant
+        raise Declined("has an integer of thousands of digits") from None
+    return [(instruction.offset, list(_actions(instruction))) for instruction in instructions]

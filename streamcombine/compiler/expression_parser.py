@@ -26,6 +26,8 @@ from streamcombine.wording import near_names
 
 MAX_CHARACTERS = 4000
 MAX_DEPTH = 100
+# Of nodes, which are walked by recursion. Each argument of `min` and each dot of a path makes one more.
+_MOST_LEVELS = 2 * MAX_DEPTH
 _MOST_COMPARED = 16  # members of a list that are compared one by one rather than looked up
 
 RECORD = Node(Op.ARGUMENT)
@@ -94,7 +96,10 @@ class Parser:
             raise OptionError(f"an expression is nested at most {MAX_DEPTH} deep") from None
         except ValueError as error:
             raise OptionError(f"cannot read the expression {self._text!r:.80}: {error}") from None
-        return self._node(tree, 0)
+        node = self._node(tree, 0)
+        if _is_deeper(node, _MOST_LEVELS):
+            self._refuse(tree, f"an expression is nested at most {MAX_DEPTH} deep")
+        return node
 
     def _refuse_at(self, line: int, column: int, problem: str) -> NoReturn:
         rest = "".join(self._text.splitlines()[line - 1 : line])[max(column, 0) :]
@@ -242,6 +247,13 @@ class Parser:
             return re.compile(pattern)
         except (re.error, RecursionError, OverflowError, ValueError) as error:
             self._refuse(tree, f"this is not a regular expression: {error}")
+
+
+def _is_deeper(node: Node, levels: int) -> bool:
+    level = {node}
+    while level and levels:
+        level, levels = {operand for node in level for operand in node.operands}, levels - 1
+    return bool(level)
 
 
 def _balanced(join: Callable[[Node, Node], Node], nodes: list[Node]) -> Node:

@@ -7,7 +7,16 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from streamcombine.core.program import MAX_STEPS, REACHING_OPS, FieldPath, Op, Output, Program, Step
+from streamcombine.core.program import (
+    EMPTY_DICT,
+    MAX_STEPS,
+    REACHING_OPS,
+    FieldPath,
+    Op,
+    Output,
+    Program,
+    Step,
+)
 
 UNKNOWN: Any = object()
 
@@ -146,11 +155,8 @@ def assemble(
         if op is Op.AFTER and node.operands[1] is TRUE:
             numbers[node] = operands[0]
             return
-        is_plain = type(detail) in (str, int, float)
-        name = (id(detail[0]), detail[2]) if op is Op.GLOBAL else repr(detail) if is_plain else id(detail)
-        number = numbers[node] = shared.setdefault(
-            (op, operands, is_plain, name, node.skips_none), len(steps)
-        )
+        name = (id(detail[0]), detail[2]) if op is Op.GLOBAL else _identity(detail)
+        number = numbers[node] = shared.setdefault((op, operands, name, node.skips_none), len(steps))
         if number < len(steps):
             return
         if len(steps) == MAX_STEPS:
@@ -159,7 +165,8 @@ def assemble(
         steps.append(Step(op, operands, detail, node.skips_none, origin if op in REACHING_OPS else None))
         origins.append(origin)
         # A container that is a constant may still be changed from outside.
-        is_live = op in (Op.GLOBAL, Op.CELL, Op.LOOK_UP) or op in REACHING_OPS
+        is_mutable = op is Op.CONSTANT and type(detail) in (dict, list, set) and detail is not EMPTY_DICT
+        is_live = is_mutable or op in (Op.GLOBAL, Op.CELL, Op.LOOK_UP) or op in REACHING_OPS
         sections.append(
             max([_GLOBAL if is_live else _CONSTANT, *(sections[n] or _VARYING for n in operands)])
         )
@@ -197,6 +204,12 @@ def assemble(
         registers,
         {path for path in used if path is not None},
     )
+
+
+def _identity(detail: Any) -> Any:
+    """Equal for details that may share a step. 0.0 and -0.0 may not."""
+    kind = type(detail)
+    return (kind, detail.hex() if kind is float else detail) if kind in (str, int, float) else id(detail)
 
 
 def _origin(

@@ -44,10 +44,11 @@ class BoundMethod(NamedTuple):
 
 
 class SplitText(NamedTuple):
-    """`text.split(separator)`, of which one item may be taken."""
+    """`text.split(separator)`, of which one item may be taken. `check` fails if the split itself would."""
 
     text: Node
     separator: Node
+    check: Node
 
 
 Symbol: TypeAlias = Node | Pack | BoundMethod | SplitText
@@ -137,7 +138,8 @@ class Operations:
 
     def attribute(self, symbol: Symbol, name: str) -> Symbol:
         node = as_node(symbol)
-        if type(node.known) in (dict, str) or (node.known is str and name in _TEXT_METHODS.split()):
+        is_method = type(node.known) in (dict, str) and hasattr(node.known, name)
+        if is_method or (node.known is str and name in _TEXT_METHODS.split()):
             return BoundMethod(node, name)
         found = self.apply(Op.ATTRIBUTE, node, detail=name)
         if type(node.known) is ModuleType:
@@ -157,7 +159,8 @@ class Operations:
     def item(self, container: Symbol, key: Symbol) -> Symbol:
         index = as_node(key)
         if isinstance(container, SplitText):
-            return self.or_else(self.apply(Op.SPLIT_AT, *container, index), FAILED)
+            self.unchecked.pop(container.check, None)
+            return self.or_else(self.apply(Op.SPLIT_AT, container.text, container.separator, index), FAILED)
         if isinstance(container, Pack):
             return container.items[self.position(container, index)]
         if index.op is Op.CONSTANT and type(index.known) is slice:
@@ -184,9 +187,15 @@ class Operations:
     def _any(self, tests: Sequence[Node]) -> Node:
         return reduce(lambda a, b: self.apply(Op.BIT_OR, a, b), tests) if tests else FALSE
 
+    def _text(self, node: Node) -> Node:
+        """The node, but failing unless it is text."""
+        is_text = node.op is Op.CONSTANT and type(node.known) is str
+        return node if is_text else self.apply(Op.ADD, node, constant(""))
+
     def contains(self, container: Symbol, wanted: Symbol) -> Node:
-        if isinstance(container, Node) and container.op is Op.CONSTANT and type(container.known) is frozenset:
-            container = symbol_of(tuple(container.known))
+        members = container.known if isinstance(container, Node) and container.op is Op.CONSTANT else None
+        if type(members) is frozenset and 0 < len(members) <= _MOST_COMPARED:
+            container = symbol_of(tuple(members))
         if isinstance(container, Pack):
             if not all(item.op is Op.CONSTANT and item.known == item.known for item in container.items):
                 self.require(self.apply(Op.EQUAL, wanted, wanted))  # a NaN would be found by identity
@@ -209,7 +218,8 @@ class Operations:
                 return self.apply(Op.LOOK_UP, receiver, key, default, detail=dict.get)
             return self.or_else(self.apply(Op.GET, receiver, detail=field), default)
         if name == "split" and len(arguments) == 1:
-            return SplitText(receiver, as_node(arguments[0]))
+            separator = as_node(arguments[0])
+            return SplitText(receiver, separator, self.apply(Op.SPLIT_AT, receiver, separator, constant(0)))
         if name not in _TEXT_METHODS.split():
             raise Declined(f"calls the method {name}")
         is_unbound = receiver.known is str and self.pinned(receiver)
@@ -227,7 +237,8 @@ class Operations:
         elif op is Op.CONTAINS and count == 2:
             return self.contains(*arguments)
         elif op in (Op.STARTS_WITH, Op.ENDS_WITH) and count == 2 and isinstance(arguments[1], Pack):
-            return self._any([self.apply(op, first, end) for end in arguments[1].items or [FAILED]])
+            ends = arguments[1].items if arguments[1].kind is tuple else ()  # Python refuses a list
+            return self._any([self.apply(op, first, self._text(end)) for end in ends or [FAILED]])
         elif op is Op.NOT and count == 1:
             return self.apply(op, self.test(first))
         elif op is not None and count == (1 if op in _ONE_OPERAND else 2):
@@ -243,6 +254,8 @@ class Operations:
             comparison, other = _FLOAT_TESTS[id(function)](size)
             return self.apply(comparison, size, other)
         elif id(function) in _WITHOUT_EFFECTS and 1 <= count <= 3:
+            if function is math.copysign:  # a program does not keep the sign of a NaN
+                self.require(self.apply(Op.EQUAL, arguments[-1], arguments[-1]))
             return self.apply(Op.CALL, *arguments, detail=function)
         elif type(function) in (operator.itemgetter, operator.attrgetter) and count == 1:
             return self._get(function, first)

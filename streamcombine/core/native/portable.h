@@ -159,9 +159,19 @@ static inline PyObject *sc_plain_item(PyObject *owner, PyObject *key, Py_ssize_t
     return 0 <= index && index < PyTuple_GET_SIZE(owner) ? PyTuple_GET_ITEM(owner, index) : NULL;
 }
 
+/* As sc_plain_attribute, for a class with no metaclass of its own, as in `Settings.LIMIT`. */
+static inline int sc_class_attribute(PyTypeObject *owner, PyObject *name, PyObject **found) {
+    if (_PyType_Lookup(&PyType_Type, name) != NULL) return -1;
+    PyObject *value = _PyType_Lookup(owner, name);
+    if (value == NULL || Py_TYPE(value)->tp_descr_get != NULL) return -1;
+    *found = Py_NewRef(value);
+    return 1;
+}
+
 /* Gets an attribute if that runs no Python code: one in the instance's dict, a slot, a named tuple's field,
    or a plain value of the class. Gives 1 and a new reference, 0 if there is none, or -1 if it cannot tell. */
 static inline int sc_plain_attribute(PyObject *owner, PyObject *name, PyObject **found) {
+    if (PyType_CheckExact(owner)) return sc_class_attribute((PyTypeObject *)owner, name, found);
     PyTypeObject *type = Py_TYPE(owner);
     int is_module = PyModule_CheckExact(owner);
     if (type->tp_getattro != PyObject_GenericGetAttr && !is_module) return -1;

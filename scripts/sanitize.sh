@@ -21,7 +21,8 @@ CC=gcc CFLAGS="$sanitizers -O1 -fno-omit-frame-pointer -fno-wrapv" LDFLAGS="$san
 
 [ $# -gt 0 ] || set -- tests/core/test_{core_twins,fast_paths,sketches,hostile,keys}.py \
     tests/arrow/test_{arrow,arrow_output}.py tests/combiners/test_combiners.py \
-    tests/windows/test_windows.py tests/state/test_spill.py
+    tests/windows/test_windows.py tests/state/test_spill.py \
+    tests/compiler/test_{subset,random_functions,columns,expr}.py
 
 # libstdc++ is loaded first so that C++ exceptions in pyarrow and DuckDB can be intercepted. The interpreter
 # keeps memory at exit, so leaks are left to tests/core/test_hostile.py. A report goes straight to the terminal.

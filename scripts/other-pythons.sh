@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Builds a copy of the extension for each Python, and runs the tests that depend on its bytecode.
+# Usage: other-pythons.sh [VERSION or INTERPRETER]...   The default is 3.12 3.13 3.14.
+# A version is looked for on the PATH, then in pyenv; else it is fetched with micromamba, or failing that uv.
+# Needs uv and a C compiler.
+set -euo pipefail
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$(dirname "$0")/.."
+cp -R streamcombine tests setup.py pyproject.toml README.md LICENSE "$work"
+cd "$work"
+rm -f streamcombine/core/_native.*
+export STREAMCOMBINE_REQUIRE_EXTENSIONS=1
+unset STREAMCOMBINE_NO_EXTENSIONS
+
+interpreter() {
+    for found in "$1" "python$1" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$1".*/bin/python; do
+        "$found" -c "import sys; print(sys.executable)" 2>/dev/null && return
+    done
+    if command -v micromamba >/dev/null; then
+        micromamba create -q -y -p "$work/conda-$1" -c conda-forge "python=$1" >&2 &&
+            echo "$work/conda-$1/bin/python"
+    else
+        echo "$1"
+    fi
+}
+
+[ $# -gt 0 ] || set -- 3.12 3.13 3.14
+for wanted; do
+    python=$(interpreter "$wanted")
+    rm -rf venv
+    uv venv -q --python "$python" venv
+    uv pip install -q --python venv -r pyproject.toml \
+        cython setuptools hypothesis pyarrow pytest pytest-asyncio pytest-timeout
+    venv/bin/python --version
+    # Unoptimized, the build takes seconds rather than a minute.
+    CFLAGS=-O0 venv/bin/python setup.py -q build_ext -i
+    venv/bin/python -m pytest -q tests/compiler/test_{subset,random_functions,columns,expr}.py
+done

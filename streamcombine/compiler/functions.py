@@ -200,8 +200,8 @@ class _Interpreter:
         self._branch.variables[name] = self._pop()
 
     def on_load_global(self, name: str) -> Symbol:
-        scope = self._function.__globals__
-        builtins = self._function.__builtins__  # type: ignore[attr-defined]
+        function: Any = self._function  # its declared type lacks __builtins__
+        scope, builtins = function.__globals__, function.__builtins__
         if type(scope) is not dict or type(builtins) is not dict:
             raise Declined("has globals that are not a plain dict")
         known = scope.get(name, builtins.get(name, UNKNOWN))

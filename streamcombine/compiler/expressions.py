@@ -20,6 +20,7 @@ from streamcombine.model.lookups import number_copy
 _MOST_BITS = 1 << 16
 _ON_NUMBERS = {*BINARY_OPS.values(), Op.NEGATE, Op.PLUS, Op.INVERT, Op.ABS, Op.ROUND, Op.FLOOR, Op.CEIL}
 _ON_NUMBERS |= {Op.SQRT, Op.LOG, Op.EXP, Op.TO_FLOAT}
+_ORDERING = {Op.LESS, Op.AT_MOST, Op.AT_LEAST, Op.GREATER, Op.LEAST, Op.GREATEST}
 _GIVES_TEXT = {Op.LOWER, Op.UPPER, Op.STRIP, Op.SPLIT_AT}
 # Their operands are of one type, and where they give one of them, so is their result.
 _AMONG_EQUALS = {*COMPARISONS.values(), Op.LEAST, Op.GREATEST}
@@ -150,6 +151,7 @@ class _NumberReader:
         if op in _AMONG_EQUALS or op in (Op.SELECT, Op.BOTH, Op.EITHER):
             passes_on = op not in COMPARISONS.values()
             has_number = types == {Number} and op not in (Op.BOTH, Op.EITHER)
+            has_number |= op in _ORDERING and not types  # two cells: as text, 9 would come after 10
             has_number |= op is Op.EITHER and node.operands[1].op is Op.CONSTANT and types == {Number}
             wants_numbers = has_number or (as_number and passes_on)
         else:

@@ -55,7 +55,8 @@ def step_into(value: Any, key: str | int) -> Any:
             return value[key]
         except LookupError:
             return ABSENT
-    return ABSENT if type(value) in (tuple, list, str) else getattr(value, key, ABSENT)
+    is_private = key.startswith("__")  # these lead out of the record, as to a function's globals
+    return ABSENT if is_private or type(value) in (tuple, list, str) else getattr(value, key, ABSENT)
 
 
 def read_field(record: Any, field: Field) -> Any:

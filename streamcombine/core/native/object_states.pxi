@@ -49,6 +49,8 @@ cdef class ObjectStates(States):
         if type(state) is not list or not 0 < self.keep == len(<list>state):
             return False
         least = (<list>state)[self.keep - 1]
+        if part.second.tags and (type(least) is not tuple or len(<tuple>least) != 2):  # from a damaged file
+            return False
         order = order_against(&part.first, at, least[0] if part.second.tags else least)
         return part.first.tags[at] == NONE or order == IS_LESS or order == IS_EQUAL and not part.second.tags
 

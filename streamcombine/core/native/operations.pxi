@@ -213,6 +213,8 @@ cdef inline Lane junction(int op, Lane a, Lane b) noexcept nogil:
 
 
 cdef inline Lane identical(Lane a, Lane b) noexcept nogil:
+    if a.tag == OBJECT and b.tag in (DATE, NAIVE, UTC) or b.tag == OBJECT and a.tag in (DATE, NAIVE, UTC):
+        return FAILED_LANE  # the word may stand for that very object
     if a.tag != b.tag:
         return lane(BOOL, False)
     if a.tag == OBJECT and a.text != <const char*><PyObject*>EMPTY_DICT:
@@ -267,7 +269,7 @@ cdef Lane operate(const Instruction* step, Lane a, Lane b, Lane c, Scratch* scra
         return lane(UNSETTLED, 0) if truth_of(a) < 0 else lane(BOOL, truth_of(a) == (op == OP_TRUTH))
     if op == OP_AFTER or op == OP_IS:
         return a if op == OP_AFTER else identical(a, b)
-    if op == OP_IS_SEQUENCE:  # an Arrow row has been checked against the schema
+    if op == OP_IS_SEQUENCE:  # of structs only an Arrow row, whose length `Router` has checked, is one
         return lane(UNSETTLED, 0) if a.tag == OBJECT else lane(
             BOOL, a.tag == STRUCT and step.operands[0] == 0
         )

@@ -80,7 +80,7 @@ cdef class PairedSumStates(CellStates):
 cdef class RankedStates(CellStates):
     """Min(by=) and Max(by=), in cells of (head with the tag of `by`, `by`, the value's tag, the value).
 
-    A boxed cell may keep the word and tag of `by` in its next two words, to turn away losers without Python.
+    A boxed cell caches `by` as (BOXED, word, tag or BOXED), so most losers are turned away without Python.
     """
 
     cdef inline int verdict(self, Lane by, Lane best) noexcept nogil:

@@ -93,7 +93,7 @@ cdef class ProgramReader:
         )
 
     cdef Py_ssize_t keep(self, Intake intake, Picks picks) except -1 nogil:
-        """Add the rows that `put_lanes` wrote, dropping late ones. Stops before one that `on_late` must see."""
+        """Add the rows that `put_lanes` wrote, but no late one. Stops at one that `on_late` must see."""
         cdef Py_ssize_t at, first = intake.keys.length, row = first
         cdef int64_t time, base = intake.first_place + intake.position - self.done
         for at in range(picks.count if intake.numbered else 0):

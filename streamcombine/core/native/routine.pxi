@@ -55,7 +55,7 @@ cdef Lane reach(const Instruction* step, object owner, list pins) except *:
         if type(owner) is not tuple and type(owner) is not list and type(owner) is not str:
             return FAILED_LANE
         return lane_of(owner[key], pins) if -len(owner) <= key < len(owner) else missing
-    if op != OP_ATTRIBUTE and sc_is_mapping_like(owner):
+    if op != OP_ATTRIBUTE and sc_is_mapping_like(owner) or op == OP_PATH and key.startswith("__"):
         return FAILED_LANE
     outcome = sc_plain_attribute(owner, key, &attribute)
     if outcome <= 0:

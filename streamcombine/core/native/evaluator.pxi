@@ -76,7 +76,10 @@ cdef class Evaluator:
         check_range(1, count, self.capacity)
         for at in range(count):
             record = records[at]
-            set_lane(self.vectors, at, FAILED_LANE if type(record) is MALFORMED else lane_of(record, None))
+            if type(record) is dict or type(record) is tuple:
+                set_lane(self.vectors, at, Lane(OBJECT, 0, <const char*><PyObject*>record))
+            else:
+                set_lane(self.vectors, at, FAILED_LANE if type(record) is MALFORMED else lane_of(record, None))
         find_tag(self.vectors, count)
         self.views = NULL
         return self.run(0, count)
@@ -152,30 +155,40 @@ cdef class Evaluator:
         """
         cdef const Instruction* step = self.routine.steps + number
         cdef const char** owners = self.vectors[step.operands[0]].texts
-        cdef Vector* out = self.vectors + number
+        cdef Vector local = self.vectors[number]  # a copy, which stores to its lanes cannot change
+        cdef Vector* out = &local
         cdef Py_ssize_t at
         cdef PyObject* item
+        cdef PyObject* key = step.detail
+        cdef Py_ssize_t place = self.places[number]
+        cdef size_t size = 0
         if not SC_CAN_BORROW or step.op == OP_ATTRIBUTE or step.op == OP_GET and not step.by_name:
             return False
         for at in range(count):
-            item = sc_plain_item(<PyObject*>owners[at], step.detail, self.places + number)
+            item = sc_plain_item(<PyObject*>owners[at], key, &place)
             if item == NULL:
                 return False
             sc_prefetch(item)
+            sc_prefetch(<char*>item + 56)  # the characters of a short text
             out.texts[at] = <const char*>item
+        self.places[number] = place
         for at in range(count):
             item = <PyObject*>out.texts[at]
             out.tags[at] = plain_number(item, out.words + at)
             if out.tags[at] == OBJECT:
-                if PyUnicode_CheckExact(<object>item) and not sc_is_ascii(item):
+                if sc_is_ascii(item):
+                    out.texts[at] = sc_ascii(item, &size)
+                    out.tags[at], out.words[at] = TEXT, size
+                    self.pins.append(<object>item)
+                elif PyUnicode_CheckExact(<object>item):
                     out.tags[at] = UNSETTLED  # encoding it may raise, and so run the garbage collector
                     self.pins.append(<object>item)
                 else:
                     set_lane(out, at, lane_of(<object>item, self.pins))
-        for at in range(count):
+        for at in range(count if count > 0 and memchr(out.tags, UNSETTLED, count) else 0):
             if out.tags[at] == UNSETTLED:
                 set_lane(out, at, lane_of(<object><PyObject*>out.texts[at], None))
-        find_tag(out, count)
+        find_tag(self.vectors + number, count)
         return True
 
 

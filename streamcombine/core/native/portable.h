@@ -78,6 +78,8 @@ static inline void sc_prefetch_records(PyObject *list, Py_ssize_t at) {
             sc_prefetch((char *)PyTuple_GET_ITEM(near, 0) + 56);
             sc_prefetch((char *)PyTuple_GET_ITEM(near, 1) + 8);
             sc_prefetch((char *)PyTuple_GET_ITEM(near, PyTuple_GET_SIZE(near) - 1) + 8);
+        } else if (PyDict_CheckExact(near)) {
+            for (int line = 0; line < 3; line++) sc_prefetch((char *)((PyDictObject *)near)->ma_keys + 64 * line);
         }
     }
 #endif
@@ -126,6 +128,17 @@ static inline const char *sc_ascii(PyObject *text, size_t *size) {
 
 static inline int sc_int64(PyObject *item, int64_t *word) {
     int overflow;
+#if PY_VERSION_HEX >= 0x030C0000
+    if (PyUnstable_Long_IsCompact((PyLongObject *)item)) {
+        *word = PyUnstable_Long_CompactValue((PyLongObject *)item);
+        return 1;
+    }
+#else
+    if (Py_SIZE(item) == 1) {
+        *word = ((PyLongObject *)item)->ob_digit[0];
+        return 1;
+    }
+#endif
     *word = PyLong_AsLongLongAndOverflow(item, &overflow);
     return !overflow;
 }
@@ -138,11 +151,32 @@ static inline int sc_is_name(PyObject *key, PyObject *name) {
     return key_size == size && memcmp(key_text, text, size) == 0;
 }
 
+/* The key and value at one place of a dict, or NULL to ask PyDict_Next, which costs a call. The layout is that
+   of CPython's pycore_dict.h, for the versions that have been checked against it. */
+#if SC_CAN_BORROW && PY_VERSION_HEX < 0x030F0000 && !defined(PYPY_VERSION)
+struct sc_dict_keys {
+    Py_ssize_t references;
+    uint8_t log2_size, log2_index_bytes, kind;
+    uint32_t version;
+    Py_ssize_t usable, entries;
+};
+static inline PyObject **sc_dict_entry(PyObject *dict, Py_ssize_t place) {
+    struct sc_dict_keys *keys = (struct sc_dict_keys *)((PyDictObject *)dict)->ma_keys;
+    int holds_text_keys_and_values = keys->kind == 1 && ((PyDictObject *)dict)->ma_values == NULL;
+    if (!holds_text_keys_and_values || place >= keys->entries) return NULL;
+    PyObject **entry = (PyObject **)((char *)(keys + 1) + ((size_t)1 << keys->log2_index_bytes)) + 2 * place;
+    return entry[1] == NULL ? NULL : entry;
+}
+#else
+#define sc_dict_entry(dict, place) NULL
+#endif
+
 /* A dict's item under an ASCII name, borrowed, or NULL. Records tend to share a layout, so the `place` where
    it last stood is tried first; CPython checks that against the dict's size. Unlike a lookup by hash, this
    never calls a key's __eq__. */
 static inline PyObject *sc_named_item(PyObject *dict, PyObject *name, Py_ssize_t *place) {
-    PyObject *key, *item;
+    PyObject *key, *item, **entry = sc_dict_entry(dict, *place);
+    if (entry != NULL && sc_is_name(entry[0], name)) return entry[1];
     Py_ssize_t next = *place;
     if (PyDict_Next(dict, &next, &key, &item) && sc_is_name(key, name)) return item;
     for (*place = next = 0; PyDict_Next(dict, &next, &key, &item); *place = next)

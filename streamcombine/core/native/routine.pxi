@@ -126,6 +126,29 @@ cdef Lane settle(const Instruction* step, Lane a, Lane b, Lane c, list pins) exc
         return FAILED_LANE
 
 
+cdef inline bint on_usual_numbers(int op, const Lane* a, const Lane* b, Lane* out) noexcept nogil:
+    """The commonest steps of a fold, for two floats or two integers. False leaves a step to `operate`."""
+    cdef double x = sc_real(a.word), y = sc_real(b.word)
+    cdef int64_t total = 0
+    if a.tag != b.tag or a.tag != FLOAT and a.tag != INT:
+        return False
+    if op == OP_ADD:
+        if a.tag == INT and sc_add_overflows(a.word, b.word, &total):
+            return False
+        out.tag, out.word = a.tag, sc_word(x + y) if a.tag == FLOAT else total
+    elif op == OP_LESS:
+        out.tag, out.word = BOOL, x < y if a.tag == FLOAT else a.word < b.word
+    elif op == OP_GREATER:
+        out.tag, out.word = BOOL, x > y if a.tag == FLOAT else a.word > b.word
+    elif op == OP_LEAST:
+        out.tag, out.word = a.tag, b.word if (y < x if a.tag == FLOAT else b.word < a.word) else a.word
+    elif op == OP_GREATEST:
+        out.tag, out.word = a.tag, b.word if (y > x if a.tag == FLOAT else b.word > a.word) else a.word
+    else:
+        return False
+    return True
+
+
 @cython.final
 cdef class Routine:
     """It never changes once made, so threads may share it. Each brings its own registers."""
@@ -187,33 +210,21 @@ cdef class Routine:
 
     cdef inline bint run_unboxed(self, Lane* registers) noexcept nogil:
         """Run the steps that depend on the arguments. False if one needs Python."""
-        cdef const Instruction* step
+        cdef const Instruction* step = self.steps + self.globals_end
+        cdef const Instruction* end = self.steps + self.count
+        cdef Lane* out = registers + self.globals_end
         cdef const Lane* a
         cdef const Lane* b
-        cdef int number, op
-        cdef int64_t total
-        for number in range(self.globals_end, self.count):
-            step = self.steps + number
-            op, a, b = step.op, registers + step.operands[0], registers + step.operands[1]
-            if op == OP_ADD and a.tag == FLOAT and b.tag == FLOAT:
-                registers[number].tag, registers[number].word = (
-                    FLOAT, sc_word(sc_real(a.word) + sc_real(b.word))
-                )
-            elif (
-                op == OP_ADD and a.tag == INT and b.tag == INT
-                and not sc_add_overflows(a.word, b.word, &total)
-            ):
-                registers[number].tag, registers[number].word = INT, total
-            elif op == OP_SELECT and a.tag == BOOL:
+        while step < end:
+            a, b = registers + step.operands[0], registers + step.operands[1]
+            if step.op == OP_SELECT and a.tag == BOOL:
                 a = registers + step.operands[2 - a.word]
-                registers[number].tag, registers[number].word, registers[number].text = a.tag, a.word, a.text
-            elif (op == OP_LESS or op == OP_GREATER) and a.tag == FLOAT and b.tag == FLOAT:
-                registers[number].tag = BOOL
-                registers[number].word = order_of_reals(sc_real(a.word), sc_real(b.word)) == wanted_order(op)
-            else:
-                registers[number] = operate(step, a[0], b[0], registers[step.operands[2]], NULL)
-                if registers[number].tag == UNSETTLED:
+                out.tag, out.word, out.text = a.tag, a.word, a.text
+            elif not on_usual_numbers(step.op, a, b, out):
+                out[0] = operate(step, a[0], b[0], registers[step.operands[2]], NULL)
+                if out.tag == UNSETTLED:
                     return False
+            step, out = step + 1, out + 1
         return True
 
 

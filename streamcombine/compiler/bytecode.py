@@ -6,8 +6,8 @@ The stack here has no NULL or `self` beneath a callable: a call takes its argume
 import dis
 import inspect
 import sys
-from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import Any, TypeAlias
 
@@ -76,29 +76,50 @@ _IN_WORDS = {
     "STORE_": "changes something outside itself",
     "MAKE_": "defines a function",
 }
+# BINARY_OP's signs by its argument: plain, in place, and from Python 3.14 an item.
+_SIGNS = [*["+", "&", "//", "<<", "@", "*", "%", "|", "**", ">>", "-", "/", "^"] * 2, "[]"]
+_COMPARISON_SHIFT = 5 if sys.version_info >= (3, 13) else 4 if sys.version_info >= (3, 12) else 0
+_UNARY_POSITIVE = 5  # the argument of CALL_INTRINSIC_1
+_NAMES = [name.replace("_FORWARD_IF", "_IF") for name in dis.opname]
 
 
-def _actions(instruction: dis.Instruction) -> Iterator[Action]:
-    name, argument = instruction.opname.replace("_FORWARD_IF", "_IF"), instruction.argval
-    if name == "LOAD_ATTR" and sys.version_info >= (3, 12) and (instruction.arg or 0) & 1:
-        name = "LOAD_METHOD"
-    elif name == "LOAD_COMMON_CONSTANT" and instruction.argrepr == "AssertionError":
-        name = "LOAD_ASSERTION_ERROR"
+def _variable(code: CodeType, number: int) -> str:
+    """A function with cells of its own is declined at MAKE_CELL, so none stand between these two."""
+    return (code.co_varnames + code.co_freevars)[number]
+
+
+def _actions(code: CodeType, name: str, number: int, next_offset: int) -> list[Action]:
+    """`number` is the instruction's argument. `dis` would decode it, at four times the cost."""
+    argument: Any = number
+    if name in _PAIRED:
+        first, second = _PAIRED[name]
+        return [(first, _variable(code, number >> 4)), (second, _variable(code, number & 15))]
+    if "_FAST" in name or name == "LOAD_DEREF":
+        argument = _variable(code, number)
+    elif name in ("LOAD_CONST", "RETURN_CONST"):
+        argument = code.co_consts[number]
+    elif name == "LOAD_ATTR" and sys.version_info >= (3, 12):
+        name, argument = "LOAD_METHOD" if number & 1 else name, code.co_names[number >> 1]
+    elif name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
+        argument = code.co_names[number >> (name == "LOAD_GLOBAL")]
+    elif name == "COMPARE_OP":
+        argument = dis.cmp_op[number >> _COMPARISON_SHIFT]
+    elif "JUMP" in name:
+        argument = next_offset + 2 * number
     if name in _ACTIONS:
-        yield from ((action, argument) for action in _ACTIONS[name].split())
-    elif name in _PAIRED:
-        yield from zip(_PAIRED[name], argument, strict=True)
-    elif name == "BINARY_OP":
-        yield ("item", None) if instruction.argrepr == "[]" else ("binary", instruction.argrepr.rstrip("="))
-    elif name == "BINARY_SLICE":
-        yield from [("slice", 2), ("item", None)]
-    elif name in ("JUMP_IF_TRUE_OR_POP", "JUMP_IF_FALSE_OR_POP"):
-        yield from [("copy", 1), ("jump_if" if "TRUE" in name else "jump_unless", argument), ("drop", None)]
-    elif instruction.argrepr == "INTRINSIC_UNARY_POSITIVE":
-        yield "positive", None
-    elif name not in _IGNORED:
-        said = (words for part, words in _IN_WORDS.items() if part in name)
-        raise Declined(next(said, f"uses the instruction {name}"))
+        return [(action, argument) for action in _ACTIONS[name].split()]
+    if name == "BINARY_OP":
+        return [("item", None) if _SIGNS[number] == "[]" else ("binary", _SIGNS[number])]
+    if name == "BINARY_SLICE":
+        return [("slice", 2), ("item", None)]
+    if name in ("JUMP_IF_TRUE_OR_POP", "JUMP_IF_FALSE_OR_POP"):
+        return [("copy", 1), ("jump_if" if "TRUE" in name else "jump_unless", argument), ("drop", None)]
+    if name == "CALL_INTRINSIC_1" and number == _UNARY_POSITIVE:
+        return [("positive", None)]
+    if name == "LOAD_COMMON_CONSTANT" and number == 0:
+        name = "LOAD_ASSERTION_ERROR"
+    said = (words for part, words in _IN_WORDS.items() if part in name)
+    raise Declined(next(said, f"uses the instruction {name}"))
 
 
 @lru_cache(256)
@@ -110,10 +131,13 @@ def actions_of(code: CodeType) -> list[tuple[int, list[Action]]]:
         raise Declined("is a generator, or takes any number of arguments")
     if code.co_exceptiontable:
         raise Declined("has a `try`, a `with` or a comprehension")
-    if len(code.co_code) > _MOST_BYTES:
+    raw = code.co_code
+    if len(raw) > _MOST_BYTES:
         raise Declined("is too long")
-    try:
-        instructions = list(dis.get_instructions(code))
-    except ValueError:  # `dis` makes the repr of each constant
-        raise Declined("has an integer of thousands of digits") from None
-    return [(instruction.offset, list(_actions(instruction))) for instruction in instructions]
+    offsets = [at for at in range(0, len(raw), 2) if raw[at]]  # opcode 0 is an instruction's inline cache
+    decoded, high_bits = [], 0
+    for offset, next_offset in pairwise([*offsets, len(raw)]):
+        name, number = _NAMES[raw[offset]], high_bits | raw[offset + 1]
+        high_bits = number << 8 if name == "EXTENDED_ARG" else 0
+        decoded.append((offset, [] if name in _IGNORED else _actions(code, name, number, next_offset)))
+    return decoded

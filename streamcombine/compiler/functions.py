@@ -6,7 +6,7 @@ Both sides of each branch are run. Where they meet again, each value that differ
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -164,7 +164,7 @@ class _Interpreter:
         self._is_reachable = False
 
     def on_give(self, _: None) -> None:
-        self._branch = replace(self._branch, stack=[self._pop()], variables={})
+        self._branch = _Branch(self._branch.condition, [self._pop()], {}, self._branch.unchecked)
         self.on_jump(_RETURN)
 
     def on_jump_if(self, offset: int, outcome: bool = True) -> None:

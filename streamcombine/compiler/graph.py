@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from streamcombine.core.program import (
     EMPTY_DICT,
@@ -134,8 +134,8 @@ def rounded(number: Any, digits: Any) -> Any:
     return round(number, digits)
 
 
-# The three sections of a program, after its arguments.
-_CONSTANT, _GLOBAL, _VARYING = range(1, 4)
+_ARGUMENT, _CONSTANT, _GLOBAL, _VARYING = range(4)  # the sections of a program, in order
+_LIVE_OPS = {Op.GLOBAL, Op.CELL, Op.LOOK_UP, *REACHING_OPS}  # the same operands may give another result later
 # Operands that may become the result as they are.
 _PASSED_ON = {Op.DEFAULT: (0, 1), Op.SELECT: (1, 2), Op.AFTER: (0,)}
 
@@ -144,66 +144,78 @@ def assemble(
     arguments: Sequence[Node], outputs: Sequence[Node | tuple[Node, ...]], unused: Collection[int] = ()
 ) -> Program:
     """Equal nodes share a step. The outputs at the indexes `unused` do not count toward `used_paths`."""
-    numbers = {argument: number for number, argument in enumerate(arguments)}
-    steps = [Step(Op.ARGUMENT, (), None, False, None if number else ()) for number in numbers.values()]
-    sections, origins = [0] * len(steps), [step.path for step in steps]
-    shared: dict[tuple[Any, ...], int] = {}
-    used: set[FieldPath | None] = set()
+    layout = _Layout(arguments)
+    layout.add_all(node for output in outputs for node in (output if isinstance(output, tuple) else [output]))
+    numbers, sections, origins, used = layout.numbers, layout.sections, layout.origins, layout.used
+    order = sorted(range(len(sections)), key=sections.__getitem__)
+    moved = sorted(range(len(order)), key=order.__getitem__)
 
-    def add(node: Node) -> None:
-        op, detail, operands = node.op, node.detail, tuple([numbers[operand] for operand in node.operands])
-        if op is Op.AFTER and node.operands[1] is TRUE:
-            numbers[node] = operands[0]
-            return
-        name = (id(detail[0]), detail[2]) if op is Op.GLOBAL else _identity(detail)
-        number = numbers[node] = shared.setdefault((op, operands, name, node.skips_none), len(steps))
-        if number < len(steps):
-            return
-        if len(steps) == MAX_STEPS:
-            raise Declined(f"has more than {MAX_STEPS} steps")
-        origin = _origin(op, detail, [origins[operand] for operand in operands], used)
-        steps.append(Step(op, operands, detail, node.skips_none, origin if op in REACHING_OPS else None))
-        origins.append(origin)
-        # A container that is a constant may still be changed from outside.
-        is_mutable = op is Op.CONSTANT and type(detail) in (dict, list, set) and detail is not EMPTY_DICT
-        is_live = is_mutable or op in (Op.GLOBAL, Op.CELL, Op.LOOK_UP) or op in REACHING_OPS
-        sections.append(
-            max([_GLOBAL if is_live else _CONSTANT, *(sections[n] or _VARYING for n in operands)])
-        )
-
-    waiting = [node for output in outputs for node in (output if isinstance(output, tuple) else [output])][
-        ::-1
-    ]
-    while waiting:
-        if waiting[-1] in numbers:
-            waiting.pop()
-        elif missing := [operand for operand in waiting[-1].operands if operand not in numbers]:
-            waiting += missing
-        else:
-            add(waiting.pop())
-
-    order = sorted(range(len(steps)), key=sections.__getitem__)
-    moved = {old: new for new, old in enumerate(order)}
+    def step(old: int) -> Step:
+        node = layout.nodes[old]
+        operands = tuple([moved[numbers[operand]] for operand in node.operands])
+        has_path = node.op in REACHING_OPS or old < len(arguments)
+        return Step(node.op, operands, node.detail, node.skips_none, origins[old] if has_path else None)
 
     def register(node: Node, counts: bool) -> int:
         used.add(origins[numbers[node]] if counts else None)
         return moved[numbers[node]]
 
     registers: list[Output] = [
-        tuple(register(part, True) for part in output)
+        tuple([register(part, True) for part in output])
         if isinstance(output, tuple)
         else register(output, at not in unused)
         for at, output in enumerate(outputs)
     ]
     constants_end = len(arguments) + sections.count(_CONSTANT)
-    return Program(
-        [Step(s.op, tuple([moved[n] for n in s.operands]), *s[2:]) for s in map(steps.__getitem__, order)],
-        len(arguments),
-        constants_end,
-        constants_end + sections.count(_GLOBAL),
-        registers,
-        {path for path in used if path is not None},
-    )
+    globals_end = constants_end + sections.count(_GLOBAL)
+    used_paths = {path for path in used if path is not None}
+    return Program(list(map(step, order)), len(arguments), constants_end, globals_end, registers, used_paths)
+
+
+class _Layout:
+    """Numbers a graph's distinct nodes, operands first. Each list has an entry for each number."""
+
+    def __init__(self, arguments: Sequence[Node]) -> None:
+        self.numbers = {argument: number for number, argument in enumerate(arguments)}
+        self.nodes = list(arguments)
+        self.sections = [_ARGUMENT] * len(arguments)
+        self.origins: list[FieldPath | None] = [(), *[None] * (len(arguments) - 1)]
+        self.used: set[FieldPath | None] = set()
+        self._shared: dict[tuple[Any, ...], int] = {}
+
+    def add_all(self, nodes: Iterable[Node]) -> None:
+        numbers, waiting = self.numbers, list(nodes)[::-1]
+        while waiting:
+            node = waiting.pop()
+            if node not in numbers:
+                operands = tuple(map(numbers.get, node.operands))
+                if None in operands:
+                    waiting += node, *node.operands
+                else:
+                    numbers[node] = self._number(node, cast("tuple[int, ...]", operands))
+
+    def _number(self, node: Node, operands: tuple[int, ...]) -> int:
+        op, detail, count = node.op, node.detail, len(self.nodes)
+        if operands and node.operands[-1] is TRUE and op is Op.AFTER:
+            return operands[0]
+        name = _identity(detail) if operands or op is not Op.GLOBAL else (id(detail[0]), detail[2])
+        number = self._shared.setdefault((op, operands, name, node.skips_none), count)
+        if number < count:
+            return number
+        if count == MAX_STEPS:
+            raise Declined(f"has more than {MAX_STEPS} steps")
+        # A container that is a constant may still be changed from outside.
+        is_mutable = type(detail) in (dict, list, set) and detail is not EMPTY_DICT
+        section, origins = _GLOBAL if is_mutable or op in _LIVE_OPS else _CONSTANT, []
+        for operand in operands:
+            origins.append(self.origins[operand])
+            if (theirs := self.sections[operand] or _VARYING) > section:
+                section = theirs
+        self.nodes.append(node)
+        self.sections.append(section)
+        is_of_a_field = origins.count(None) < len(origins)
+        self.origins.append(_origin(op, detail, origins, self.used) if is_of_a_field else None)
+        return number
 
 
 def _identity(detail: Any) -> Any:

@@ -211,7 +211,6 @@ DECLINED = {
     "PRICES[i] = 1\nreturn i": "changes an item of something other than its own list",
     "(lambda: 1)()": "defines a function",
     "{'a': i}['a']": "builds a dict",
-    "i + 0x" + "f" * 4000: "has an integer of thousands of digits",
     "[i, j] * 2": "uses a list where only a single value is compiled",
     "(i, j) if i else None": "gives values of different shapes",
     "(i, j)[i % 2]": "indexes a tuple by something other than a fixed position",

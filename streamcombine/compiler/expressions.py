@@ -128,7 +128,8 @@ class _NumberReader:
                 found = {kind for kind in (Number, str) if isinstance(node.known, kind)}
             elif op in (Op.SELECT, Op.DEFAULT, Op.ADD, Op.LEAST, Op.GREATEST, Op.BOTH, Op.EITHER):
                 found = found.union(*map(self._types_of, node.operands[op is Op.SELECT :]))
-                found = {str if str in found else Number} if op is Op.ADD else found
+                if op is Op.ADD or (op in _ORDERING and not found):
+                    found = {str if str in found else Number}
             elif op in _GIVES_TEXT or node.detail in (str, str.strip):
                 found = {str}
             elif op in _ON_NUMBERS or op in (Op.LEN, Op.TO_INT) or _is_numeric_call(node):

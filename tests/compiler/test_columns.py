@@ -62,6 +62,7 @@ FUNCTIONS = [
     lambda r: r["c"] >= NOON_UTC,
     lambda r: r["c"] == NOON_OSLO,
     lambda r: r["c"] in DAYS,
+    lambda r: (r["c"] if r["id"] else NOON) is NOON,
     lambda r: len(r),
     lambda r: r[0],
     stc.expr("c.v"),

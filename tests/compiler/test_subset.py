@@ -312,3 +312,12 @@ async def test_a_branch_that_is_not_taken_runs_none_of_the_users_code():
     for f in (lambda r: spy.a, lambda r: spy == r[1], lambda r: not spy, lambda r: r[1] in spies):
         await stc.combine_by_key([("k", 1)] * 3, stc.Count().where(lambda r: False).where(f), key=0)
     assert not calls
+
+
+async def test_a_record_that_python_must_read_may_stand_anywhere_in_a_run():
+    """The core reads up to 128 records at once, and more the longer it has met none like this."""
+    records = [{"k": 1, "v": 2}] * 700
+    for at in range(500, 630):
+        mixed = [*records[:at], {"k": 1, "v": 2**70}, *records[at:]]
+        found = await stc.combine_by_key(mixed, stc.Sum(), key="k", value=lambda r: r["v"] * 3)
+        assert found == {1: 3 * (1400 + 2**70)}, at

@@ -144,3 +144,16 @@ async def test_names_in_expressions_match_columns_as_other_names_do(sales, compi
 async def test_a_field_of_that_very_name_comes_before_a_path():
     records = [{"a.b": 1, "a": {"b": 2}}, {"a": {"b": 3}}, {"a": None}, {"a": 5}, {}]
     assert await stc.count_by_key(records, key="a.b") == {1: 1, 3: 1, None: 3}
+
+
+@pytest.mark.parametrize(
+    ("condition", "kept"), [("a > b", "10"), ("max(a, b) == a", "10"), ("str(a) > b", "9")]
+)
+async def test_two_cells_are_ordered_as_numbers(tmp_path, condition, kept):
+    (path := tmp_path / "pairs.csv").write_text("id,a,b\n10,10,9\n9,9,10\n")
+    assert await stc.count_by_key(read_csv(path), key="id", where=stc.expr(condition)) == {kept: 1}
+
+
+async def test_a_path_does_not_lead_out_of_a_record():
+    records = [SimpleNamespace(item=SimpleNamespace(name="a"))] * 3
+    assert await stc.count_by_key(records, key=("item.name", "item.__class__.__name__")) == {("a", None): 3}

@@ -78,8 +78,10 @@ cdef class Evaluator:
             record = records[at]
             if type(record) is dict or type(record) is tuple:
                 set_lane(self.vectors, at, Lane(OBJECT, 0, <const char*><PyObject*>record))
+            elif type(record) is MALFORMED:
+                set_lane(self.vectors, at, FAILED_LANE)
             else:
-                set_lane(self.vectors, at, FAILED_LANE if type(record) is MALFORMED else lane_of(record, None))
+                set_lane(self.vectors, at, lane_of(record, None))
         find_tag(self.vectors, count)
         self.views = NULL
         return self.run(0, count)

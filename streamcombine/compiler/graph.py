@@ -144,14 +144,17 @@ def assemble(
     arguments: Sequence[Node], outputs: Sequence[Node | tuple[Node, ...]], unused: Collection[int] = ()
 ) -> Program:
     """Equal nodes share a step. The outputs at the indexes `unused` do not count toward `used_paths`."""
-    layout = _Layout(arguments)
-    layout.add_all(node for output in outputs for node in (output if isinstance(output, tuple) else [output]))
-    numbers, sections, origins, used = layout.numbers, layout.sections, layout.origins, layout.used
+    assembler = _Assembler(arguments)
+    assembler.add_all(
+        node for output in outputs for node in (output if isinstance(output, tuple) else [output])
+    )
+    numbers, sections = assembler.numbers, assembler.sections
+    origins, used = assembler.origins, assembler.used
     order = sorted(range(len(sections)), key=sections.__getitem__)
     moved = sorted(range(len(order)), key=order.__getitem__)
 
     def step(old: int) -> Step:
-        node = layout.nodes[old]
+        node = assembler.nodes[old]
         operands = tuple([moved[numbers[operand]] for operand in node.operands])
         has_path = node.op in REACHING_OPS or old < len(arguments)
         return Step(node.op, operands, node.detail, node.skips_none, origins[old] if has_path else None)
@@ -172,7 +175,7 @@ def assemble(
     return Program(list(map(step, order)), len(arguments), constants_end, globals_end, registers, used_paths)
 
 
-class _Layout:
+class _Assembler:
     """Numbers a graph's distinct nodes, operands first. Each list has an entry for each number."""
 
     def __init__(self, arguments: Sequence[Node]) -> None:

@@ -48,15 +48,17 @@ async def run_to_end(
 ) -> int | None:
     """Gives the signal that stopped the run, if one did. `live_table` shows results before the input ends."""
     began = monotonic()
+    # Asked once: while rich draws it replaces standard error, and its older releases then deny a terminal.
+    can_draw = sys.stderr.isatty()
 
     async def refresh() -> None:
         lines: list[str] = []
         if live_table:
             await live_table.flush()
-            if sys.stdout.isatty() and sys.stderr.isatty():
+            if can_draw and sys.stdout.isatty():
                 height = max(1, shutil.get_terminal_size().lines - _LINES_KEPT_FREE)
                 lines += live_table.preview(await run.snapshot(), height)
-        if progress and sys.stderr.isatty():
+        if can_draw and progress:
             lines.append(progress_line(run.stats, *progress(), monotonic() - began))
         if lines:
             screen.show(lines)

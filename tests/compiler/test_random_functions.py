@@ -6,6 +6,7 @@ import random
 import pytest
 
 import streamcombine as stc
+from streamcombine.testing import ManualClock
 from tests.compiler.comparing import compare, needs_core
 from tests.compiler.random_functions import defined, disturb, fold_functions, record_function
 from tests.compiler.random_records import Cells, arrow_table, python_records, random_cells
@@ -112,7 +113,7 @@ def fold_job(seed):
     form, cells = rng.choice(forms), rng.choice([random_cells(rng), Cells(rng, 0.05, 0)])
     value = rng.choice([cells.whole, cells.whole, cells.real, cells.number])
     pairs = [(rng.randrange(5), value(), at // 3) for at in range(RECORDS)]
-    # With one worker the order of merges is fixed, so the functions need not be associative.
+    # One worker and stopped clocks fix the order of merges, so the functions need not be associative.
     options = rng.choice(
         [
             {},
@@ -128,13 +129,17 @@ def fold_job(seed):
         scope, source = defined(lines), list(pairs)
         if meddles:
             source[5::9] = [(key, meddler(scope, random.Random(at)), at) for key, _, at in source[5::9]]
-        return source, form(scope), {"key": 0, "value": 1, **options}
+        timing = {"linger": "1h"} | ({"clock": ManualClock()} if "window" in options else {})
+        return source, form(scope), {"key": 0, "value": 1, **timing, **options}
 
     return job, "\n".join([f"seed {seed}, {options}", *lines])
 
 
 @SEEDS
-async def test_the_three_functions(seeds):
+async def test_the_three_functions(seeds, monkeypatch):
+    # Tasks take turns by elapsed time, which decides how the partials of a window are grouped for merging.
+    for module in ("tasks", "input.feed"):
+        monkeypatch.setattr(f"streamcombine.runtime.{module}.perf_counter", lambda: 0.0)
     outcomes = [await compare(*fold_job(2 * seed + odd)) for seed in seeds for odd in (0, 1)]
     assert sum(outcome.is_translated for outcome in outcomes) > 0.8 * len(outcomes)
     assert sum(outcome.seen[0] is None for outcome in outcomes) > 0.2 * len(outcomes)

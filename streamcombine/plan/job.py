@@ -1,6 +1,7 @@
 """What the workers and merge stages of one aggregation need to know. It is pickled for other processes."""
 
 import operator
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from streamcombine import core
 from streamcombine.combiners.layout import Layout
 from streamcombine.combiners.partitioners import PARTITION_SALT, HashPartitioner
 from streamcombine.core import hashing
+from streamcombine.core.crew import Crew
 from streamcombine.core.interface import Ints, Keys
 from streamcombine.core.pieces import Span
 from streamcombine.core.records import blamed, brief
@@ -27,10 +29,15 @@ DEFAULT_MAX_KEYS = 100_000
 _STAGE_SHARE, _WORKER_SHARE = 0.55, 0.15
 
 
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     slots: tuple[Slot, ...]
     window: WindowRule
+    crew: Crew
     workers: int
     partitions: int
     partitioner: Callable[[Any], int] | None  # None for the stable hash
@@ -53,13 +60,15 @@ class Job:
             getattr(partitioner, "num_partitions", None) or settings.num_partitions or settings.workers
         )
         asks_for_shuffle = partitioner or settings.max_keys or not settings.map_side_combine
+        remote = settings.executor in ("process", "ray")
         return cls(
             slots=layout.slots,
             window=rule_of(settings.window),
+            crew=Crew(1 if remote else settings.threads or _usable_cores()),
             workers=settings.workers,
             partitions=partitions,
             partitioner=None if type(partitioner) is HashPartitioner else partitioner,
-            remote=settings.executor in ("process", "ray"),
+            remote=remote,
             fused=settings.executor == "inline"
             and settings.workers == partitions == 1
             and not asks_for_shuffle,

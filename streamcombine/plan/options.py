@@ -48,6 +48,8 @@ class Options(TypedDict, total=False):
         max_future: Rejects a record whose timestamp is further ahead of the clock. Default: no limit.
         emit_every: How often to give early results for the keys that changed. Default: never.
         clock: A `Clock`. Default: the system's.
+        threads: How many threads may read and combine bulk input in this process, at most 1,024. Default:
+            one for each core that the process may run on.
         workers: How many workers combine records, at most 1,024. Default: 1.
         executor: Where workers run: "inline", "thread", "process" or "ray". Default: "inline".
         num_partitions: How many partitions hold the keys. Default: the partitioner's own number, or
@@ -93,6 +95,7 @@ class Options(TypedDict, total=False):
     max_keys: int | None
     memory_limit: int | str | None
     spill_dir: str | os.PathLike[str] | None
+    threads: int | None
     workers: int
     executor: Literal["inline", "thread", "process", "ray"]
     sink: Sink | Callable[[list[Result[Any, Any]]], object] | None
@@ -205,6 +208,7 @@ class Settings:
     max_keys: int | None = _option(whole_number)
     memory_limit: int | None = _option(_size)
     spill_dir: str | None = _option(_path)
+    threads: int | None = _option(whole_number)
     workers: int = _option(whole_number, 1)
     executor: str = _option(_one_of("inline", "thread", "process", "ray"), "inline")
     sink: Sink | Callable[[list[Result[Any, Any]]], object] | None = _option(
@@ -253,8 +257,9 @@ def _check_together(settings: Settings) -> None:
             f"the partitioner has {own_count} partitions, but num_partitions={settings.num_partitions}; "
             "leave num_partitions out"
         )
-    if settings.workers > MAX_WORKERS:
-        raise OptionError(f"workers must be at most {MAX_WORKERS}")
+    for name, count in (("workers", settings.workers), ("threads", settings.threads or 1)):
+        if count > MAX_WORKERS:
+            raise OptionError(f"{name} must be at most {MAX_WORKERS}")
     if rule_of(settings.window).counts_arrivals() and settings.workers > 1:
         raise OptionError("CountWindow counts records in their order of arrival, so it needs workers=1")
     if settings.spill_dir and settings.executor != "ray" and not os.path.isdir(settings.spill_dir):

@@ -16,7 +16,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from streamcombine.core.instants import SECOND, to_datetime, to_micros
-from streamcombine.core.pieces import Block, Partial, Piece
+from streamcombine.core.pieces import Partial, Piece
 from streamcombine.core.spec import BEGIN, END, FORMAT
 from streamcombine.errors import RecordError, RunStateError
 from streamcombine.model.protocols import Split
@@ -38,6 +38,7 @@ from streamcombine.runtime.output.delivery import SINK, Delivery
 from streamcombine.runtime.output.outbox import Outbox
 from streamcombine.runtime.saving import Saver
 from streamcombine.runtime.tasks import LONGEST_NAP, Periodic, Signal, Tasks
+from streamcombine.runtime.threads import dismiss
 from streamcombine.stages.coordinator import Coordinator, Letter
 from streamcombine.stages.merge import only_keys
 from streamcombine.stages.messages import (
@@ -87,7 +88,7 @@ class Driver:
         self._plan, self._job, self._links, self._splits, self._saver = plan, job, links, splits, saver
         self._tasks, self._cleanup, self._callbacks, self._changed = attempt
         self._coordinator = Coordinator(job, plan.input.idle_timeout)
-        self._pump = Pump(plan.input.batching, plan.clock, self, self._tasks)
+        self._pump = Pump(job, plan.input.batching, plan.clock, self, self._tasks)
         self._incidents = Incidents(plan.input, self._aggregation, self._callbacks)
         self._delivery = Delivery(self._aggregation, self._callbacks)
         self.outbox = Outbox(self._aggregation, self._coordinator.results, delivered, self._after_take)
@@ -115,6 +116,7 @@ class Driver:
             replace(aggregation.job, resumed_at=view.watermark, ambient=Ambient.current()),
             Channel(),
         )
+        attempt.cleanup.push_async_callback(dismiss, job.crew)
         links = await start_workers(plan.executor, job, replies, attempt.tasks, attempt.cleanup)
         driver = cls(plan, attempt, job, links, register, saver, view.results_out)
         attempt.tasks.spawn(driver._take_replies(replies))
@@ -250,8 +252,8 @@ class Driver:
     def now(self) -> int:
         return to_micros(self._plan.clock.now())
 
-    async def send(self, block: Block) -> None:
-        await self._send(self._coordinator.share_out(block, self.now()))
+    async def send(self, piece: Piece) -> None:
+        await self._send(self._coordinator.share_out(piece, self.now()))
 
     async def report(self, progress: Progress, worker: int | None = None) -> None:
         track = self._coordinator.track(progress.split)

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, TypeVar
 
+from streamcombine.core.crew import Crew
 from streamcombine.runtime.tasks import STOP_SECONDS
 
 T = TypeVar("T")
@@ -51,3 +52,9 @@ async def on_thread(function: Callable[..., T], *arguments: Any) -> T:
         return await thread.call(function, *arguments)
     finally:
         await thread.close(seconds=0)
+
+
+async def dismiss(crew: Crew) -> None:
+    """Wait for the calls that cancelled tasks left running, and end the crew's threads."""
+    if crew.has_threads:
+        await on_thread(crew.join)

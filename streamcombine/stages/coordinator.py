@@ -13,7 +13,7 @@ from itertools import cycle
 from typing import NamedTuple
 
 from streamcombine.core.instants import to_datetime
-from streamcombine.core.pieces import Block, Partial, ranges
+from streamcombine.core.pieces import Block, Partial, Piece, ranges
 from streamcombine.core.spec import BEGIN, END
 from streamcombine.model.results import Stats
 from streamcombine.plan.job import Job
@@ -86,15 +86,15 @@ class Coordinator:
             self._waiting_readers.append(worker)
         return progress.ended or progress.watermark != before.watermark
 
-    def share_out(self, block: Block, now: int) -> Iterator[Letter]:
+    def share_out(self, piece: Piece, now: int) -> Iterator[Letter]:
         job = self._job
-        if job.window.counts_arrivals():
-            block.arrived = max(now, self._sent)
-        if job.workers == 1 or job.is_unboxed or len(block) < _LEAST_SHARE * job.workers:
-            yield Letter(next(self._turns), Data(block))
+        if job.window.counts_arrivals() and isinstance(piece, Block):
+            piece.arrived = max(now, self._sent)
+        if job.workers == 1 or job.is_unboxed or len(piece) < _LEAST_SHARE * job.workers:
+            yield Letter(next(self._turns), Data(piece))
         else:  # Python functions are slow enough that one block is worth sharing out
-            for rows in ranges(0, len(block), -(-len(block) // job.workers)):
-                yield Letter(next(self._turns), Data(block.take(rows)))
+            for rows in ranges(0, len(piece), -(-len(piece) // job.workers)):
+                yield Letter(next(self._turns), Data(piece.take(rows)))
         yield from self.time_out(now)
 
     # Watermarks

@@ -5,7 +5,7 @@ import pickle
 from contextlib import AsyncExitStack
 from typing import Any
 
-from streamcombine.core.pieces import Block
+from streamcombine.core.pieces import Piece
 from streamcombine.core.spec import END
 from streamcombine.errors import RecordError
 from streamcombine.plan.job import Job
@@ -30,7 +30,7 @@ class WorkerReader:
     def __init__(
         self, job: Job, number: int, worker: Channel, replies: Channel, tasks: Tasks, cleanup: AsyncExitStack
     ) -> None:
-        self._number, self._floor = number, job.resumed_at
+        self._job, self._number, self._floor = job, number, job.resumed_at
         self._worker, self._replies = worker, replies
         self._tasks, self._cleanup = tasks, cleanup
         self._pump: Pump | None = None
@@ -66,7 +66,7 @@ class WorkerReader:
 
     async def _read(self, batching: Batching, splits: list[SplitPlan]) -> None:
         if self._pump is None:
-            self._pump = Pump(batching, SystemClock(), self, self._tasks)
+            self._pump = Pump(self._job, batching, SystemClock(), self, self._tasks)
             self._pump.raise_floor(self._floor)
             self._pump.start()
             self._tasks.spawn(self._keep_caller_informed(self._pump))
@@ -82,8 +82,8 @@ class WorkerReader:
             async with pump.paused():
                 await self._send_routine()
 
-    async def send(self, block: Block) -> None:
-        await self._worker.put(messages.Data(block))
+    async def send(self, piece: Piece) -> None:
+        await self._worker.put(messages.Data(piece))
 
     async def incident(self, record: Any, error: RecordError | None) -> None:
         self._incidents.append((record, error, error and portable(error.__cause__)))

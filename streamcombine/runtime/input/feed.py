@@ -12,11 +12,12 @@ from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
 from streamcombine import core
-from streamcombine.core.pieces import Block
+from streamcombine.core.pieces import Piece
 from streamcombine.core.records import blamed
 from streamcombine.core.spec import BEGIN, END, RecordPlan
 from streamcombine.errors import RecordError
 from streamcombine.model.protocols import Clock, Split
+from streamcombine.plan.job import Job
 from streamcombine.plan.plan import Batching
 from streamcombine.plan.sources import LiveSource
 from streamcombine.runtime.tasks import SLICE_SECONDS, Pacer
@@ -41,6 +42,7 @@ class SplitPlan(NamedTuple):
 class FeedHost(Protocol):
     """What a feed needs of the pump, which documents these."""
 
+    job: Job
     batching: Batching
     clock: Clock
     is_stopping: bool
@@ -86,7 +88,7 @@ class Feed(ABC):
         self.is_reading = False
         self.is_waiting = False  # in a call into the source
         self._limit = pump.batching.batch_size
-        self._blocks: list[Block] = []
+        self._pieces: list[Piece] = []
         self._cut_at = self._released_at = start.records
         self._ended = self._interrupted = False
         self._locate: Callable[[int], str] | None = None
@@ -133,19 +135,19 @@ class Feed(ABC):
         counts = intake.position, intake.late, intake.rejected, intake.filtered
         return Progress(self.reported.split, *counts, self.watermark, *self._bookmark(), self._ended)
 
-    def cut(self) -> tuple[list[Block], Progress]:
+    def cut(self) -> tuple[list[Piece], Progress]:
         self._end_block()
-        blocks, self._blocks = self._blocks, []
+        pieces, self._pieces = self._pieces, []
         self.intake.wake_at = 0  # the next record starts the wait for `linger`
         if self._pump.is_open:
             self._released_at = self.intake.position
-        return blocks, self.progress()
+        return pieces, self.progress()
 
     def _end_block(self) -> None:
         if self.intake.position != self._cut_at:
             self._cut_at = self.intake.position
             if block := self.intake.cut():
-                self._blocks.append(block)
+                self._pieces.append(block)
 
     async def run(self) -> None:
         self._task = asyncio.current_task()

@@ -11,7 +11,7 @@ from typing import Any
 
 from streamcombine.combiners.base import whole_number
 from streamcombine.core.instants import to_micros
-from streamcombine.core.pieces import Block
+from streamcombine.core.pieces import Piece
 from streamcombine.core.spec import BEGIN
 from streamcombine.errors import InletClosed, InletFull, RunStateError
 from streamcombine.runtime.input.feed import Feed, FeedHost, FeedingSource, SplitPlan
@@ -247,7 +247,7 @@ class InletFeed(Feed):
     def is_busy(self) -> bool:
         return bool(self._inlet._staged) or super().is_busy()
 
-    def cut(self) -> tuple[list[Block], Progress]:
+    def cut(self) -> tuple[list[Piece], Progress]:
         cut = super().cut()
         self._inlet._wake_senders()
         return cut

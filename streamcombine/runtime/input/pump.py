@@ -7,11 +7,12 @@ from time import monotonic
 from typing import Any, Protocol
 
 from streamcombine.core.instants import SECOND
-from streamcombine.core.pieces import Block
+from streamcombine.core.pieces import Piece
 from streamcombine.core.spec import BEGIN, END
 from streamcombine.errors import RecordError
 from streamcombine.model.protocols import Clock
 from streamcombine.plan.explain import Observed
+from streamcombine.plan.job import Job
 from streamcombine.plan.plan import Batching
 from streamcombine.runtime.input.feed import Feed
 from streamcombine.runtime.tasks import Tasks
@@ -24,7 +25,7 @@ _MOST_TURNS_GIVEN = 200  # so that a source whose time stands still cannot starv
 class Outlet(Protocol):
     """Where the pump sends what it reads."""
 
-    async def send(self, block: Block) -> None: ...
+    async def send(self, piece: Piece) -> None: ...
 
     async def report(self, progress: Progress) -> None:
         """All of a split's records up to here have been sent."""
@@ -34,8 +35,8 @@ class Outlet(Protocol):
 
 
 class Pump:
-    def __init__(self, batching: Batching, clock: Clock, outlet: Outlet, tasks: Tasks) -> None:
-        self.batching, self.clock = batching, clock
+    def __init__(self, job: Job, batching: Batching, clock: Clock, outlet: Outlet, tasks: Tasks) -> None:
+        self.job, self.batching, self.clock = job, batching, clock
         self.is_stopping = False
         self._outlet, self._tasks = outlet, tasks
         self._lock = asyncio.Lock()  # held while anything is sent to the outlet, and while paused
@@ -157,9 +158,9 @@ class Pump:
             await self._flush(feed)
 
     async def _flush(self, feed: Feed) -> None:
-        blocks, progress = feed.cut()
-        for block in blocks:
-            await self._outlet.send(block)
+        pieces, progress = feed.cut()
+        for piece in pieces:
+            await self._outlet.send(piece)
         if progress != feed.reported:
             await self._outlet.report(progress)
             feed.reported = progress

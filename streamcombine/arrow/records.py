@@ -43,6 +43,7 @@ class ArrowRecords:
                 batch.column(place)  # raises, naming the type
         self.why_rows: str | None = None  # the reason why a plan with a program cannot take columns
         self._routes = self._find_routes()
+        self._open_routes: list[Route | None] = []
         self._open()
 
     def _places_of(self, fields: Iterable[str | int | None]) -> Collection[int]:
@@ -81,7 +82,7 @@ class ArrowRecords:
         self._opened, names = None, self._batch.names
         if self._routes is None or (program := self._plan.program) is None:
             return
-        routes = [
+        self._open_routes = [
             route._replace(refuses_nanos=names[route.children[0]] not in self._with_nanos)
             if route
             and (route.kind.dictionary or route.kind).counts_nanos
@@ -89,7 +90,17 @@ class ArrowRecords:
             else route
             for step, route in zip(program.steps, self._routes, strict=True)
         ]
-        self._opened = core.backend.open_columns(routes, self._batch.address, self._batch)
+        self._opened = self.open_columns(self._batch)
+
+    def open_columns(self, batch: ArrowBatch) -> Any:
+        """The columns of any batch of this one's stream, for an intake; or None. Any thread may ask."""
+        return core.backend.open_columns(self._open_routes, batch.address, batch)
+
+    def move_to(self, batch: ArrowBatch) -> None:
+        """Go on with another batch of the same stream, which saves planning anew."""
+        if batch is not self._batch:
+            self._batch, self._columns = batch, {}
+            self._opened = None if self._routes is None else self.open_columns(batch)
 
     def __len__(self) -> int:
         return len(self._batch)

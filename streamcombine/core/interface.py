@@ -1,7 +1,7 @@
 """The primitives that both twins provide: `_native`, in Cython, and `pure`, in Python.
 
 mypy holds their users and `pure` to these Protocols; tests/core/test_interface.py holds `_native` to them.
-A primitive takes only the columns of its own twin, and is used by one thread at a time.
+A primitive takes only the columns of its own twin, and is used by one thread at a time unless it says so.
 """
 
 from __future__ import annotations
@@ -42,6 +42,13 @@ class Ints(Takeable, Protocol):
     @classmethod
     def frombytes(cls, data: bytes) -> Ints:
         """The inverse of `tobytes`."""
+
+    @classmethod
+    def zeros(cls, count: int) -> Ints: ...
+
+    @classmethod
+    def joined(cls, parts: Iterable[Ints]) -> Ints:
+        """One after another."""
 
     def __getitem__(self, at: int, /) -> int: ...
 
@@ -151,6 +158,18 @@ class KeyIndex(Protocol):
     def find(self, keys: Keys) -> Ints:
         """The row of each key, or -1."""
 
+    def can_divide(self, keys: Keys) -> bool:
+        """Whether the next two methods can take these keys, which they compare without the GIL."""
+
+    def divide(self, keys: Keys, start: int, stop: int, owners: int, rows: Ints) -> Sequence[Ints]:
+        """Write what `find` would give into `rows[start:stop]`. Threads may do so at once, for other ranges.
+
+        Gives those positions by the owner of their row, and last the positions of new keys.
+        """
+
+    def lookup_picked(self, keys: Keys, picks: Ints, rows: Ints) -> None:
+        """Write the row of each picked key at its position in `rows`, adding new keys."""
+
 
 class States(Takeable, Protocol):
     """One kernel's state for each row of a table."""
@@ -253,6 +272,7 @@ class Intake(Protocol):
     rejected: int
     filtered: int
     highest: int  # the latest time kept
+    lowest: int  # no row that `read_unboxed` kept is earlier
     floor: int  # the run's watermark
     stamp: int  # unless BEGIN, the time of records that carry none
     wake_at: int
@@ -277,6 +297,15 @@ class Intake(Protocol):
     def read_columns(self, columns: Any, start: int, stop: int) -> int:
         """Take leading rows of what `open_columns` gave, and give their number. The next needs Python."""
 
+    def read_unboxed(self, columns: Any, start: int, stop: int, table: Any, limit: int) -> int:
+        """As `read_columns`, but only rows that need no object, so that it suits any thread.
+
+        With a `ShareTable`, the rows are folded into that, and reading stops once it has `limit` rows.
+        """
+
+    def is_late(self, time: int) -> bool:
+        """Whether a record of this time would be late now."""
+
 
 class Backend(Protocol):
     """The module of a twin."""
@@ -286,6 +315,20 @@ class Backend(Protocol):
 
     def new_states(self, kernel: Kernel) -> States:
         """An empty column of this kernel's states."""
+
+    def fold_picked(
+        self,
+        column: States,
+        rows: Ints,
+        picks: Ints,
+        values: Values | None,
+        seconds: Values | None,
+        block: Block,
+    ) -> int:
+        """Fold `values[pick]` into `rows[pick]` for the leading picks that need no object, and count them.
+
+        Threads may do so at once, for other rows of the column.
+        """
 
     def open_columns(self, routes: Sequence[Any], address: int, owner: object) -> Any:
         """The columns of the Arrow batch at `address`, for `Intake.read_columns`; or None, to be given rows.

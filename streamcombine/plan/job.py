@@ -4,6 +4,7 @@ import operator
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from streamcombine import core
@@ -14,7 +15,7 @@ from streamcombine.core.crew import Crew
 from streamcombine.core.interface import Ints, Keys
 from streamcombine.core.pieces import Span
 from streamcombine.core.records import blamed, brief
-from streamcombine.core.spec import BEGIN, UNBOXED_KINDS, Slot
+from streamcombine.core.spec import BEGIN, UNBOXED_KINDS, Kind, Slot
 from streamcombine.core.table import UNBOUNDED, Table
 from streamcombine.model.protocols import Serializer
 from streamcombine.plan.ambient import Ambient
@@ -27,6 +28,7 @@ from streamcombine.windows.rules import WindowRule
 DEFAULT_MAX_KEYS = 100_000
 # The rest of `memory_limit` is for what is in flight, and for tables while they grow.
 _STAGE_SHARE, _WORKER_SHARE = 0.55, 0.15
+_NOT_SHRINKING = (Kind.CUSTOM, Kind.COLLECT, Kind.EXACT_QUANTILE)
 
 
 def _usable_cores() -> int:
@@ -97,6 +99,26 @@ class Job:
     def is_unboxed(self) -> bool:
         return all(slot.kernel.kind in UNBOXED_KINDS for slot in self.slots)
 
+    @cached_property
+    def is_builtin(self) -> bool:
+        """Whether folding calls none of a user's functions, so that any thread may do it."""
+        return all(slot.kernel.kind != Kind.CUSTOM for slot in self.slots)
+
+    @property
+    def reads_in_shares(self) -> bool:
+        """Whether the crew reads Arrow input."""
+        return core.backend.RELEASES_GIL and not (self.remote or self.window.counts_arrivals())
+
+    @property
+    def combines_in_shares(self) -> bool:
+        """Whether a thread may combine the rows that it reads. Lists of all values would only be copied."""
+        kernels = [slot.kernel for slot in self.slots]
+        return (
+            self.map_side_combine
+            and not self.window.is_per_key()
+            and not any(kernel.kind in _NOT_SHRINKING or kernel.new_states for kernel in kernels)
+        )
+
     @property
     def chunk_rows(self) -> int:
         """How many rows are copied or finished at a time, between turns of the event loop."""
@@ -114,7 +136,9 @@ class Job:
         return Codec(self.slots, within_run(self.serializer))
 
     def new_table(self, span: Span | None = None) -> Table:
-        return self.window.new_table(self.slots, span)
+        table = self.window.new_table(self.slots, span)
+        table.crew = self.crew if self.crew.size > 1 and self.is_builtin else None
+        return table
 
     def partitions_of(self, keys: Keys) -> Ints:
         if self.partitioner is None:

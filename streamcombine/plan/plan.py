@@ -1,5 +1,6 @@
 """The plan of a run: its arguments, checked before anything starts. All that runs takes this, not options."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,6 +35,11 @@ class Batching(NamedTuple):
     linger: int
     tolerant: bool  # rejected records go to a callback
     names_sources: bool  # an error must say which source its record came from
+
+    @property
+    def share_rows(self) -> int:
+        """The most that one thread reads at a time. Only a `batch_size` that the user gave limits it."""
+        return self.batch_size if self.arrow_rows == self.batch_size else sys.maxsize
 
 
 @dataclass(frozen=True, kw_only=True)

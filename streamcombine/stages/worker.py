@@ -7,7 +7,7 @@ import heapq
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from streamcombine.core.pieces import Block, Piece, Span, by_slice, divide, ranges
+from streamcombine.core.pieces import Piece, Span, by_slice, divide, ranges
 from streamcombine.core.spec import END
 from streamcombine.core.table import STEP, Table
 from streamcombine.plan.job import Job
@@ -24,11 +24,11 @@ class PartitionWorker:
         self._due: list[tuple[int, Span]] = []  # a heap of slices, by when their first window ends
         self.held = 0
 
-    def add(self, block: Block) -> Routed:
+    def add(self, piece: Piece) -> Routed:
         if not self._combines:
-            yield from self.route(block)
+            yield from self.route(piece)
             return
-        for span, part in by_slice(block, self._grid):
+        for span, part in by_slice(piece, self._grid):
             done = 0
             while done < len(part):
                 table = self._table(span)

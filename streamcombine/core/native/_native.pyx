@@ -7,7 +7,7 @@ Invariants:
   and a program's lanes point to objects that a list keeps alive.
 - No pointer into a buffer is kept across a call that can run a user's code, unless the buffer's
   owner cannot change meanwhile: an Intake refuses re-entry, and nothing else is within users' reach.
-- Each object is used by one thread at a time.
+- Each object is changed by one thread at a time, and read by none meanwhile; but see owners.pxi.
 - Row numbers are checked against a column's length before a loop, and stored bytes when loaded.
 """
 
@@ -63,6 +63,7 @@ include "operations.pxi"
 include "text_operations.pxi"
 include "routine.pxi"
 include "states.pxi"
+include "owners.pxi"
 include "object_states.pxi"
 include "item_states.pxi"
 include "list_states.pxi"
@@ -81,6 +82,7 @@ include "vector_operations.pxi"
 include "evaluator.pxi"
 include "vector_output.pxi"
 include "program_intake.pxi"
+include "folding.pxi"
 include "intake.pxi"
 include "output.pxi"
 

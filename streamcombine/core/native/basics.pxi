@@ -42,6 +42,7 @@ cdef enum:
     CACHED_KEYS = 16384  # a table with fewer is in the processor's cache and gains nothing from prefetching
     LOOKAHEAD = 48  # rows between a prefetch and its use
 
+cdef Py_ssize_t ANY_NUMBER = <Py_ssize_t>1 << 62  # in place of a limit
 cdef int64_t BEGIN = spec.BEGIN
 cdef int64_t END = spec.END
 cdef int64_t EARLIEST = instants.EARLIEST

@@ -36,9 +36,16 @@ cdef class DenseRows:
             self.rows[cells[at].low - self.first] = at + 1
         return True
 
-    cdef inline int64_t row_of(self, const Cell* cell) noexcept nogil:
-        cdef uint64_t place = cell.low - self.first
-        return <int64_t>self.rows[place] - 1 if cell.high == INT_FORM and place < self.span else -1
+    cdef void find(self, const Cell* cells, Py_ssize_t count, int64_t* rows) noexcept nogil:
+        """A key that is not here gets -1."""
+        cdef const uint32_t* known = self.rows
+        cdef uint64_t first = self.first, span = self.span, place
+        cdef Py_ssize_t at
+        for at in range(count):
+            if at + LOOKAHEAD < count and span:
+                sc_prefetch(known + min(cells[at + LOOKAHEAD].low - first, span))
+            place = cells[at].low - first
+            rows[at] = <int64_t>known[place] - 1 if cells[at].high == INT_FORM and place < span else -1
 
     cdef Py_ssize_t lookup(
         self, Keys keys, const Cell* cells, Py_ssize_t count, Py_ssize_t limit, int64_t* rows

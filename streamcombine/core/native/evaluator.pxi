@@ -70,6 +70,13 @@ cdef class Evaluator:
         self.globals_read = pins
         return has_changed
 
+    cdef inline int drop_pins(self) except -1 nogil:
+        if self.has_pins:
+            with gil:
+                del self.pins[:]
+                self.has_pins = False
+        return 0
+
     cdef int run_on_records(self, list records) except -1:
         """`records` is the caller's own list, and outlives its use of the vectors."""
         cdef Py_ssize_t at, count = len(records)

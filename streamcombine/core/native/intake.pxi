@@ -4,7 +4,7 @@
 
 @cython.final
 cdef class Intake:
-    cdef public int64_t position, late, rejected, filtered, highest, floor, stamp, wake_at, uncompiled
+    cdef public int64_t position, late, rejected, filtered, highest, lowest, floor, stamp, wake_at, uncompiled
     cdef public object incident
 
     cdef object plan, now, where
@@ -39,6 +39,7 @@ cdef class Intake:
         self.first_place, self.max_delay = source << <int>spec.PLACE_BITS, plan.max_delay
         self.horizon = END if plan.max_future is None else BEGIN
         self.highest = self.floor = self.stamp = BEGIN
+        self.lowest = END
         self.key_readers = tuple([FieldReader(field) for field in plan.key])
         self.key_reader = None if self.composite else FieldReader(plan.key[0])
         self.value_reader, self.time_reader = reader_of(plan.value), reader_of(plan.timestamp)
@@ -243,6 +244,34 @@ cdef class Intake:
         finally:
             self.leave()
 
+    def read_unboxed(self, Columns columns not None, Py_ssize_t start, Py_ssize_t stop, table, Py_ssize_t limit):
+        self.enter()
+        try:
+            if self.column_reader is None or self.column_reader.evaluator.capacity < COLUMN_LANES:
+                self.column_reader = ProgramReader(self.plan.program, COLUMN_LANES, self.input_count)
+            self.renew_horizon()
+            self.reserve_rows(stop - start if table is None else COLUMN_LANES)
+            folding = None if table is None else Folding(self, table)
+            return self.column_reader.take_unboxed_rows(self, columns, start, stop, folding, limit)
+        finally:
+            self.leave()
+
+    cdef Values values_of(self, object column):
+        if column is None:
+            return None
+        check_range(column, column + 1, self.input_count)
+        return (<InputColumn>self.inputs[column]).values
+
+    cdef void forget_rows(self) noexcept nogil:
+        """Empty a block that holds no objects, and keep its memory."""
+        cdef Py_ssize_t number
+        self.keys.length = self.keys.arena.size = 0
+        for number in range(self.input_count):
+            (<InputColumn>self.input_at(number)).values.texts.buffer.size = 0
+
+    def is_late(self, int64_t time):
+        return self.comes_late(time)
+
     cdef Py_ssize_t read_plain(self, list batch, Py_ssize_t start, Py_ssize_t stop) except -1:
         """Take a run of plain records. Its length follows recent runs, so a failed try wastes little."""
         cdef Py_ssize_t tried = min(stop - start, len(batch) - start, self.plain_run), count = 0, at
@@ -326,7 +355,7 @@ cdef class Intake:
         if self.timed:
             self.step = AT_TIMESTAMP
             time = self.time_of(record)
-            if self.is_late(time):
+            if self.comes_late(time):
                 if self.report_late:
                     self.incident = record, None
                 self.late += 1
@@ -386,7 +415,7 @@ cdef class Intake:
             self.horizon = self.clock.of_object(self.now()) + self.plan.max_future
         return self.horizon
 
-    cdef inline bint is_late(self, int64_t time) except -1 nogil:
+    cdef inline bint comes_late(self, int64_t time) except -1 nogil:
         cdef int64_t watermark = max(self.highest - self.max_delay, self.floor)
         if not self.windowed or time >= watermark:
             return False

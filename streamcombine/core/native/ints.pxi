@@ -44,6 +44,22 @@ cdef class Ints:
         made.length = fill(&made.buffer, data, 8)
         return made
 
+    @staticmethod
+    def zeros(Py_ssize_t count):
+        check_range(0, count, ANY_NUMBER >> 4)
+        cdef Ints made = new_ints(count)
+        if count:
+            memset(made.items(), 0, 8 * count)
+        return made
+
+    @staticmethod
+    def joined(parts):
+        cdef Ints made = new_ints(0), part
+        for part in parts:
+            extend(&made.buffer, part.buffer.data, 8 * len(part))
+        made.length = made.buffer.size // 8
+        return made
+
     def __len__(self):
         return self.length
 
@@ -105,7 +121,7 @@ cdef class Ints:
         cdef KeyIndex index = KeyIndex()
         cdef Keys keys = keys_of_words(self.buffer.data, self.length)
         cdef Ints numbers = index.lookup(keys, 0, self.length, self.length)
-        cdef list places = scatter(numbers, index.keys.length)
+        cdef list places = scatter(numbers, index.keys.length, 0)
         return list(zip(index.keys.tolist(), places))
 
 
@@ -134,21 +150,26 @@ cdef void gather(int64_t* target, const int64_t* source, Ints picks) noexcept no
         target[at] = source[rows[at]]
 
 
-cdef list scatter(Ints numbers, Py_ssize_t count):
-    """For each number below `count`, the places where it stands."""
+cdef list scatter(Ints numbers, Py_ssize_t count, Py_ssize_t first):
+    """For each number below `count`, the places where it stands, counted from `first`."""
     cdef Ints cursors = new_ints(count), group
     cdef int64_t* next_free = cursors.items()  # first each group's size, then its write address
-    cdef Py_ssize_t at
+    cdef const int64_t* labels = numbers.items()
+    cdef int64_t* target
+    cdef Py_ssize_t at, length = numbers.length
     cdef list places = []
     memset(next_free, 0, 8 * count)
-    for at in range(numbers.length):
-        next_free[numbers.items()[at]] += 1
+    with nogil:
+        for at in range(length):
+            next_free[labels[at]] += 1
     for at in range(count):
         group = new_ints(next_free[at])
-        group.bound = numbers.length
+        group.bound = first + length
         next_free[at] = <int64_t><uintptr_t>group.items()
         places.append(group)
-    for at in range(numbers.length):
-        (<int64_t*><uintptr_t>next_free[numbers.items()[at]])[0] = at
-        next_free[numbers.items()[at]] += 8
+    with nogil:
+        for at in range(length):
+            target = <int64_t*><uintptr_t>next_free[labels[at]]
+            next_free[labels[at]] += 8
+            target[0] = first + at
     return places

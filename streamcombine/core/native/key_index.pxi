@@ -4,6 +4,7 @@
 cdef enum:
     STAGE = 2048  # keys hashed together
     SMALL_STAGE = 256
+    ONLY_FIND = -1
 
 # Seeded in each process, so that no input can be built to collide.
 cdef uint64_t SEED_LOW = int.from_bytes(os.urandom(8), "little")
@@ -148,7 +149,7 @@ cdef class KeyIndex:
     cdef Py_ssize_t lookup_stage(
         self, const Cell* cells, const char* arena, Py_ssize_t count, Py_ssize_t limit, int64_t* rows
     ) except -1 nogil:
-        """The caller has reserved room for all of these keys, and passes at most STAGE."""
+        """At most STAGE keys, for which there is room. With a `limit` of ONLY_FIND, a new key's row is -1."""
         cdef uint32_t hashes[STAGE]
         cdef Py_ssize_t at, ahead = count if self.keys.length >= CACHED_KEYS else 0
         cdef uint64_t* slot
@@ -164,12 +165,12 @@ cdef class KeyIndex:
             if at < 0:
                 continue
             slot = self.probe(cells + at, arena, hashes[at])
-            if slot[0] == 0:
+            if slot[0] == 0 and limit != ONLY_FIND:
                 if self.keys.length >= limit:
                     return at
                 self.keys.append_cell(cells + at, arena)
                 slot[0] = <uint64_t>hashes[at] << 32 | <uint64_t>self.keys.length
-            rows[at] = <uint32_t>slot[0] - 1
+            rows[at] = <int64_t><uint32_t>slot[0] - 1
         return count
 
     cdef Py_ssize_t lookup_cells(
@@ -209,6 +210,7 @@ cdef class KeyIndex:
 
     def lookup(self, Keys keys not None, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t limit):
         check_range(start, stop, keys.length)
+        limit = max(limit, 0)
         if keys is self.keys:  # making room would move the cells that are being read
             keys = keys.take(counting(0, stop))
         cdef Ints rows = new_ints(stop - start)
@@ -242,20 +244,63 @@ cdef class KeyIndex:
             rows.items()[at - start] = row
         return stop - start
 
+    cdef int lookup_all(self, Keys keys, int64_t* rows) except -1 nogil:
+        """For keys that are cells."""
+        if self.rows is None and not kinds_clash(keys.kinds | self.keys.kinds):
+            self.keys.kinds |= keys.kinds
+            self.lookup_cells(keys.cells(), keys.arena.data, keys.length, ANY_NUMBER, rows)
+            return 0
+        with gil:
+            found = self.lookup(keys, 0, keys.length, ANY_NUMBER)
+            memcpy(rows, (<Ints>found).items(), 8 * keys.length)
+        return 0
+
+    cdef int find_cells(self, const Cell* cells, const char* arena, Py_ssize_t count, int64_t* rows) except -1 nogil:
+        """This changes nothing, so several threads may call it at once."""
+        cdef Py_ssize_t at = 0
+        if self.dense.span or not self.slots:  # an index with neither is empty
+            self.dense.find(cells, count, rows)
+            return 0
+        while at < count:
+            at += self.lookup_stage(cells + at, arena, min(count - at, STAGE), ONLY_FIND, rows + at)
+        return 0
+
     def find(self, Keys keys not None):
         if not self.can_use_cells(keys):
             return Ints.of([self.rows.get(key, -1) for key in keys.tolist()])
         cdef Ints rows = new_ints(keys.length)
-        cdef const Cell* cell
-        cdef Py_ssize_t at
-        cdef uint32_t hashed
-        if self.dense.span:
-            for at in range(keys.length):
-                rows.items()[at] = self.dense.row_of(keys.cells() + at)
-            return rows
-        self.make_room(self.keys.length)
-        for at in range(keys.length):
-            cell = keys.cells() + at
-            hashed = table_hash(cell, keys.arena.data) & self.hash_mask
-            rows.items()[at] = <int64_t><uint32_t>self.probe(cell, keys.arena.data, hashed)[0] - 1
+        self.find_cells(keys.cells(), keys.arena.data, keys.length, rows.items())
         return rows
+
+    def can_divide(self, Keys keys not None):
+        return self.rows is None and keys.objects is None and not kinds_clash(keys.kinds | self.keys.kinds)
+
+    def divide(self, Keys keys not None, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t owners, Ints rows not None):
+        check_range(start, stop, min(keys.length, rows.length))
+        check_range(1, owners, 1 << 20)
+        if rows.bound or not self.can_divide(keys):
+            raise ValueError("these keys cannot be divided")
+        cdef int stripe_bits = 0
+        while stripe_bits < 9 and self.keys.length >> stripe_bits > 32 * owners:
+            stripe_bits += 1
+        with nogil:
+            self.find_cells(keys.cells() + start, keys.arena.data, stop - start, rows.items() + start)
+        return by_owner(rows.items(), start, stop, owners, stripe_bits)
+
+    def lookup_picked(self, Keys keys not None, Ints picks not None, Ints rows not None):
+        picks.check_rows(min(keys.length, rows.length))
+        if keys is self.keys or picks is rows or rows.bound or not self.can_divide(keys):
+            raise ValueError("these keys cannot be divided")
+        cdef Cell cells[STAGE]
+        cdef int64_t found[STAGE]
+        cdef Py_ssize_t done = 0, count, at
+        self.keys.kinds |= keys.kinds
+        with nogil:
+            while done < picks.length:
+                count = min(picks.length - done, STAGE)
+                for at in range(count):
+                    cells[at] = keys.cells()[picks.items()[done + at]]
+                self.lookup_cells(cells, keys.arena.data, count, ANY_NUMBER, found)
+                for at in range(count):
+                    rows.items()[picks.items()[done + at]] = found[at]
+                done += count

@@ -100,10 +100,11 @@ cdef class ProgramReader:
             intake.places.items()[first + at] = base + picks.lanes[at]
         for at in range(picks.count if intake.timed else 0):
             time = intake.times.items()[first + at]
-            if not intake.is_late(time):
+            if not intake.comes_late(time):
                 if row != first + at:
                     intake.move_row(first + at, row)
-                intake.highest, row = max(intake.highest, time), row + 1
+                intake.highest, intake.lowest = max(intake.highest, time), min(intake.lowest, time)
+                row += 1
             elif intake.report_late:
                 picks.count = at
                 break
@@ -165,7 +166,7 @@ cdef class ProgramReader:
                 time = intake.checked_time(self.boxed(TIME_OUTPUT))
         except Exception:
             return False
-        if intake.timed and intake.is_late(time):
+        if intake.timed and intake.comes_late(time):
             if intake.report_late:
                 return False
             intake.late, intake.position = intake.late + 1, intake.position + 1
@@ -198,10 +199,7 @@ cdef class ProgramReader:
             with gil:
                 while self.take_boxed(intake) and not self.take_unboxed(intake, count):
                     pass
-        if self.evaluator.has_pins:
-            with gil:
-                del self.evaluator.pins[:]
-                self.evaluator.has_pins = False
+        self.evaluator.drop_pins()
         return self.done
 
     cdef Py_ssize_t take_rows(self, Intake intake, Columns columns, int64_t start, int64_t stop) except -1:
@@ -217,4 +215,26 @@ cdef class ProgramReader:
                 count = min(stop - first, self.evaluator.capacity)
                 taken = self.take_run(intake, columns, first, count)
                 first += taken
+        return first - start
+
+    cdef Py_ssize_t take_unboxed_rows(
+        self, Intake intake, Columns columns, int64_t start, int64_t stop, Folding folding, Py_ssize_t limit
+    ) except -1:
+        """As `take_rows`, up to the first row that needs an object, or until `folding` holds `limit` rows."""
+        cdef int64_t first = start
+        cdef Py_ssize_t count
+        cdef bint goes_on = intake.keys.objects is None
+        check_range(start, stop, columns.length)
+        check_range(columns.count, self.evaluator.routine.count, columns.count)
+        self.begin(intake, True)
+        with nogil:
+            while goes_on and first < stop and (folding is None or folding.held() < limit):
+                count = min(stop - first, COLUMN_LANES)
+                self.evaluator.run_on_columns(columns, first, count)
+                self.pick(count)
+                goes_on = self.take_unboxed(intake, count)
+                first += self.done
+                self.evaluator.drop_pins()
+                if folding is not None:
+                    folding.fold_block()
         return first - start

@@ -86,14 +86,19 @@ cdef class States:
     cdef int absorb(self, Ints rows, States other, Ints picks, object key_at) except -1:
         raise NotImplementedError
 
-    def update(self, Ints rows not None, Values values, block, Py_ssize_t start, key_at, Values seconds=None):
-        cdef Ints times = block.times, places = block.places
-        rows.check_rows(self.length)
+    @cython.final
+    cdef int check_columns(self, Values values, Values seconds, bint has_places) except -1:
         if (
-            values is None and self.kind != COUNT or places is None and self.kind in (FIRST, LAST)
+            values is None and self.kind != COUNT or not has_places and self.kind in (FIRST, LAST)
             or (seconds is not None) != bool(self.kernel.pair_names)
         ):
             raise ValueError(f"these are not the columns that {self.kernel.name} needs")
+        return 0
+
+    def update(self, Ints rows not None, Values values, block, Py_ssize_t start, key_at, Values seconds=None):
+        cdef Ints times = block.times, places = block.places
+        rows.check_rows(self.length)
+        self.check_columns(values, seconds, places is not None)
         if not rows.length:
             return
         for column in (values, seconds, times, places):

@@ -4,11 +4,11 @@ from streamcombine.core.pure.columns import Ints, KeyIndex, Keys, Values, dateti
 from streamcombine.core.pure.grid import Grid
 from streamcombine.core.pure.intake import Intake, open_columns
 from streamcombine.core.pure.session_index import SessionIndex
-from streamcombine.core.pure.states import new_states
+from streamcombine.core.pure.states import fold_picked, new_states
 
 NAME = "python"
 RELEASES_GIL = False
 arrow_stream = None
 
-__all__ = ["Grid", "Intake", "Ints", "KeyIndex", "Keys", "SessionIndex", "Values"]
+__all__ = ["Grid", "Intake", "Ints", "KeyIndex", "Keys", "SessionIndex", "Values", "fold_picked"]
 __all__ += ["NAME", "RELEASES_GIL", "arrow_stream", "datetimes", "new_states", "open_columns", "tuples"]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, tzinfo
-from itertools import repeat
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any, Self
 
@@ -53,6 +53,14 @@ class Ints(_ListColumn):
     @classmethod
     def frombytes(cls, data: bytes) -> Ints:
         return cls(encoding.to_words(data))
+
+    @classmethod
+    def zeros(cls, count: int) -> Ints:
+        return cls([0] * count)
+
+    @classmethod
+    def joined(cls, parts: Iterable[interface.Ints]) -> Ints:
+        return cls(chain.from_iterable(parts))
 
     def tobytes(self) -> bytes:
         return encoding.from_words(self)
@@ -132,6 +140,20 @@ class KeyIndex:
 
     def find(self, keys: interface.Keys) -> Ints:
         return Ints([self._rows.get(key, -1) for key in between(keys, 0, len(keys))])
+
+    def can_divide(self, keys: interface.Keys) -> bool:
+        return False
+
+    def divide(self, keys: interface.Keys, start: int, stop: int, owners: int, rows: Any) -> list[Ints]:
+        positions = [Ints() for _ in range(owners + 1)]
+        for at in range(start, stop):
+            rows[at] = row = self._rows.get(keys[at], -1)
+            positions[row % owners if row >= 0 else owners].append(at)
+        return positions
+
+    def lookup_picked(self, keys: interface.Keys, picks: interface.Ints, rows: Any) -> None:
+        for at, row in zip(picks, self.lookup(keys.take(picks), 0, len(picks), sys.maxsize), strict=True):
+            rows[at] = row
 
 
 def datetimes(times: interface.Ints, zone: tzinfo | None) -> list[datetime]:

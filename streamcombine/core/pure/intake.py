@@ -11,7 +11,7 @@ from streamcombine.core.instants import to_micros
 from streamcombine.core.interface import Block
 from streamcombine.core.pure.columns import Ints, Keys, Values, between
 from streamcombine.core.pure.grid import Grid
-from streamcombine.core.spec import BEGIN, PLACE_BITS, RecordPlan, Role, Shape
+from streamcombine.core.spec import BEGIN, END, PLACE_BITS, RecordPlan, Role, Shape
 from streamcombine.errors import RecordError
 from streamcombine.model.protocols import Malformed
 
@@ -42,7 +42,7 @@ class Intake:
         self._busy = False
         self.position = self.late = self.rejected = self.filtered = self.uncompiled = 0
         self.highest = self.floor = self.stamp = BEGIN
-        self.wake_at = 0
+        self.lowest, self.wake_at = END, 0
         self.incident: tuple[Any, RecordError | None] | None = None
         self._start_block()
 
@@ -90,6 +90,9 @@ class Intake:
             self.read_iterator(iter(part), stop - start)
 
     def read_columns(self, columns: Any, start: int, stop: int) -> int:
+        return 0
+
+    def read_unboxed(self, columns: Any, start: int, stop: int, table: Any, limit: int) -> int:
         return 0
 
     def _read_plain_pairs(self, pairs: list[Any]) -> bool:
@@ -141,7 +144,7 @@ class Intake:
             inputs.append(item)
         self._step = records.TIMESTAMP
         time = self._time_of(record) if plan.timed else 0
-        if plan.windowed and self._is_late(time):
+        if plan.timed and self.is_late(time):
             self.late += 1
             if plan.report_late:
                 self.incident = record, None
@@ -160,7 +163,9 @@ class Intake:
                 raise records.too_far_ahead(time, plan.max_future)
         return time
 
-    def _is_late(self, time: int) -> bool:
+    def is_late(self, time: int) -> bool:
+        if not self._plan.windowed:
+            return False
         watermark = max(self.highest - self._plan.max_delay, self.floor)
         return time < watermark and (not self._grid or self._grid.first_end(time) <= watermark)
 

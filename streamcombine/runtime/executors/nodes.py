@@ -6,7 +6,7 @@ from itertools import chain
 from time import perf_counter
 from typing import TypeVar
 
-from streamcombine.core.pieces import Block, Piece
+from streamcombine.core.pieces import Piece
 from streamcombine.core.spec import END
 from streamcombine.plan.job import Job
 from streamcombine.runtime.channel import Channel
@@ -93,8 +93,8 @@ class WorkerNode(_Stepper):
     async def _handle(self, message: Message) -> None:
         worker = self._worker
         match message:
-            case Data(Block() as block, restored=False):
-                await self._drive(worker.add(block), self._ship)
+            case Data(piece, restored=False):
+                await self._drive(worker.add(piece), self._ship)
             case Data(piece):
                 await self._drive(worker.route(piece), lambda routed: self._ship(routed, restored=True))
             case Watermark(time):

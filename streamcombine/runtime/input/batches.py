@@ -12,7 +12,9 @@ from streamcombine.core.records import brief
 from streamcombine.errors import CheckpointError, RecordError
 from streamcombine.model.lookups import absence_warnings
 from streamcombine.runtime.input.feed import Feed, FeedHost, SplitPlan, Stopped
+from streamcombine.runtime.input.sharing import Lookahead, Sharing
 from streamcombine.runtime.threads import Threads
+from streamcombine.stages.shares import LEAST_ROWS
 from streamcombine.state.checkpoints import START_ANEW
 
 T = TypeVar("T")
@@ -39,6 +41,8 @@ class BatchFeed(Feed):
         self._offset = self._offset_of_position = plan.start.records - replays * plan.start.skip
         self._column_rows = min(_FIRST_COLUMN_ROWS, pump.batching.arrow_rows)
         self._with_nanos: set[str] = set()
+        self._detour = 0  # how many rows were last made as objects
+        self._sharing: Sharing | None = None
         self._thread = Threads()
         self._ahead: Iterator[Any] | None = None  # what the thread is advancing
 
@@ -60,10 +64,9 @@ class BatchFeed(Feed):
         elif hasattr(batch, "__arrow_c_stream__"):
             parts = batches(batch, self.plan.records.first_format)
             if in_memory or hasattr(type(batch), "nbytes"):
-                for part in parts:
-                    await self._read_arrow(part)
+                await self._read_arrow(parts)
             else:  # it may run a query or a conversion
-                await self._read_ahead(parts, self._read_arrow, whole=True)
+                await self._read_ahead(parts, lambda part: self._read_arrow(iter([part])), whole=True)
         elif isinstance(batch, Iterable) and not isinstance(batch, str | bytes | Mapping):
             await self._read_list(list(batch))
         else:
@@ -84,31 +87,66 @@ class BatchFeed(Feed):
             await self._between_steps()
             self._offset = intake.position
 
-    async def _read_arrow(self, batch: ArrowBatch) -> None:
+    async def _read_arrow(self, parts: Iterator[ArrowBatch]) -> None:
+        """`parts` are batches of one stream, and fetching one does not block."""
+        ahead, records = Lookahead(parts, self._offset), None
+        try:
+            while found := ahead.batch_at(self.intake.position):
+                self._stop_if_replayable()
+                first, batch = found
+                records = records or self._records_of(batch)
+                records.move_to(batch)
+                if not await self._read_share(records, ahead):
+                    await self._read_rows(records, first)
+        finally:
+            if self._sharing:
+                self._sharing.drop()
+        self._offset = ahead.end
+
+    def _records_of(self, batch: ArrowBatch) -> ArrowRecords:
         records = ArrowRecords(self.plan.records, batch, self._with_nanos)
         self.why_rows = records.why_rows or self.why_rows
         if self.plan.split is None:  # a reader of files knows all their columns, and warns itself
             for warning in absence_warnings(self.plan.records.expected_names, batch.names).values():
                 self._pump.warn_once(warning)
-        intake, first, detour = self.intake, self._offset, 0
-        while (at := intake.position - first) < len(records):
-            self._stop_if_replayable()
-            # Wide or nested rows are slow to make, so their number follows the clock.
-            count = min(max(self._step, _FEWEST_OBJECT_ROWS), _MOST_OBJECT_ROWS)
-            if records.has_columns:
-                stop, began = min(at + self._column_rows, len(records)), perf_counter()
-                taken = records.read_columns(intake, at, stop)
-                if (at := at + taken) == stop:
-                    self._size_column_step(taken, perf_counter() - began)
-                    self._warn_of_nanos(records.new_nanos())
-                    await self._between_steps()
-                    continue
-                # Where many rows need Python, making them in runs is quicker than one by one.
-                count = detour = min(2 * detour + 1, count) if taken < _LONE_ROW_COST else 1
-            self._offset = first + at
-            await self._read_list(records.rows(at, min(at + count, len(records))))
-            self._warn_of_nanos(records.new_nanos())
-        self._offset = first + len(records)
+        return records
+
+    async def _read_share(self, records: ArrowRecords, ahead: Lookahead) -> bool:
+        """Take the next rows from the crew's threads. False if they are too few, or need Python."""
+        pump = self._pump
+        if not (records.has_columns and pump.job.reads_in_shares and pump.batching.share_rows >= LEAST_ROWS):
+            return False
+        self._sharing = self._sharing or Sharing(pump, self.plan, self.intake)
+        self._end_block()
+        if (pieces := await self._sharing.next_pieces(records, ahead)) is None:
+            return False
+        self._pieces += pieces
+        self._warn_of_nanos(records.new_nanos())
+        await self._between_steps()
+        return True
+
+    async def _read_rows(self, records: ArrowRecords, first: int) -> None:
+        """One step on the loop, through the batch whose first record has the number `first`."""
+        at = self.intake.position - first
+        # Wide or nested rows are slow to make, so their number follows the clock.
+        count = min(max(self._step, _FEWEST_OBJECT_ROWS), _MOST_OBJECT_ROWS)
+        if records.has_columns:
+            stop, began = min(at + self._column_rows, len(records)), perf_counter()
+            taken = records.read_columns(self.intake, at, stop)
+            if (at := at + taken) == stop:
+                self._size_column_step(taken, perf_counter() - began)
+                self._warn_of_nanos(records.new_nanos())
+                return await self._between_steps()
+            # Where many rows need Python, making them in runs is quicker than one by one.
+            count = self._detour = min(2 * self._detour + 1, count) if taken < _LONE_ROW_COST else 1
+        self._offset = first + at
+        await self._read_list(records.rows(at, min(at + count, len(records))))
+        self._warn_of_nanos(records.new_nanos())
+
+    def stop(self) -> None:
+        super().stop()
+        if self._sharing and self._replays:
+            self._sharing.interrupt()
 
     def _size_column_step(self, rows: int, seconds: float) -> None:
         """Some steps of a program, such as a regular expression, cost a hundred times the usual."""

@@ -1,0 +1,118 @@
+"""Keeps the crew's threads supplied with shares of an Arrow stream, and takes the shares back in order."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from functools import partial
+from itertools import pairwise
+
+from streamcombine.arrow.records import ArrowRecords
+from streamcombine.arrow.streams import ArrowBatch
+from streamcombine.core.interface import Intake
+from streamcombine.core.pieces import Piece
+from streamcombine.core.spec import END
+from streamcombine.runtime.input.feed import FeedHost, SplitPlan
+from streamcombine.runtime.tasks import Pacer
+from streamcombine.stages.shares import LEAST_ROWS, RUN, Division, Share, Stretch, share_intake
+
+_BATCHES_PER_THREAD = 256  # bounds what is fetched ahead, if batches are tiny
+
+
+class Lookahead:
+    """The batches of one stream, by the numbers of their records. `end` follows the last that is fetched."""
+
+    def __init__(self, parts: Iterator[ArrowBatch], first: int) -> None:
+        self._parts, self.end = parts, first
+        self.held: deque[tuple[int, ArrowBatch]] = deque()
+
+    def fetch(self) -> bool:
+        if (batch := next(self._parts, None)) is not None:
+            self.held.append((self.end, batch))
+            self.end += len(batch)
+        return batch is not None
+
+    def batch_at(self, position: int) -> tuple[int, ArrowBatch] | None:
+        """The batch that holds this record, after the number of its first. Earlier batches are let go."""
+        while self.held or self.fetch():
+            first, batch = self.held[0]
+            if position < first + len(batch):
+                return first, batch
+            self.held.popleft()
+        return None
+
+
+class Sharing:
+    def __init__(self, pump: FeedHost, plan: SplitPlan, intake: Intake) -> None:
+        self._job, self._clock, self._plan, self._intake = pump.job, pump.clock, plan, intake
+        self._division = Division(pump.job, pump.batching.share_rows)
+        self._in_flight: deque[tuple[Share, Future[None]]] = deque()
+        self._pacer = Pacer()
+
+    async def next_pieces(self, records: ArrowRecords, ahead: Lookahead) -> list[Piece] | None:
+        """The pieces of the next share, whose records the intake has now counted.
+
+        None leaves the next record to the caller; no share is then in flight.
+        """
+        await self._supply(records, ahead)
+        if not self._in_flight:
+            return None
+        share, call = self._in_flight[0]
+        await asyncio.wrap_future(call)
+        self._in_flight.popleft()
+        if share.is_dropped or not share.count_in(self._intake):
+            self.drop()
+            return []
+        self._division.note(share)
+        if share.taken < share.rows:
+            self.drop()
+        return share.pieces
+
+    def interrupt(self) -> None:
+        """Have the threads stop within milliseconds."""
+        for share, _ in self._in_flight:
+            share.is_dropped = True
+
+    def drop(self) -> None:
+        self.interrupt()
+        while self._in_flight:
+            self._in_flight.pop()[1].cancel()
+
+    async def _supply(self, records: ArrowRecords, ahead: Lookahead) -> None:
+        """Each thread has a share to go on with, so none waits while the loop deals with a finished one."""
+        threads, in_flight = self._job.crew.size, self._in_flight
+        while len(in_flight) <= threads:
+            first = in_flight[-1][0].first + in_flight[-1][0].rows if in_flight else self._intake.position
+            if first < self._division.shares_from:
+                return
+            rows, most_keys = self._division.next_shares(first)
+            while (
+                ahead.end < first + rows * threads
+                and len(ahead.held) < _BATCHES_PER_THREAD * (threads + len(in_flight))
+                and ahead.fetch()
+            ):
+                await self._pacer.give_turn()
+            total = min(ahead.end - first, rows * threads)
+            if total < LEAST_ROWS * (1 if in_flight else min(threads, 2)):
+                return
+            # Blocks are kept large, since the threads will divide each one again.
+            count = -(-total // rows) if most_keys is None else min(total // LEAST_ROWS, threads)
+            for start, stop in pairwise(first + total * edge // count for edge in range(count + 1)):
+                share = self._share(records, ahead, start, stop, most_keys)
+                in_flight.append((share, self._job.crew.start(share.read)))
+
+    def _share(
+        self, records: ArrowRecords, ahead: Lookahead, start: int, stop: int, most_keys: int | None
+    ) -> Share:
+        def stretches(start: int, stop: int) -> list[Stretch]:
+            return [
+                Stretch(partial(records.open_columns, batch), max(start - at, 0), min(stop - at, len(batch)))
+                for at, batch in ahead.held
+                if at < stop and start < at + len(batch)
+            ]
+
+        plan, position = self._plan.records, self._intake.position
+        intake = share_intake(plan, self._plan.start.split, self._intake, self._clock.now())
+        has_lead_in = plan.max_delay < END and start > position
+        lead_in = stretches(max(start - RUN, position), start) if has_lead_in else []
+        return Share(self._job, intake, start, stretches(start, stop), lead_in, most_keys)

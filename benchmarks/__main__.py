@@ -29,7 +29,7 @@ def build_parser(peers: Sequence[str]) -> argparse.ArgumentParser:
         type=lambda text: [] if text == "none" else text.split(","),
         help=f"'none', or some of {','.join(peers)} (default: all)",
     )
-    add("--repeats", type=int, help="runs of each contender (default: up to 5, and 2 of a slow one)")
+    add("--repeats", type=int, help="runs of each contender (default: 5; 2 if slow, more if close)")
     add("--scale", type=float, default=1.0, help="multiplies the size of every input (default: 1)")
     add(
         "--memory",

@@ -47,10 +47,11 @@ def _check_dict(actual: dict[Any, Any], expected: dict[Any, Any], where: str) ->
 
 
 def _check_array(actual: np.ndarray, expected: np.ndarray, where: str) -> None:
-    """Both hold one row per result: a key's number, then its value."""
+    """Both hold one row per result: a key's number, then its values, with NaN for a null."""
     if actual.shape != expected.shape:
-        raise WrongAnswer(f"{where} has {len(actual)} rows, not {len(expected)}")
-    agree = np.isclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE).all(axis=1)
+        raise WrongAnswer(f"{where} has the shape {actual.shape}, not {expected.shape}")
+    agree = np.isclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE, equal_nan=True).all(axis=1)
+    agree &= actual[:, 0] == expected[:, 0]
     if not agree.all():
         row = agree.argmin()
         raise WrongAnswer(f"{where} has the row {actual[row]}, not {expected[row]}")

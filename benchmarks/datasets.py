@@ -85,10 +85,15 @@ class Standard:
         import pyarrow.compute as pc
 
         codes, values = self.columns(scale)
-        keys = pa.array(codes)
         if text_keys:
-            keys = pc.binary_join_element_wise(self.prefix, keys.cast(pa.string()), "")
-        return Dataset(len(codes), arrow_table(keys, values), lambda: references.mean_rows(codes, values))
+            numbers = np.arange(self.keys)
+            keys = pc.binary_join_element_wise(self.prefix, pa.array(codes).cast(pa.string()), "")
+        else:  # consecutive integers would need no hashing; these fit the floats in which rows are checked
+            numbers = np.sort(np.random.default_rng(SEED).choice(2**53, self.keys, replace=False))
+            keys = numbers[codes]
+        return Dataset(
+            len(codes), arrow_table(keys, values), lambda: references.mean_rows(codes, values, numbers)
+        )
 
     def _rows(self, codes: np.ndarray, *columns: np.ndarray) -> list[list[tuple[Any, ...]]]:
         prefix = self.prefix

@@ -55,14 +55,20 @@ class Target:
 
     A `speedup` divides the lowest figure among `against` by the figure of `of`, and must reach the bound.
     A `ratio` is its inverse and a `limit` is the figure itself; both must stay within the bound.
+    `geometric mean` and `worst` sum up the speedups in `parts`.
     """
 
-    kind: Literal["speedup", "ratio", "limit"]
+    kind: Literal["speedup", "ratio", "limit", "geometric mean", "worst"]
     bound: float | None = None
     against: tuple[str, ...] = ()
     of: str = OURS
     figure: str = "seconds"
     statistic: Literal["median", "max"] = "median"
+    parts: tuple["Target", ...] = ()
+
+    @property
+    def is_floor(self) -> bool:
+        return self.kind not in ("ratio", "limit")
 
 
 def speedup(*against: Contender | str, at_least: float | None = None, of: str = OURS) -> Target:
@@ -83,7 +89,7 @@ class Workload:
     environment: Mapping[str, str] = field(default_factory=dict)
     # A command that the measuring process is started under.
     launcher: Sequence[str] = ()
-    # Rounds to run unless `--repeats` says otherwise.
+    # Rounds to run unless `--repeats` says otherwise. A close race gets more.
     repeats: int = 5
     # The state is large enough that peak memory is worth a further process per contender by default.
     weigh: bool = False

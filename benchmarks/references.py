@@ -37,9 +37,9 @@ def means(codes: np.ndarray, values: np.ndarray, key_of: KeyOf) -> dict[Hashable
     return dict(zip(map(key_of, present.tolist()), (total / count).tolist(), strict=True))
 
 
-def mean_rows(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+def mean_rows(codes: np.ndarray, values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     present, count, total = totals(codes, values)
-    return np.column_stack([present, total / count])
+    return np.column_stack([numbers[present], total / count])
 
 
 def spans(codes: np.ndarray, values: np.ndarray, key_of: KeyOf) -> dict[Hashable, tuple[float, float, int]]:

@@ -10,8 +10,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from .model import CORES, Target, Workload
-from .trials import Outcome
+from .judging import Judgement, judge
+from .model import CORES, Workload
+from .trials import Outcome, sound_samples
 
 Json = dict[str, Any]
 
@@ -42,12 +43,13 @@ def _processor() -> str:
 
 def summarize(workload: Workload, outcomes: Mapping[str, Outcome]) -> Json:
     contenders = {name: _summarize_outcome(outcome) for name, outcome in outcomes.items()}
+    samples = sound_samples(outcomes)
     return {
         "name": workload.name,
         "about": workload.about,
         "backend": next((outcome.backend for outcome in outcomes.values() if outcome.backend), None),
         "contenders": contenders,
-        "targets": [_judge(target, contenders) for target in workload.targets],
+        "targets": [_summarize_judgement(judge(target, samples)) for target in workload.targets],
     }
 
 
@@ -66,30 +68,11 @@ def _summarize_outcome(outcome: Outcome) -> Json:
     }
 
 
-def _judge(target: Target, contenders: Mapping[str, Json]) -> Json:
-    figures = {
-        name: contender["figures"][target.figure][target.statistic]
-        for name, contender in contenders.items()
-        if target.figure in contender["figures"]
-    }
-    rivals = [name for name in target.against if name in figures]
-    best_rival = min(rivals, key=figures.__getitem__, default=None)
-    value = figures.get(target.of)
-    if value is not None and target.kind != "limit":
-        theirs = figures.get(best_rival)
-        above, below = (theirs, value) if target.kind == "speedup" else (value, theirs)
-        value = above / below if above is not None and below else None
-
-    if value is None:
-        verdict = "not measured"
-    elif target.bound is None:
-        verdict = "reported"
-    elif value < target.bound if target.kind == "speedup" else value > target.bound:
-        verdict = "missed"
-    else:
-        # An absent rival might have been the fastest.
-        verdict = "met" if len(rivals) == len(target.against) else "incomplete"
-    return asdict(target) | {"best_rival": best_rival, "value": value, "verdict": verdict}
+def _summarize_judgement(judged: Judgement) -> Json:
+    fields = asdict(judged.target) | {"is_floor": judged.target.is_floor, "parts": len(judged.target.parts)}
+    for name in ("best_rival", "value", "spread", "is_close", "verdict"):
+        fields[name] = getattr(judged, name)
+    return fields
 
 
 def all_answers_right(report: Json) -> bool:

@@ -57,7 +57,8 @@ def markdown(report: Json) -> str:
         _markdown_table(("Workload", *TARGET_COLUMNS), _all_target_rows(report)),
         _markdown_table(("Workload", "Work", "Input"), descriptions),
         _markdown_table(("Workload", *CONTENDER_COLUMNS), measurements),
-        "Spread is the range of the runs over their median. Peak MB is growth beyond the input.",
+        "+/- is a ratio's standard error. Spread is the range of the runs over their median. "
+        "Peak MB is growth beyond the input.",
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -93,18 +94,22 @@ def _all_target_rows(report: Json) -> Rows:
     ]
 
 
-def _target_row(target: Json) -> Sequence[str]:
-    is_speedup = target["kind"] == "speedup"
-    measure = f"{'speed' if is_speedup else target['figure']} of {target['of']}"
+def _measure(target: Json) -> str:
+    if target["parts"]:
+        return f"{target['kind']} of {target['parts']} speeds, each against the fastest rival"
+    measure = f"{'speed' if target['is_floor'] else target['figure']} of {target['of']}"
     if target["against"]:
         measure += f" against {target['best_rival'] or ', '.join(target['against'])}"
-    if target["best_rival"] and len(target["against"]) > 1:
-        measure += ", the fastest rival"
+    return measure + ", the fastest rival" * bool(target["best_rival"] and len(target["against"]) > 1)
+
+
+def _target_row(target: Json) -> Sequence[str]:
     unit = "" if target["kind"] == "limit" else "x"
     result = "-" if target["value"] is None else number(target["value"]) + unit
-    direction = "at least" if is_speedup else "at most"
+    result += "" if target["spread"] is None else f" +/-{target['spread']:.0%}"
+    direction = "at least" if target["is_floor"] else "at most"
     bound = "" if target["bound"] is None else f"{direction} {target['bound']:g}{unit}"
-    return measure, result, bound, target["verdict"]
+    return _measure(target), result, bound, target["verdict"] + ", too close to call" * target["is_close"]
 
 
 def _aligned(rows: Rows) -> list[str]:

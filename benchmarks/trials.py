@@ -11,10 +11,11 @@ import inspect
 import json
 import os
 import pickle
+import statistics
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
@@ -24,11 +25,14 @@ from typing import Any
 import streamcombine as stc
 
 from .checking import WrongAnswer, check
+from .judging import Samples, in_close_races
 from .memory import peak_growth
 from .model import CORES, Contender, Dataset, Observed, Workload
 
 ENOUGH_RUNS = 2
 ENOUGH_SECONDS = 2.0
+LEAST_TRIAL_SECONDS = 0.2  # a quicker job is done again, and the trial's figure is the mean
+MOST_EXTRA_ROUNDS, MOST_EXTRA_SECONDS = 20, 30.0  # for races that are too close to call
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Job:
     contenders: Sequence[Contender]
     scale: float
     repeats: int
-    # Slow contenders sit out the later rounds.
+    # Slow contenders sit out the later rounds, and close races get extra ones.
     thrifty: bool = False
     weigh: bool = False
 
@@ -59,6 +63,10 @@ class Outcome:
         seconds = self.samples.get("seconds", [])
         had_enough = thrifty and len(seconds) >= ENOUGH_RUNS and sum(seconds) >= ENOUGH_SECONDS
         return self.status == "ok" and not had_enough
+
+
+def sound_samples(outcomes: Mapping[str, Outcome]) -> Samples:
+    return {name: outcome.samples for name, outcome in outcomes.items() if outcome.status == "ok"}
 
 
 @contextmanager
@@ -98,7 +106,15 @@ class _Entrant:
         if contender.setup_figure:
             outcome.add(contender.setup_figure, time.perf_counter() - start)
 
-    def run_trial(self, weigh: bool) -> None:
+    def run_trial(self, weigh: bool, least_seconds: float) -> None:
+        runs = [self._run_once(weigh)]
+        # Figures other than the time, such as a worst lag, would be blurred by a mean.
+        while runs[0].keys() == {"seconds"} and sum(run["seconds"] for run in runs) < least_seconds:
+            runs.append(self._run_once(weigh))
+        for figure in runs[0]:
+            self.outcome.add(figure, statistics.fmean(run[figure] for run in runs))
+
+    def _run_once(self, weigh: bool) -> dict[str, float]:
         figures: dict[str, float] = {}
         gc.collect()
         with peak_growth(figures) if weigh else nullcontext():
@@ -107,8 +123,13 @@ class _Entrant:
             figures.update(answer.figures)
             answer = answer.answer
         check(self.contender.decode(answer), self.dataset.expected())
-        for figure, value in figures.items():
-            self.outcome.add(figure, value)
+        return figures
+
+
+def _run_round(job: Job, entrants: Sequence[_Entrant]) -> None:
+    for entrant in entrants:
+        with _failure_noted_in(entrant.outcome):
+            entrant.run_trial(job.weigh, LEAST_TRIAL_SECONDS * min(job.scale, 1))
 
 
 def race(job: Job) -> dict[str, Outcome]:
@@ -134,10 +155,12 @@ def race(job: Job) -> dict[str, Outcome]:
                 entrants.append(_Entrant(contender, dataset, outcomes[contender.name], cleanup))
         gc.freeze()
         for _ in range(job.repeats):
-            for entrant in entrants:
-                if entrant.outcome.wants_another_run(job.thrifty):
-                    with _failure_noted_in(entrant.outcome):
-                        entrant.run_trial(job.weigh)
+            _run_round(job, [each for each in entrants if each.outcome.wants_another_run(job.thrifty)])
+        deadline = time.perf_counter() + MOST_EXTRA_SECONDS
+        for _ in range(MOST_EXTRA_ROUNDS if job.thrifty else 0):
+            close = in_close_races(job.workload.targets, sound_samples(outcomes))
+            if time.perf_counter() < deadline:
+                _run_round(job, [each for each in entrants if each.contender.name in close])
     return outcomes
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from ..model import CORES, OURS, Contender, Target, speedup
 from . import ours
 
-OURS_THREADED = f"{OURS}, {CORES} threads"
+ON_ONE_THREAD = f"{OURS}, threads=1"
+ON_WORKERS = f"{OURS}, {CORES} thread workers"
 
 
 @contextmanager
@@ -44,17 +45,23 @@ def _pyarrow_mean(table: Any) -> Any:
     return table.group_by("key").aggregate([("value", "mean")]).rename_columns({"value_mean": "value"})
 
 
-def race(decode: Callable[[Any], Any], at_least: float | None) -> tuple[list[Contender], list[Target]]:
-    """The contenders and their targets. Our defaults are judged; our threads are reported beside them."""
+def race(
+    decode: Callable[[Any], Any], at_least: float | None, by_threads: float | None = None
+) -> tuple[list[Contender], list[Target]]:
+    """The contenders and their targets: our defaults against the peers, and against one thread."""
     entrant = partial(Contender, decode=decode, needs=("pyarrow",))
     peers = [
         entrant("DuckDB", _duckdb_mean, setup=duckdb_connection, needs=("duckdb",), peer="duckdb"),
         entrant("Polars streaming", _polars_mean, needs=("polars",), peer="polars"),
         entrant("pyarrow", _pyarrow_mean, setup=_pyarrow_threads, needs=("pyarrow.acero",), peer="pyarrow"),
     ]
-    defaults = entrant(OURS, ours.arrow_mean)
-    threaded = entrant(OURS_THREADED, partial(ours.arrow_mean, workers=CORES, executor="thread"))
-    return [defaults, threaded, *peers], [
+    own = [
+        entrant(OURS, ours.arrow_mean),
+        entrant(ON_ONE_THREAD, partial(ours.arrow_mean, threads=1)),
+        entrant(ON_WORKERS, partial(ours.arrow_mean, workers=CORES, executor="thread")),
+    ]
+    return [*own, *peers], [
         speedup(*peers, at_least=at_least),
-        speedup(*peers, of=threaded.name),
+        speedup(ON_ONE_THREAD, at_least=by_threads),
+        speedup(*peers, of=ON_WORKERS),
     ]

@@ -28,8 +28,7 @@ async def count_mean_max(key_field: str, value_field: str, batches: Batches) -> 
 async def to_arrow(run: stc.Run[Any, Any]) -> Any:
     import pyarrow as pa
 
-    async with run:
-        return pa.concat_tables([pa.table(batch) async for batch in run.batches()])
+    return pa.table(await run.collect())
 
 
 async def arrow_mean(table: Any, **options: Any) -> Any:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import references
 from ..contenders import columnar
-from ..datasets import FEW_KEYS, KEY_PREFIX, MANY_KEYS, SEED, Standard, arrow_table
-from ..model import Dataset, Workload
+from ..datasets import KEY_PREFIX, Standard
+from ..model import Workload
 
 
 def rows_by_key_number(result: Any) -> np.ndarray:
@@ -23,39 +22,17 @@ def rows_by_key_number(result: Any) -> np.ndarray:
     return rows[np.argsort(rows[:, 0])]
 
 
-def arrow_race(key_type: str, size: str, recipe: Standard) -> Workload:
+def arrow_race(key_type: str, size: str, keys: int) -> Workload:
+    is_text = key_type == "str"
     return Workload(
         f"arrow-{key_type}-{size.lower()}",
-        f"Mean of Arrow batches, {size} {key_type} keys",
-        partial(recipe.arrow, key_type == "str"),
-        *columnar.race(rows_by_key_number, at_least=1),
+        f"Mean of Arrow batches, {size} {'text' if is_text else 'scattered integer'} keys",
+        partial(Standard(8_000_000, keys).arrow, is_text),
+        *columnar.race(rows_by_key_number, at_least=1.5 if is_text else 1.2, by_threads=1.5),
         needs=("pyarrow",),
-        weigh=recipe is MANY_KEYS,
+        weigh=keys >= 1_000_000,
     )
 
 
-def scattered_ints(recipe: Standard, scale: float) -> Dataset:
-    codes, values = recipe.columns(scale)
-    # Below 2**53, since the rows that are checked hold floats.
-    keys = np.random.default_rng(SEED).choice(2**53, recipe.keys, replace=False)
-    rows = references.mean_rows(codes, values)
-    rows[:, 0] = keys[rows[:, 0].astype(int)]
-    return Dataset(len(codes), arrow_table(keys[codes], values), lambda: rows[np.argsort(rows[:, 0])])
-
-
-def scattered_race(size: str, recipe: Standard) -> Workload:
-    """The standard int keys are consecutive, and those need no hashing. These do."""
-    return Workload(
-        f"arrow-scattered-{size.lower()}",
-        f"Mean of Arrow batches, {size} int keys that lie far apart",
-        partial(scattered_ints, recipe),
-        *columnar.race(rows_by_key_number, at_least=None),
-        needs=("pyarrow",),
-    )
-
-
-SIZES = (("1k", FEW_KEYS), ("1M", MANY_KEYS))
-WORKLOADS = [
-    *(arrow_race(key_type, *size) for key_type in ("int", "str") for size in SIZES),
-    *(scattered_race(*size) for size in SIZES),
-]
+SIZES = (("1k", 1000), ("50k", 50_000), ("1M", 1_000_000))
+WORKLOADS = [arrow_race(key_type, *size) for key_type in ("int", "str") for size in SIZES]

@@ -229,7 +229,7 @@ WORKLOADS = [
         "A filter and a product as lambdas over Arrow, summed for 1k text keys",
         partial(sales_as_arrow, Standard(8_000_000)),
         [table_entrant(OURS, revenue_by_lambdas), EXPRESSIONS, *ENGINES],
-        [speedup(*ENGINES, at_least=0.5), speedup(*ENGINES, at_least=0.5, of=EXPRESSIONS.name)],
+        [speedup(*ENGINES, at_least=1), speedup(*ENGINES, at_least=1, of=EXPRESSIONS.name)],
         needs=("pyarrow",),
     ),
     Workload(

@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any, Literal, TypeAlias, TypeVar, Unpack, get_args
 
 from streamcombine.api import combine_by_key
+from streamcombine.combiners.base import Combiner
 from streamcombine.combiners.builtin import Collect, Count, Sides
 from streamcombine.combiners.composed import Aggregate, Fold, Reduce
 from streamcombine.errors import OptionError
@@ -138,13 +139,13 @@ async def cogroup(*sources: object, **options: Unpack[Options]) -> dict[Any, tup
     return await combine_by_key(sided(sources), Sides(len(sources)), **_for_lists(options))
 
 
-def _pairing(how: How) -> Callable[[tuple[list[Any], ...]], list[tuple[Any, Any]]]:
+def _sides_to_pair(how: How) -> Combiner[Any, Any, tuple[list[Any], list[Any]]]:
     if not isinstance(how, str) or how not in get_args(How):
         raise OptionError(f"how must be one of {', '.join(map(repr, get_args(How)))}; not {how!r:.80}")
     # What stands in for a side that has no values. An empty list leaves the key out.
     no_left = [None] if how in ("right", "full") else []
     no_right = [None] if how in ("left", "full") else []
-    return lambda sides: list(product(sides[0] or no_left, sides[1] or no_right))
+    return Sides(2).map(lambda sides: (sides[0] or no_left, sides[1] or no_right))
 
 
 async def join(
@@ -164,8 +165,8 @@ async def join(
         >>> sorted(await stc.join([("a", 1), ("b", 2)], [("a", "x")], how="left"))
         [('a', (1, 'x')), ('b', (2, None))]
     """
-    joined = await combine_by_key(sided([a, b]), Sides(2).map(_pairing(how)), **_for_lists(options))
-    return [(key, pair) for key, pairs in joined.items() for pair in pairs]
+    joined = await combine_by_key(sided([a, b]), _sides_to_pair(how), **_for_lists(options))
+    return [(key, pair) for key, sides in joined.items() for pair in product(*sides)]
 
 
 def stream_join(
@@ -188,4 +189,4 @@ def stream_join(
         ...     print([result.value async for result in run])
         [('view', 'click')]
     """
-    return Run(plan_of(sided([a, b]), Sides(2).map(_pairing(how)), _for_lists(options), flattens=True))
+    return Run(plan_of(sided([a, b]), _sides_to_pair(how), _for_lists(options), flattens=True))

@@ -18,7 +18,7 @@ from contextlib import suppress
 from ctypes import PYFUNCTYPE, addressof, c_char_p, c_void_p, cast, py_object, pythonapi
 from itertools import count
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsBytes
 
 from streamcombine.arrow import abi
 from streamcombine.arrow.abi import ArrowArray, ArrowArrayStream, ArrowSchema, Fetch, LastError, Release
@@ -42,9 +42,13 @@ class OutArray(NamedTuple):
     format: str
     length: int
     null_count: int
-    buffers: Sequence[bytes | None]
+    buffers: Sequence[SupportsBytes | None]
     children: Sequence["OutArray"] = ()
     extension: str = ""
+
+    @property
+    def type(self) -> tuple[Any, ...]:
+        return self.name, self.format, self.extension, [child.type for child in self.children]
 
     @property
     def has_extensions(self) -> bool:
@@ -111,11 +115,12 @@ def _export_schema(node: OutArray, schema: ArrowSchema) -> ArrowSchema:
 def _export_array(node: OutArray, array: ArrowArray) -> ArrowArray:
     children = [_export_array(child, ArrowArray()) for child in node.children]
     pointers = _pointers([addressof(child) for child in children])
-    buffers = _pointers([cast(c_char_p(data), c_void_p).value for data in node.buffers])
+    memory = [None if data is None else bytes(data) for data in node.buffers]
+    buffers = _pointers([cast(c_char_p(data), c_void_p).value for data in memory])
     array.length, array.null_count, array.offset, array.dictionary = node.length, node.null_count, 0, None
     array.n_buffers, array.buffers = len(buffers), addressof(buffers)
     array.n_children, array.children = len(children), addressof(pointers)
-    _hand_out(array, children, pointers, buffers, node.buffers)
+    _hand_out(array, children, pointers, buffers, memory)
     return array
 
 

@@ -1,27 +1,16 @@
 """Columns of results as an Arrow C stream of one batch."""
 
-import re
-import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import date, datetime, time, timedelta, timezone, tzinfo
-from decimal import Decimal
-from itertools import accumulate, chain
-from numbers import Integral, Real
-from types import NoneType
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import tzinfo
 from typing import Any, NamedTuple
-from uuid import UUID
 
 from streamcombine import core
 from streamcombine.arrow.export import OutArray, export_stream
-from streamcombine.core.instants import EPOCH, MICROSECOND, NAIVE_EPOCH
-from streamcombine.core.interface import Ints, Keys, Values
-from streamcombine.core.records import INT64, brief
+from streamcombine.arrow.objects import array_of, offsets_of, zone_name
+from streamcombine.core.interface import FlatArray, Ints, Keys
+from streamcombine.core.nested import Lists, Structs
 from streamcombine.errors import SerializationError
-
-_DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
-_MAX_DEPTH = 32
-# The name of a fixed offset that came from an Arrow column. Polars refuses those with minutes.
-_WHOLE_HOURS = re.compile(r"[+-]\d\d:00")
 
 
 class Instants(NamedTuple):
@@ -31,9 +20,32 @@ class Instants(NamedTuple):
     zone: tzinfo | None
 
 
-def stream_capsule(columns: Mapping[str, Keys | Values | list[Any] | Instants]) -> object:
-    """What `__arrow_c_stream__` returns for columns of equal length."""
-    children = [_column(name, column) for name, column in columns.items()]
+class KeyPart:
+    """One item of keys that are tuples. `array` has it for Arrow, if that took no objects."""
+
+    def __init__(self, keys: Keys, at: int, array: FlatArray | None) -> None:
+        self._keys, self._at, self._array = keys, at, array
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def tolist(self) -> list[Any]:
+        return [key[self._at] for key in self._keys.tolist()]
+
+    def arrow(self) -> FlatArray | None:
+        return self._array
+
+
+def key_parts(keys: Keys, width: int) -> list[KeyPart]:
+    return [KeyPart(keys, *part) for part in enumerate(keys.arrow_parts(width) or [None] * width)]
+
+
+def stream_capsule(columns: Mapping[str, Any], examples: Mapping[str, Sequence[Any]] | None = None) -> object:
+    """What `__arrow_c_stream__` returns for columns of equal length.
+
+    A column gets a type that would hold its `examples` too, so that it keeps that type when it is empty.
+    """
+    children = [_column(name, column, (examples or {}).get(name, ())) for name, column in columns.items()]
     (length,) = {child.length for child in children} or {0}
     root = OutArray("", "+s", length, 0, [None], children)
     # The name of an extension type goes in metadata, which the compiled exporter does not write.
@@ -42,158 +54,42 @@ def stream_capsule(columns: Mapping[str, Keys | Values | list[Any] | Instants]) 
     return core.backend.arrow_stream(root)
 
 
-def _column(name: str, column: Any) -> OutArray:
+def _column(name: str, column: Any, examples: Sequence[Any]) -> OutArray:
     if isinstance(column, Instants):
         times = column.times
-        return OutArray(name, f"tsu:{_zone_name(column.zone)}", len(times), 0, [None, times.tobytes()])
-    if type(column) is not list:
-        if ready := column.arrow():
-            return OutArray(name, ready[0], len(column), ready[1], ready[2])
-        column = column.tolist()
+        return OutArray(name, f"tsu:{zone_name(column.zone)}", len(times), 0, [None, times.tobytes()])
+    unboxed = None if type(column) is list else _unboxed(name, column)
+    if examples:
+        with suppress(ValueError, OverflowError):  # a value of another type than the input led one to expect
+            if unboxed and unboxed.type == array_of(name, list(examples)).type:
+                return unboxed
+            return _shortened(array_of(name, [*_objects(column), *examples]), len(column))
     try:
-        return _node(name, column, 0)
+        return unboxed or array_of(name, _objects(column))
     except (ValueError, OverflowError) as error:
         raise SerializationError(f"column {name!r} cannot be given to Arrow: {error}") from error
 
 
-def _zone_name(zone: tzinfo | None) -> str:
-    if isinstance(zone, timezone) and zone.utcoffset(None):
-        offset = EPOCH.astimezone(zone).strftime("%z")
-        return f"{offset[:3]}:{offset[3:5]}"
-    return getattr(zone, "key", None) or "UTC"
+def _objects(column: Any) -> list[Any]:
+    return column if type(column) is list else column.tolist()
 
 
-def _shared_zone(moments: list[datetime]) -> str:
-    """The one named zone that shows all these times as they are, or else UTC.
-
-    A bare offset, as in ISO 8601 text, is no name: it may change from one batch to the next.
-    """
-    zones = {moment.tzinfo for moment in moments}
-    named = [zone for zone in zones if getattr(zone, "key", None)] or [
-        zone for zone in zones if isinstance(zone, timezone) and _WHOLE_HOURS.fullmatch(zone.tzname(None))
-    ]
-    if len(named) != 1:
-        return "UTC"
-    others = (moment for moment in moments if moment.tzinfo != named[0])
-    agree = all(moment.astimezone(named[0]).utcoffset() == moment.utcoffset() for moment in others)
-    return _zone_name(named[0]) if agree else "UTC"
+def _unboxed(name: str, column: Any) -> OutArray | None:
+    if isinstance(column, Lists):
+        items, (large, offsets) = _unboxed("item", column.items), offsets_of(column.sizes)
+        return items and OutArray(name, "+L" if large else "+l", len(column), 0, [None, offsets], [items])
+    if isinstance(column, Structs):
+        names = column.names or list(map(str, range(len(column.columns))))
+        fields = list(filter(None, map(_unboxed, names, column.columns)))
+        return OutArray(name, "+s", len(column), 0, [None], fields) if len(fields) == len(names) else None
+    flat = column.arrow()
+    return flat and OutArray(name, flat[0], len(column), flat[1], flat[2])
 
 
-def _bitmap(flags: Iterable[bool], length: int) -> bytes:
-    digits = "".join(map("01".__getitem__, flags))
-    return int(digits[::-1] or "0", 2).to_bytes((length + 7) // 8, "little")
-
-
-def _packed(code: str, values: list[Any], convert: Callable[[Any], Any]) -> bytes:
-    return struct.pack(f"={len(values)}{code}", *[0 if value is None else convert(value) for value in values])
-
-
-def _offsets(items: Sequence[Any]) -> tuple[bool, bytes]:
-    """Whether the offsets need 64 bits, and their buffer."""
-    ends = list(accumulate(map(len, items), initial=0))
-    large = ends[-1] >= 1 << 31
-    return large, struct.pack(f"={len(ends)}{'q' if large else 'i'}", *ends)
-
-
-def _node(name: str, values: list[Any], depth: int) -> OutArray:
-    if depth > _MAX_DEPTH:
-        raise ValueError(f"its values are nested more than {_MAX_DEPTH} deep")
-    kinds = set(map(type, values)) - {NoneType}
-    if not kinds:
-        return OutArray(name, "n", len(values), len(values), [])
-    if any(kind.__module__ == "numpy" for kind in kinds):
-        values = [value.tolist() if type(value).__module__ == "numpy" else value for value in values]
-        kinds = set(map(type, values)) - {NoneType}
-    present = [value is not None for value in values]
-    nulls = present.count(False)
-    validity = _bitmap(present, len(values)) if nulls else None
-
-    def all_are(*bases: type) -> bool:
-        return all(issubclass(kind, bases) for kind in kinds)
-
-    if all_are(dict):
-        return OutArray(name, "+s", len(values), nulls, [validity], _fields(values, depth))
-    if all_are(tuple) and (children := _parts(values, depth)):
-        return OutArray(name, "+s", len(values), nulls, [validity], children)
-    if all_are(list, tuple, set, frozenset):
-        lists = [value or () for value in values]
-        large, offsets = _offsets(lists)
-        items = _node("item", list(chain.from_iterable(lists)), depth + 1)
-        return OutArray(name, "+L" if large else "+l", len(values), nulls, [validity, offsets], [items])
-    if all_are(UUID):
-        data = b"".join(bytes(16) if value is None else value.bytes for value in values)
-        return OutArray(name, "w:16", len(values), nulls, [validity, data], extension="arrow.uuid")
-    if not (flat := _flat(values, all_are)):
-        names = " and ".join(sorted(kind.__name__ for kind in kinds))
-        raise ValueError(f"no Arrow type holds {names}; convert the values with the combiner's map()")
-    return OutArray(name, flat[0], len(values), nulls, [validity, *flat[1:]])
-
-
-def _fields(values: list[Any], depth: int) -> list[OutArray]:
-    names = dict.fromkeys(chain.from_iterable(filter(None, values)))
-    for name in names:
-        if not isinstance(name, str):
-            raise ValueError(f"a dict becomes a struct, whose field names are text, not {brief(name)}")
-    return [_node(name, [row.get(name) if row else None for row in values], depth + 1) for name in names]
-
-
-def _parts(values: list[Any], depth: int) -> list[OutArray]:
-    """Tuples of one length are a struct. Its fields have the tuples' names, or else their positions."""
-    rows = [row for row in values if row is not None]
-    if len(set(map(len, rows))) > 1:
-        return []
-    names = getattr(rows[0], "_fields", range(len(rows[0])))
-    return [_node(str(name), [row and row[at] for row in values], depth + 1) for at, name in enumerate(names)]
-
-
-def _flat(values: list[Any], all_are: Callable[..., bool]) -> tuple[str, *tuple[bytes, ...]] | None:
-    """The format, and the buffers after the validity bits."""
-    present = [value for value in values if value is not None]
-    if all_are(bool):
-        return "b", _bitmap(map(bool, values), len(values))
-    if all_are(Integral) and int(min(present)) in INT64 and int(max(present)) in INT64:
-        return "l", _packed("q", values, int)
-    if all_are(Integral, Decimal):
-        return _decimals(values)
-    if all_are(Real):
-        return "g", _packed("d", values, float)
-    if (text := all_are(str)) or all_are(bytes, bytearray):
-        items = [b"" if value is None else value.encode() if text else value for value in values]
-        large, offsets = _offsets(items)
-        code = "u" if text else "z"
-        return code.upper() if large else code, offsets, b"".join(items)
-    if all_are(datetime):
-        naive = {value.utcoffset() is None for value in present}
-        if len(naive) > 1:
-            raise ValueError("it has both naive and aware datetimes")
-        code, epoch = ("tsu:", NAIVE_EPOCH) if True in naive else (f"tsu:{_shared_zone(present)}", EPOCH)
-        return code, _packed("q", values, lambda moment: (moment - epoch) // MICROSECOND)
-    if all_are(date) and not any(isinstance(value, datetime) for value in present):
-        return "tdD", _packed("i", values, lambda day: day.toordinal() - EPOCH.toordinal())
-    if all_are(time) and not any(value.tzinfo for value in present):
-        return "ttu", _packed("q", values, lambda at: _micros(datetime.combine(EPOCH, at) - NAIVE_EPOCH))
-    if all_are(timedelta):
-        return "tDu", _packed("q", values, _micros)
-    return None
-
-
-def _micros(duration: timedelta) -> int:
-    if duration // MICROSECOND not in INT64:
-        raise ValueError(f"{duration} is too long for a duration")
-    return duration // MICROSECOND
-
-
-def _decimals(values: list[Any]) -> tuple[str, bytes]:
-    """Also for integers past 64 bits, which stay exact this way."""
-    numbers = [Decimal(value or 0) for value in values]
-    if not all(number.is_finite() for number in numbers):
-        raise ValueError("an Arrow decimal cannot be NaN or infinite")
-    scale = max(0, -min(int(number.as_tuple().exponent) for number in numbers))
-    whole_digits = max([0, *(number.adjusted() + 1 for number in numbers if number)])
-    if whole_digits + scale > _DECIMAL256_DIGITS:
-        raise ValueError(f"its numbers need more than the {_DECIMAL256_DIGITS} digits of an Arrow decimal")
-    is_wide = whole_digits + scale > _DECIMAL128_DIGITS
-    code = f"d:{_DECIMAL256_DIGITS},{scale},256" if is_wide else f"d:{_DECIMAL128_DIGITS},{scale}"
-    ratios = (number.as_integer_ratio() for number in numbers)
-    units = (numerator * 10**scale // denominator for numerator, denominator in ratios)
-    return code, b"".join(unit.to_bytes(32 if is_wide else 16, "little", signed=True) for unit in units)
+def _shortened(array: OutArray, length: int) -> OutArray:
+    """Its first rows. Buffers, and the items of lists, may be longer than an array needs."""
+    nulls = length if array.format == "n" else 0
+    if array.buffers and (validity := array.buffers[0]):
+        nulls = length - (int.from_bytes(bytes(validity), "little") & (1 << length) - 1).bit_count()
+    fields = [_shortened(field, length) for field in array.children] if array.format == "+s" else None
+    return array._replace(length=length, null_count=nulls, children=fields or array.children)

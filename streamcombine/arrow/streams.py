@@ -128,8 +128,13 @@ def _has_layout(array: ArrowArray, kind: ArrowType) -> bool:
     return buffers >= 3 if kind.form == ArrowForm.VIEWS else buffers == _BUFFERS.get(kind.form, 2)
 
 
-def batches(source: Any, first_format: int = FORMAT) -> Generator[ArrowBatch, None, None]:
-    """The batches, other than empty ones, of an object with `__arrow_c_stream__`. Each step may block."""
+def batches(
+    source: Any, first_format: int = FORMAT, on_schema: Callable[[dict[str, Any]], None] | None = None
+) -> Generator[ArrowBatch, None, None]:
+    """The batches, other than empty ones, of an object with `__arrow_c_stream__`. Each step may block.
+
+    `on_schema` is first given a row that shows each column's type.
+    """
     table, first = _noted(source), 0
     if first_format == 1:
         table = table.in_format_1 or table
@@ -141,6 +146,13 @@ def batches(source: Any, first_format: int = FORMAT) -> Generator[ArrowBatch, No
         raise ConnectorError("this Arrow stream has already been read")
     try:
         names, types = _read_schema(stream, table, first_format == 1)
+        if on_schema:
+            on_schema(
+                {
+                    name: None if isinstance(kind, str) or name in table.objects else kind.example()
+                    for name, kind in zip(names, types, strict=True)
+                }
+            )
         while True:
             array = _OwnedArray()
             _fetch(stream, stream.get_next, array)

@@ -48,11 +48,30 @@ class ArrowType(NamedTuple):
     def is_unboxed(self) -> bool:
         return (self.dictionary or self).tag != Tag.OBJECT
 
+    def example(self) -> Any:
+        """Some value of this type."""
+        if self.dictionary or self.form == ArrowForm.RUNS:
+            return (self.dictionary or self.children[1]).example()
+        members = [child.example() for child in self.children]
+        if self.form == ArrowForm.STRUCTS:
+            return tuple(members) if self.names is None else dict(zip(self.names, members, strict=True))
+        stored = _STORED_EXAMPLES.get(self.form, members or bytes(self.width))
+        return stored if self.convert is None else self.convert(stored)
+
     @property
     def counts_nanos(self) -> bool:
         return self.divide == 1000
 
 
+_STORED_EXAMPLES: dict[ArrowForm, Any] = {
+    ArrowForm.NULLS: None,
+    ArrowForm.BITS: True,
+    ArrowForm.SIGNED: 1,
+    ArrowForm.UNSIGNED: 1,
+    ArrowForm.REALS: 1.0,
+    ArrowForm.OFFSETS: b"1",
+    ArrowForm.VIEWS: b"1",
+}
 _SIMPLE = {
     "n": ArrowType(ArrowForm.NULLS, 0, Tag.NONE),
     "b": ArrowType(ArrowForm.BITS, 0, Tag.BOOL),

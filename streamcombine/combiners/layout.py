@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 from streamcombine import core
@@ -12,7 +11,8 @@ from streamcombine.combiners.tree import Leaf, Mapped, Named, Tree, leaves
 from streamcombine.compiler.fields import asking_once, field_identity
 from streamcombine.compiler.programs import fold_programs
 from streamcombine.core.gated import GatedStates
-from streamcombine.core.interface import States, Values
+from streamcombine.core.interface import Finished, States
+from streamcombine.core.nested import Structs
 from streamcombine.core.pieces import Partial
 from streamcombine.core.program import Translation
 from streamcombine.core.records import blamed, brief
@@ -49,11 +49,6 @@ def _kernel_to_run(leaf: Leaf, translates: bool) -> Kernel:
     return kernel
 
 
-def dicts(names: list[str], columns: list[Values]) -> list[dict[str, Any]]:
-    rows = zip(*(column.tolist() for column in columns), strict=True)
-    return list(map(dict, map(zip, repeat(names), rows)))
-
-
 class Layout:
     def __init__(self, combiner: Combiner[Any, Any, Any], translates: bool = True) -> None:
         self.tree = tree = tree_of(combiner)
@@ -70,9 +65,12 @@ class Layout:
         )
         verdicts: dict[tuple[int, ...], list[bool]] = {}
         self.inputs = [KernelInput(asking_once(field, verdicts), role) for field, role in inputs]
-        self.identity = _identity(tree)
         self.is_multi = isinstance(tree, Named)
         self.outputs: dict[str, Tree] = tree.parts if isinstance(tree, Named) else {"value": tree}
+
+    @property
+    def identity(self) -> str:
+        return _identity(self.tree)
 
     def uses(self, *kinds: Kind) -> bool:
         return any(slot.kernel.kind in kinds for slot in self.slots)
@@ -85,17 +83,17 @@ class Layout:
         columns = {slot.column for slot in translated} | {slot.second for slot in self.slots}
         return tuple(column for column in columns if column is not None)
 
-    def finish(self, piece: Partial) -> list[Values]:
+    def finish(self, piece: Partial) -> list[Finished]:
         """One column of results for each of `outputs`."""
         states = iter(piece.columns)
         return [self._finish(tree, states, piece.keys.__getitem__) for tree in self.outputs.values()]
 
-    def _finish(self, tree: Tree, states: Iterator[States], key_at: Callable[[int], Any]) -> Values:
+    def _finish(self, tree: Tree, states: Iterator[States], key_at: Callable[[int], Any]) -> Finished:
         if isinstance(tree, Leaf):
             return next(states).finish(key_at)
         if isinstance(tree, Named):
             columns = [self._finish(part, states, key_at) for part in tree.parts.values()]
-            return core.backend.Values.of(dicts(list(tree.parts), columns))
+            return Structs(columns, list(tree.parts))
         mapped: list[Any] = []
         values = self._finish(tree.inner, states, key_at).tolist()
         try:

@@ -44,6 +44,10 @@ def leaves(tree: Tree) -> list[Leaf]:
     return leaves(tree.inner) if isinstance(tree, Mapped) else [tree]
 
 
+def has_map(tree: Tree) -> bool:
+    return any(map(has_map, tree.parts.values())) if isinstance(tree, Named) else isinstance(tree, Mapped)
+
+
 def _with_fields(leaf: Leaf, change: Callable[[Field | None], Field]) -> Leaf:
     return Leaf(leaf.kernel, *(each and KernelInput(change(each.field), each.role) for each in leaf[1:]))
 

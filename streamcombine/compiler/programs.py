@@ -12,7 +12,7 @@ from streamcombine.compiler.operations import Operations, Pack, Symbol, as_node,
 from streamcombine.core.program import MAX_STATE_WIDTH, FoldPrograms, Op, Program
 from streamcombine.core.spec import Field, Kernel, RecordPlan, Role, Shape
 
-_TIMESTAMP_OUTPUT, _FIRST_INPUT = 2, 3
+KEY_OUTPUT, _TIMESTAMP_OUTPUT, FIRST_INPUT = 1, 2, 3
 
 
 def _output(symbol: Symbol) -> Node | tuple[Node, ...]:
@@ -47,7 +47,7 @@ def record_program(plan: RecordPlan, takes_functions: bool) -> Program | str:
         kept = {node for output in outputs for node in (output if isinstance(output, tuple) else [output])}
         checked = after(TRUE, [node for node in translator.unchecked if node not in kept])
         verdict = after(checked, [record]) if plan.where is None else select(is_kept, checked, FALSE)
-        counted = [at for at, (_, role) in enumerate(plan.inputs, _FIRST_INPUT) if role == Role.PRESENT]
+        counted = [at for at, (_, role) in enumerate(plan.inputs, FIRST_INPUT) if role == Role.PRESENT]
         program = assemble([record], [verdict, *outputs], unused=[_TIMESTAMP_OUTPUT, *counted])
     except Declined as reason:
         return f"{doing} {reason}"

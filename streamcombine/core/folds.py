@@ -3,6 +3,7 @@
 import heapq
 import math
 import operator
+import sys
 from collections.abc import Callable, Hashable
 from decimal import Decimal
 from fractions import Fraction
@@ -158,9 +159,11 @@ def tie_order(value: Any) -> tuple[Any, ...]:
 
 
 def _most_common(k: int, counts: dict[Any, int]) -> list[tuple[Any, int]]:
-    return heapq.nsmallest(
-        k, _add_tallies({}, counts).items(), key=lambda item: (-item[1], tie_order(item[0]))
-    )
+    if any(map(may_hold_nan, set(map(type, counts)))):
+        counts = _add_tallies({}, counts)
+    least = min(heapq.nlargest(k, counts.values()), default=0)
+    candidates = [item for item in counts.items() if item[1] >= least]
+    return heapq.nsmallest(k, candidates, key=lambda item: (-item[1], tie_order(item[0])))
 
 
 COUNT = by_merging("Count", Kind.COUNT, _one_if_present, operator.add)
@@ -179,6 +182,5 @@ DISTINCT = Kernel("Distinct", Kind.DISTINCT, _set_of, _include, operator.ior, _w
 
 
 def most_common(k: int) -> Kernel:
-    return Kernel(
-        "MostCommon", Kind.TALLY, _tally_of, _tally, _add_tallies, partial(_most_common, k), dict.copy
-    )
+    functions = _tally_of, _tally, _add_tallies, partial(_most_common, k)
+    return Kernel("MostCommon", Kind.TALLY, *functions, dict.copy, shown=min(k, sys.maxsize))

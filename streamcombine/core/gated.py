@@ -47,10 +47,6 @@ class GatedStates:
         self.inner.update(self._inner_rows(rows), values, block, start, self._inner_key_at(key_at), seconds)
 
     def merge(self, rows: Ints, other: GatedStates, picks: Ints, key_at: KeyAt) -> None:
-        if other is self and len(rows) > 1:  # one merge may give a state to the source of the next
-            for row, pick in zip(rows, picks, strict=True):
-                self.merge(core.backend.Ints.of([row]), self, core.backend.Ints.of([pick]), key_at)
-            return
         sources = other._index.find(picks.as_keys())
         targets = self._inner_rows(rows.take(sources.found_at()))
         self.inner.merge(targets, other.inner, sources.found(), self._inner_key_at(key_at))
@@ -61,6 +57,19 @@ class GatedStates:
         taken._inner_rows(sources.found_at())
         taken.inner = self.inner.take(sources.found())
         return taken
+
+    def release(self, rows: Ints) -> None:
+        self.inner.release(self._index.find(rows.as_keys()).found())
+
+    def reach(self, start: int, stop: int, items: int) -> int:
+        """An estimate, from as many inner rows in a row."""
+        sources = self._index.find(core.backend.Ints.range(start, stop).as_keys())
+        inner = sources.found()
+        if not inner:
+            return stop
+        first = min(inner[0], len(self.inner) - len(inner))
+        taken = self.inner.reach(first, first + len(inner), items) - first
+        return stop if taken == len(inner) else start + sources.found_at()[taken]
 
     def detach(self) -> None:
         self.inner.detach()

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from typing import Any, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, Protocol, Self, SupportsBytes, TypeAlias, TypeVar
 
 from streamcombine.core.hashing import Unknown
 from streamcombine.core.spec import GridSpec, Kernel, RecordPlan, Stored
@@ -17,6 +17,8 @@ from streamcombine.errors import RecordError
 
 Span: TypeAlias = tuple[int, int]
 KeyAt: TypeAlias = Callable[[int], Any]  # the key of a row, for the note on an exception
+# The format, null count and buffers of a flat Arrow array. Exporting may empty a buffer that is not `bytes`.
+FlatArray: TypeAlias = tuple[str, int, Sequence[SupportsBytes | None]]
 T = TypeVar("T", bound=tuple[Any, ...])
 C = TypeVar("C", bound="Takeable")
 
@@ -74,7 +76,15 @@ class Ints(Takeable, Protocol):
         """Each distinct number with its positions, or with None if all the numbers are the same."""
 
 
-class Cells(Takeable, Protocol):
+class Finished(Protocol):
+    """A column of results: Values, or one of core/nested.py."""
+
+    def __len__(self) -> int: ...
+
+    def tolist(self) -> list[Any]: ...
+
+
+class Cells(Takeable, Finished, Protocol):
     """What Keys and Values share: a column of any Python values, which a twin may hold unboxed."""
 
     @classmethod
@@ -84,15 +94,17 @@ class Cells(Takeable, Protocol):
     def load(cls, stored: Stored) -> Self:
         """The column that either twin's `store` gave."""
 
-    def store(self) -> Stored: ...
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        """One after another."""
 
-    def tolist(self) -> list[Any]: ...
+    def store(self) -> Stored: ...
 
     def nbytes(self) -> int:
         """An estimate of the memory held, as is every `nbytes` here."""
 
-    def arrow(self) -> tuple[str, int, list[bytes | None]] | None:
-        """The Arrow format, null count and buffers, if they can be had without boxing."""
+    def arrow(self) -> FlatArray | None:
+        """The column for Arrow, if it can be had without boxing."""
 
 
 class Values(Cells, Protocol):
@@ -109,6 +121,9 @@ class Keys(Cells, Protocol):
     """Keys, in which all NaNs are one object."""
 
     def __getitem__(self, at: int, /) -> Any: ...
+
+    def arrow_parts(self, width: int) -> Sequence[FlatArray] | None:
+        """As `arrow`, for each item of keys that are tuples of this length."""
 
     def places(self, count: int, salt: int, unknown: Unknown) -> Ints:
         """For each key, one of `count` places, by the stable hash."""
@@ -199,10 +214,16 @@ class States(Takeable, Protocol):
     def merge(self, rows: Ints, other: Self, picks: Ints, key_at: KeyAt) -> None:
         """Merge `other[picks[i]]` into `rows[i]`, in order. `other` may be this column."""
 
+    def release(self, rows: Ints) -> None:
+        """Free what these rows hold. They are never read again."""
+
+    def reach(self, start: int, stop: int, items: int) -> int:
+        """Where the rows from `start` on come to hold more than so many values; at least one row further."""
+
     def detach(self) -> None:
         """Stop sharing mutable state with the column that this one was taken from."""
 
-    def finish(self, key_at: KeyAt) -> Values:
+    def finish(self, key_at: KeyAt) -> Finished:
         """The result of each row. The states stay as they are."""
 
     def store(self) -> Stored: ...

@@ -34,6 +34,16 @@ class Partial:
         starts, ends = take_optional(self.starts, picks), take_optional(self.ends, picks)
         return Partial(self.keys.take(picks), columns, self.span, starts, ends)
 
+    def reach(self, start: int, rows: int, items: int) -> int:
+        """The end of a chunk from `start` that has at most so many rows, and about so many values."""
+        stop = min(start + rows, len(self))
+        for column in self.columns:
+            stop = column.reach(start, stop, items)
+        return stop
+
+    def between(self, start: int, stop: int) -> Partial:
+        return self if stop - start == len(self) else self.take(core.backend.Ints.range(start, stop))
+
     def detached(self) -> Partial:
         for column in self.columns:
             column.detach()

@@ -46,6 +46,7 @@ class SessionTable(Table):
             self._fold(rows, self.sessions.size, piece, first)
             for states in self.columns:
                 states.merge(targets, states, sources, self._key_at)
+                states.release(sources)
         self._compact()
         return last
 

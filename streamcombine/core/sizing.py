@@ -5,8 +5,16 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Any
 
+from streamcombine.core.spec import Kind
+
 _SAMPLE = 24
 _MAX_DEPTH = 6
+
+
+def values_held(kind: int, state: Any) -> int:
+    """How many values a state keeps, which is about what it costs to copy or finish it."""
+    held = state[0] if kind == Kind.QUANTILE else state
+    return len(held) if type(held) in (list, set, dict, bytearray) else 0
 
 
 def sampled_size(objects: Sequence[Any], depth: int = 0) -> int:

@@ -130,6 +130,7 @@ class Kernel:
     copy: Callable[[Any], Any] = copy.deepcopy
     order_matters: bool = False  # values must reach it in the order of their arrival
     keep: int = 0  # how many values LARGEST needs
+    shown: int = 0  # how many values TALLY gives; a checkpoint serves any number
     new_states: Callable[["Kernel"], Any] | None = None  # for `jit` and core/gated.py
     pair_names: tuple[str, ...] = ()  # if its value is a pair from two columns, the arguments that name them
     ranks: Callable[[int], int | list[int]] | None = None  # which of so many values EXACT_QUANTILE gives

@@ -29,7 +29,7 @@ def _inputs(slot: Slot, block: Block) -> tuple[Values | None, Values | None]:
 
 
 class Table:
-    """One row for each key, in the order first seen. With a `crew`, its threads fold large blocks together."""
+    """One row for each key, in the order first seen. The threads of a `crew` fold large blocks together."""
 
     crew: Crew | None = None
 

@@ -10,12 +10,13 @@ from typing import Any
 from streamcombine import core
 from streamcombine.combiners.layout import Layout
 from streamcombine.combiners.partitioners import PARTITION_SALT, HashPartitioner
+from streamcombine.combiners.tree import has_map
 from streamcombine.core import hashing
 from streamcombine.core.crew import Crew
 from streamcombine.core.interface import Ints, Keys
 from streamcombine.core.pieces import Span
 from streamcombine.core.records import blamed, brief
-from streamcombine.core.spec import BEGIN, UNBOXED_KINDS, Kind, Slot
+from streamcombine.core.spec import BEGIN, UNBOXED_KINDS, Kind, Role, Slot
 from streamcombine.core.table import UNBOUNDED, Table
 from streamcombine.model.protocols import Serializer
 from streamcombine.plan.ambient import Ambient
@@ -28,6 +29,7 @@ from streamcombine.windows.rules import WindowRule
 DEFAULT_MAX_KEYS = 100_000
 # The rest of `memory_limit` is for what is in flight, and for tables while they grow.
 _STAGE_SHARE, _WORKER_SHARE = 0.55, 0.15
+_CHUNK_ITEMS, _JOINED_ITEMS = 8192, 512  # a join's results may number the square of its values
 _NOT_SHRINKING = (Kind.CUSTOM, Kind.COLLECT, Kind.EXACT_QUANTILE)
 
 
@@ -52,6 +54,8 @@ class Job:
     spill_dir: str | None
     serializer: Serializer
     tracks_changes: bool
+    has_map: bool  # finishing calls a user's function
+    chunk_items: int  # about how many of the values that rows keep are copied or finished at a time
     resumed_at: int = BEGIN
     ambient: Ambient | None = None
 
@@ -81,6 +85,10 @@ class Job:
             spill_dir=settings.spill_dir,
             serializer=settings.serializer,
             tracks_changes=settings.emit_every is not None,
+            has_map=has_map(layout.tree),
+            chunk_items=_JOINED_ITEMS
+            if any(role == Role.SIDED for _, role in layout.inputs)
+            else _CHUNK_ITEMS,
         )
 
     @property
@@ -95,7 +103,7 @@ class Job:
     def worker_budget(self) -> int:
         return int(self.memory_limit * _WORKER_SHARE / self.workers) if self.memory_limit else UNBOUNDED
 
-    @property
+    @cached_property
     def is_unboxed(self) -> bool:
         return all(slot.kernel.kind in UNBOXED_KINDS for slot in self.slots)
 
@@ -103,6 +111,11 @@ class Job:
     def is_builtin(self) -> bool:
         """Whether folding calls none of a user's functions, so that any thread may do it."""
         return all(slot.kernel.kind != Kind.CUSTOM for slot in self.slots)
+
+    @property
+    def finishes_in_bulk(self) -> bool:
+        """Whether `collect` may have results made in large pieces, on other threads."""
+        return core.backend.RELEASES_GIL and self.is_builtin and not (self.has_map or self.remote)
 
     @property
     def reads_in_shares(self) -> bool:
@@ -137,7 +150,8 @@ class Job:
 
     def new_table(self, span: Span | None = None) -> Table:
         table = self.window.new_table(self.slots, span)
-        table.crew = self.crew if self.crew.size > 1 and self.is_builtin else None
+        busy_threads = 1 if self.fused else self.stages
+        table.crew = self.crew if self.crew.size >= 2 * busy_threads and self.is_builtin else None
         return table
 
     def partitions_of(self, keys: Keys) -> Ints:

@@ -61,7 +61,7 @@ class Aggregation:
     job: Job
     key_names: tuple[str, ...]  # of the results' columns
     splits_key: bool  # each part of the key has a column of its own
-    flattens: bool  # each key's value is a list, and each item of it a result
+    flattens: bool  # each key's value is two lists, and each pair from them a result
     returns_all: bool  # the caller wants every result in one piece, so none counts as delivered
     emit_every: int | None
     sink: Sink | Callable[[list[Any]], object] | None

@@ -116,6 +116,14 @@ def _names(reads: Iterable[FieldRead]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(read.column for read in reads if isinstance(read.column, str)))
 
 
+def fields_read(plan: RecordPlan) -> tuple[str, ...] | None:
+    """The names and paths of all that is read from a record or shown of it; None if that is not known."""
+    reads = _reads(plan)
+    if plan.report_late or any(isinstance(read.column, int) for read in reads):
+        return None
+    return _names(reads) if all(isinstance(read.column, str) for read in reads) else plan.reached
+
+
 def needs_of(plan: RecordPlan, divisible: bool) -> Needs:
     reads = _reads(plan)
     keys = [read for read in reads if read.purpose is Purpose.KEY]

@@ -7,6 +7,7 @@ from typing import Any
 
 from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Source
+from streamcombine.plan.queries import Query, is_query
 
 
 class LiveSource(ABC):
@@ -89,7 +90,7 @@ def _is_live(source: Any) -> bool:
 def _parts_of(source: Any) -> tuple[SourcePlan, ...]:
     if isinstance(source, Sources):
         return source.parts
-    only = SourcePlan(source)
+    only = SourcePlan(Query(source) if is_query(source) else source)
     is_text = isinstance(source, str | bytes)
     if is_text or not (
         isinstance(source, Iterable | AsyncIterable) or _is_live(source) or only.is_arrow or only.is_connector

@@ -19,11 +19,15 @@ class Channel:
         self._messages: deque[Message] = deque()
         self._filled = Signal()
         self._emptied = Signal()
+        self._is_awaited = False
+        self.is_in_step = False  # `put` waits until the receiver has dealt with the message
 
     async def put(self, message: Message) -> None:
         while len(self._messages) >= CAPACITY:
             await self._emptied.wait()
         self.post(message)
+        while self.is_in_step and (self._messages or not self._is_awaited):
+            await self._emptied.wait()
 
     def post(self, message: Message) -> None:
         """Put without waiting. For a message that answers another, so that their number is bounded too."""
@@ -37,8 +41,12 @@ class Channel:
         return taken
 
     async def get(self) -> Message:
+        self._is_awaited = True
         while not self._messages:
+            if self.is_in_step:
+                self._emptied.notify()
             await self._filled.wait()
+        self._is_awaited = False
         self._emptied.notify()
         return self._messages.popleft()
 

@@ -92,7 +92,8 @@ class Driver:
         self._incidents = Incidents(plan.input, self._aggregation, self._callbacks)
         self._delivery = Delivery(self._aggregation, self._callbacks)
         self.outbox = Outbox(self._aggregation, self._coordinator.results, delivered, self._after_take)
-        self.outbox.is_held = self._aggregation.returns_all and saver is not None
+        self._returns_all = self._aggregation.returns_all
+        self.outbox.is_held = self._returns_all and saver is not None
         self.periodic: list[Periodic] = []
         self.has_read_all = self.has_saved_all = False
         self._has_backlog = False  # of windows that ended while the job was down
@@ -223,13 +224,21 @@ class Driver:
         self._incidents.warn_if_all_rejected(self.stats())
         self.has_read_all = True
         self._changed.notify()
-        if self.outbox.is_held and self._aggregation.returns_all:
+        if self.outbox.is_held and self._returns_all:
             await self.save(last=True)
             self.outbox.is_held = False
             self._changed.notify()
         await self._changed.until(lambda: self.outbox.is_exhausted)
         await (self.save(last=True) if self._saver else self._delivery.commit())
         self._tasks.finish()
+
+    def return_all(self) -> None:
+        """The consumer will keep every final. With a checkpoint, none is handed out before the last save."""
+        if not self._returns_all:
+            self._returns_all, self.outbox.defers_finishing = True, self._job.finishes_in_bulk
+            self.outbox.is_held |= self._saver is not None and not self.has_read_all
+            self._coordinator.lift_credit()
+            self._answer()
 
     @property
     def can_read_again(self) -> bool:
@@ -264,6 +273,9 @@ class Driver:
         if progress.rejected >= _MANY_REJECTED and not self._incidents.has_judged_rejections:
             self._incidents.warn_if_all_rejected(self.stats())  # the input may never end
 
+    def declare(self, source: int, row: dict[str, Any]) -> None:
+        self.outbox.types.declare(source, row)
+
     async def incident(self, record: Any, error: RecordError | None) -> None:
         await self._incidents.tell(record, error)
 
@@ -283,7 +295,9 @@ class Driver:
                     if self._on_copy and piece:
                         await self._on_copy(piece)
                 case Report(worker, news):
-                    progress, incidents = pickle.loads(news)
+                    progress, incidents, declared = pickle.loads(news)
+                    for source, row in declared:
+                        self.declare(source, row)
                     for record, error, cause in incidents:
                         if error is not None:
                             error.__cause__ = cause
@@ -381,7 +395,7 @@ class Driver:
             pass
 
     async def _emit_provisional(self) -> None:
-        if self._pump.is_open and not self._coordinator.has_ended:
+        if self._pump.is_open and not (self._coordinator.has_ended or self._returns_all):
             await self.pass_barrier(Action.PROVISIONAL)
 
     @property

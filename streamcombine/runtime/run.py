@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterable
+from contextlib import nullcontext
 from types import TracebackType
 from typing import Any, Generic, Self, TypeVar
 
@@ -10,18 +11,22 @@ from streamcombine import core
 from streamcombine.core.pieces import Block, Partial
 from streamcombine.core.table import Table
 from streamcombine.errors import OptionError, RunStateError
-from streamcombine.model.protocols import Clock
+from streamcombine.model.protocols import Clock, Results
 from streamcombine.model.results import Result, Stats
 from streamcombine.plan.explain import explain
 from streamcombine.plan.plan import Plan
 from streamcombine.runtime.driver import Driver
 from streamcombine.runtime.input.chain import ChainSource
-from streamcombine.runtime.output.results import ResultBatch
+from streamcombine.runtime.output.finishing import finish_all
+from streamcombine.runtime.output.joins import batch_of
+from streamcombine.runtime.output.results import AllResults, ResultBatch
 from streamcombine.runtime.supervisor import Supervisor
 from streamcombine.runtime.tasks import Pacer
 
 K = TypeVar("K")
 R = TypeVar("R")
+
+_RESULTS_PER_TURN = 1024
 
 
 def _probe(keys: Iterable[Any]) -> Partial:
@@ -52,6 +57,7 @@ class Run(Generic[K, R]):
         self._plan = plan
         (self._aggregation,) = plan.aggregations
         self._supervisor = Supervisor(plan)
+        self._read = 0
 
     def __streamcombine_source__(self) -> ChainSource:
         return ChainSource(self._supervisor)
@@ -101,17 +107,23 @@ class Run(Generic[K, R]):
         """
         return explain(self._aggregation, self._supervisor.observed)
 
-    def _check_iterable(self) -> None:
+    def _check_has_no_sink(self) -> None:
         if self._aggregation.sink is not None:
             raise RunStateError(
                 "this run's results go to its sink, so it cannot be iterated; await run.wait()"
             )
+
+    def _check_iterable(self) -> None:
+        self._check_has_no_sink()
         self._supervisor.check_callable("iterating")
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Result[K, R]:
+        self._read += 1
+        if not self._read % _RESULTS_PER_TURN:  # one key of a join may have millions
+            await self._supervisor.pacer.give_turn()
         while (result := self._supervisor.next_unread()) is None:
             self._check_iterable()
             if await self._supervisor.next_batch(one_by_one=True) is None:
@@ -131,6 +143,24 @@ class Run(Generic[K, R]):
         """
         self._check_iterable()
         return _Batches(self._supervisor)
+
+    async def collect(self) -> Results:
+        """Read the source to its end, entering the run if need be, and give all its finals at once.
+
+        Returns:
+            `Results`: sized, iterable, and an Arrow stream with one schema.
+
+        Example:
+            >>> results = await stc.stream([("a", 1), ("b", 2), ("a", 3)], stc.Sum()).collect()
+            >>> results.columns()
+            {'key': ['a', 'b'], 'value': [4, 2]}
+        """
+        self._check_has_no_sink()
+        self._supervisor.return_all()
+        async with nullcontext() if self._supervisor.is_entered else self:
+            batches = [batch async for batch in self.batches() if batch.final]
+        await finish_all(batches, self._aggregation.job)
+        return AllResults(self._aggregation, batches, self._supervisor.types)
 
     async def snapshot(self, keys: Iterable[Any] | None = None) -> list[Result[K, R]]:
         """What is combined so far: open windows, and closed ones that are not yet delivered.
@@ -152,7 +182,7 @@ class Run(Generic[K, R]):
         results: list[Result[K, R]] = []
         pacer = Pacer()
         for piece in await self._supervisor.command(lambda driver: driver.snapshot(probe)) or ():
-            results += ResultBatch(self._aggregation, piece, final=False)
+            results += batch_of(self._aggregation, piece, final=False)
             await pacer.give_turn()
         return results
 

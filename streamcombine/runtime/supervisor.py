@@ -11,6 +11,7 @@ from streamcombine.errors import RunStateError
 from streamcombine.model.results import Result, Stats
 from streamcombine.plan.explain import Observed
 from streamcombine.plan.plan import Plan
+from streamcombine.plan.result_types import ResultTypes
 from streamcombine.plan.sources import LiveSource
 from streamcombine.runtime.callbacks import Callbacks
 from streamcombine.runtime.driver import Attempt, Driver
@@ -41,8 +42,9 @@ class Supervisor:
         self._host_waits = 0  # its calls in progress that would raise the run's error
         self._has_consumer = any(aggregation.sink is not None for aggregation in plan.aggregations)
         self._is_chained = self._is_draining = self._stop_asked = self._abandoned = self._error_seen = False
+        self._returns_all = False
         self._stats, self._has_final_stats = Stats(), False
-        self._pacer = Pacer()
+        self.pacer = Pacer()
 
     # The life of a run
 
@@ -115,6 +117,8 @@ class Supervisor:
 
     async def _drive(self, attempt: Attempt) -> None:
         self._driver = driver = await Driver.start(self.plan, attempt)
+        if self._returns_all:
+            driver.return_all()
         self.changed.notify()
         await driver.run_to_end()
 
@@ -239,6 +243,16 @@ class Supervisor:
         """Every final that ends at or before this has been taken."""
         return self._driver.outbox.frontier if self._driver else BEGIN
 
+    @property
+    def types(self) -> ResultTypes | None:
+        return self._driver.outbox.types if self._driver else None
+
+    def return_all(self) -> None:
+        """See `Driver.return_all`."""
+        self._returns_all = True
+        if driver := self._live_driver:
+            driver.return_all()
+
     def next_unread(self) -> Result[Any, Any] | None:
         """The next result of a batch that was taken `one_by_one`."""
         driver = self._live_driver
@@ -249,7 +263,7 @@ class Supervisor:
         self._has_consumer = True
         with self._waiting():
             while True:
-                await self._pacer.give_turn()
+                await self.pacer.give_turn()
                 if (batch := self.poll(one_by_one)) is None:
                     if self.is_done:
                         self.raise_error()

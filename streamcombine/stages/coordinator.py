@@ -5,7 +5,8 @@ It has no event loop and no clock. Methods take the time, and return the `Letter
 Invariants, given that letters are sent in the order returned:
 - A watermark follows every block that was read before it, and never goes back.
 - One barrier is out at a time. It needs no credit, so it comes back even if no result is taken.
-- A merge stage gets credit only when one of its chunks is taken, which bounds the results in flight.
+- A merge stage gets credit only when one of its chunks is taken, which bounds the results in flight;
+  but see `lift_credit`.
 """
 
 from collections.abc import Iterator, Set
@@ -18,7 +19,7 @@ from streamcombine.core.spec import BEGIN, END
 from streamcombine.model.results import Stats
 from streamcombine.plan.job import Job
 from streamcombine.stages.end_order import EndOrder
-from streamcombine.stages.merge import cost
+from streamcombine.stages.merge import ALL_RESULTS, cost
 from streamcombine.stages.messages import (
     Action,
     Barrier,
@@ -90,7 +91,12 @@ class Coordinator:
         job = self._job
         if job.window.counts_arrivals() and isinstance(piece, Block):
             piece.arrived = max(now, self._sent)
-        if job.workers == 1 or job.is_unboxed or len(piece) < _LEAST_SHARE * job.workers:
+        if (
+            job.workers == 1
+            or job.is_unboxed
+            or isinstance(piece, Partial)
+            or len(piece) < _LEAST_SHARE * job.workers
+        ):
             yield Letter(next(self._turns), Data(piece))
         else:  # Python functions are slow enough that one block is worth sharing out
             for rows in ranges(0, len(piece), -(-len(piece) // job.workers)):
@@ -193,6 +199,10 @@ class Coordinator:
 
     def _give_credit(self, stage: int, chunk: Chunk) -> None:
         self._credits.append(Letter(stage, Credit(cost(self._job, chunk))))
+
+    def lift_credit(self) -> None:
+        """Let the merge stages send all their results, whether or not any are taken."""
+        self._credits += [Letter(stage, Credit(ALL_RESULTS)) for stage in range(self._job.stages)]
 
     def answers(self, may_read: bool) -> list[Letter]:
         """The credit that is owed; and if reading may go on, an answer to each worker's report."""

@@ -21,13 +21,15 @@ from streamcombine.stages.window_store import WindowStore
 from streamcombine.state.spill import Extent, Spill
 
 CHUNKS_IN_FLIGHT = 4
+ALL_RESULTS = 1 << 60  # the credit from a consumer that keeps them all
+_BULK_ITEMS = 1 << 20
 _HEAVY_ROWS = 32_768
 _LARGE_STORE = 50_000  # past the processor's cache, where each row costs several times more
 
 
 def cost(job: Job, chunk: Chunk) -> int:
-    """The credit that a chunk uses up. A small one costs more than its rows, for its own overhead."""
-    return max(len(chunk.piece), job.chunk_rows // 64)
+    """The credit that a chunk uses up. One with few rows costs more, for its overhead or its values."""
+    return max(len(chunk.piece), job.chunk_rows // (64 if job.is_unboxed else 16))
 
 
 def only_keys(piece: Partial, probe: Partial | None) -> Partial:
@@ -58,7 +60,7 @@ class MergeStage:
         self._shuffled_records = self._shuffled_bytes = 0
         self._frontier = StageStatus(number).frontier
         self._started = False
-        self._may_overlap = core.backend.RELEASES_GIL and job.is_unboxed and not job.memory_limit
+        self._may_overlap = core.backend.RELEASES_GIL and job.is_builtin
         self.credit = CHUNKS_IN_FLIGHT * job.chunk_rows
 
     @property
@@ -109,7 +111,10 @@ class MergeStage:
         """
         if not (self._may_overlap and isinstance(message, Data)):
             return False
-        return len(message.piece) >= (_HEAVY_ROWS if self._store.rows < _LARGE_STORE else _HEAVY_ROWS // 8)
+        piece, is_small = message.piece, self._store.rows < _LARGE_STORE
+        if isinstance(piece, Partial) and not self._job.is_unboxed:  # a few rows may keep many values
+            return len(piece) >= _HEAVY_ROWS // 8 or piece.nbytes() >= 8 * _HEAVY_ROWS
+        return len(piece) >= (_HEAVY_ROWS if is_small else _HEAVY_ROWS // 8)
 
     def add(self, data: Data) -> Iterator[None]:
         if not (self._job.fused or data.restored):
@@ -139,18 +144,20 @@ class MergeStage:
                 self._ready.rotate(-behind)
                 continue
             whole = head.rows = self._loaded(head)
-            stop = min(head.sent + self._job.chunk_rows, len(whole))
-            piece = (
-                whole
-                if stop - head.sent == len(whole)
-                else whole.take(core.backend.Ints.range(head.sent, stop))
-            )
+            stop = whole.reach(head.sent, *self._chunk_size())
+            piece = whole.between(head.sent, stop)
             head.sent = stop
             if stop == len(whole):
                 self._ready.popleft()
             chunk = Chunk(piece, head.final, self._number)
             self.credit -= cost(self._job, chunk)
             yield chunk
+
+    def _chunk_size(self) -> tuple[int, int]:
+        """In rows, and in the values that they keep."""
+        if self.credit > ALL_RESULTS // 2 and self._job.finishes_in_bulk:
+            return ALL_RESULTS, _BULK_ITEMS
+        return self._job.chunk_rows, self._job.chunk_items
 
     def _queue(self, pieces: Iterator[Partial | Bucket | None], held: int, final: bool) -> Iterator[None]:
         """Pieces go to disk once they and the bytes already `held` pass half of the budget."""

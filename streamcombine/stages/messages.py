@@ -103,7 +103,7 @@ class ReadSplits(NamedTuple):
 
 
 class Report(NamedTuple):
-    """From a worker that reads splits: a Progress and its late or rejected records, pickled."""
+    """From a worker that reads splits: a Progress, late or rejected records, and column types, pickled."""
 
     worker: int
     news: bytes

@@ -100,7 +100,7 @@ class Share:
             self.pieces = list(filter(None, [self._intake.cut()] if table is None else table.partials()))
 
     def count_in(self, intake: Intake) -> bool:
-        """Add its counts to the source's intake. False, with nothing added, if it kept a record that is late."""
+        """Add its counts to the source's intake. False, with nothing added, if it kept a late record."""
         own = self._intake
         if own.lowest < END and intake.is_late(own.lowest):
             return False

@@ -7,12 +7,14 @@ import heapq
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from streamcombine.core.pieces import Piece, Span, by_slice, divide, ranges
+from streamcombine.core.pieces import Block, Piece, Span, by_slice, divide, ranges
 from streamcombine.core.spec import END
 from streamcombine.core.table import STEP, Table
 from streamcombine.plan.job import Job
 
 Routed: TypeAlias = Iterator[tuple[int, Piece]]
+
+_LEAST_REDUCTION, _PASSED_TABLES = 2, 16
 
 
 class PartitionWorker:
@@ -22,12 +24,16 @@ class PartitionWorker:
         self._grid = job.window.new_grid()
         self._tables: dict[Span | None, Table] = {}
         self._due: list[tuple[int, Span]] = []  # a heap of slices, by when their first window ends
+        self._taken = 0  # records since the last flush
+        self._passing = 0  # records still to send on as they are, since combining hardly shrank the last
         self.held = 0
 
     def add(self, piece: Piece) -> Routed:
-        if not self._combines:
+        if not self._combines or self._passing > 0:
+            self._passing -= len(piece)
             yield from self.route(piece)
             return
+        self._taken, fills_quickly = self._taken + len(piece), False
         for span, part in by_slice(piece, self._grid):
             done = 0
             while done < len(part):
@@ -36,8 +42,12 @@ class PartitionWorker:
                 done = table.add(part, done, self._job.max_keys - self.held)
                 self.held += len(table) - before
                 if done < len(part) and self._is_full():
+                    fills_quickly = fills_quickly or self._taken < _LEAST_REDUCTION * self.held
                     yield from self.flush()
-        if (
+        if fills_quickly and self._job.is_unboxed and isinstance(piece, Block):
+            yield from self.flush()
+            self._passing = _PASSED_TABLES * self._job.max_keys
+        elif (
             self._job.memory_limit
             and sum(t.nbytes() for t in self._tables.values()) > self._job.worker_budget
         ):
@@ -63,6 +73,7 @@ class PartitionWorker:
 
     def flush(self) -> Routed:
         self._due.clear()
+        self._taken = 0
         for span in list(self._tables):
             yield from self._flush_table(span)
 

@@ -229,9 +229,9 @@ def test_the_twins_agree_at_every_step(name):
     run_state_machine_as_test(lambda: Twins(COMBINERS[name]), settings=budget)
 
 
-@given(st.lists(st.lists(any_keys, max_size=12), max_size=4), st.sampled_from([0, 0xFFFFFFFF]))
-def test_the_index_numbers_keys_as_a_dict_does(batches, hash_mask):
-    index, expected = native().KeyIndex(hash_mask=hash_mask), {}
+@given(st.lists(st.lists(any_keys, max_size=12), max_size=4), st.booleans())
+def test_the_index_numbers_keys_as_a_dict_does(batches, collides):
+    index, expected = native().KeyIndex(collides=collides), {}
     for batch in batches:
         keys = native().Keys.of(batch)
         assert index.find(keys).tolist() == [expected.get(key, -1) for key in pure.Keys.of(batch)]
@@ -240,10 +240,10 @@ def test_the_index_numbers_keys_as_a_dict_does(batches, hash_mask):
     assert list(map(as_key, index.keys.tolist())) == list(map(as_key, expected))
 
 
-@pytest.mark.parametrize(("count", "hash_mask"), [(700, 0), (40_000, 0xFFFFFFFF)])
+@pytest.mark.parametrize(("count", "collides"), [(700, True), (40_000, False)])
 @pytest.mark.parametrize("make_key", [int, str, "a key too long for one cell {}".format, lambda n: (n, "x")])
-def test_the_index_keeps_its_keys_as_it_grows(make_key, count, hash_mask):
-    index = native().KeyIndex(hash_mask=hash_mask)
+def test_the_index_keeps_its_keys_as_it_grows(make_key, count, collides):
+    index = native().KeyIndex(collides=collides)
     keys = native().Keys.of([make_key(n % count) for n in range(2 * count)])
     assert index.lookup(keys, 0, 2 * count, count).tolist() == [*range(count)] * 2
 

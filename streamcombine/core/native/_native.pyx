@@ -40,9 +40,10 @@ from math import nan
 from zoneinfo import ZoneInfo
 
 from streamcombine.core import encoding, hashing, instants, records, sketches, spec
+from streamcombine.core.nested import Lists, Structs
 from streamcombine.core.pieces import Block
 from streamcombine.core import program as programs
-from streamcombine.core.sizing import sampled_size
+from streamcombine.core.sizing import sampled_size, values_held
 from streamcombine.model.protocols import Malformed
 
 import_datetime()
@@ -57,7 +58,9 @@ include "values.pxi"
 include "key_cells.pxi"
 include "stable_hash.pxi"
 include "keys.pxi"
+include "arrow_builder.pxi"
 include "dense_rows.pxi"
+include "key_slots.pxi"
 include "key_index.pxi"
 include "operations.pxi"
 include "text_operations.pxi"
@@ -67,6 +70,7 @@ include "owners.pxi"
 include "object_states.pxi"
 include "item_states.pxi"
 include "list_states.pxi"
+include "set_states.pxi"
 include "program_states.pxi"
 include "cell_states.pxi"
 include "numeric_states.pxi"
@@ -107,6 +111,8 @@ def new_states(kernel):
         return RankedStates(kernel)
     if kind == COLLECT or kind == LARGEST or kind == EXACT_QUANTILE:
         return ListStates(kernel)
+    if kind == DISTINCT or kind == TALLY:
+        return SetStates(kernel)
     if kernel.translation is not None and kernel.translation.programs is not None:
         return ProgramStates(kernel)
     return ObjectStates(kernel)

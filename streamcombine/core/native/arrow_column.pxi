@@ -38,13 +38,17 @@ cdef inline int64_t signed_at(const ArrayView* array, int64_t at) noexcept nogil
     return <int16_t>sc_load16(item) if array.width == 2 else <int8_t>item[0]
 
 
+cdef inline bint is_null(const ArrayView* array, int64_t at) noexcept nogil:
+    return array.validity and not array.validity[at >> 3] >> (at & 7) & 1
+
+
 cdef int array_cell(const ArrayView* array, int64_t row, int64_t* word, const char** text) noexcept nogil:
     """The tag of a cell, or UNFIT. For TEXT, `word` is its size."""
     cdef int64_t at = array.offset + row
     cdef const char* view
     cdef float single
     word[0] = 0
-    if array.form == NULLS or (array.validity and not array.validity[at >> 3] >> (at & 7) & 1):
+    if array.form == NULLS or is_null(array, at):
         return NONE
     if array.form == OFFSETS:
         text[0] = array.text[0] + signed_at(array, at)
@@ -88,11 +92,15 @@ cdef inline int rescale(const ArrayView* array, int64_t* word) noexcept nogil:
 
 
 cdef inline bint is_ascii(const char* text, int64_t size) noexcept nogil:
-    cdef uint8_t seen = 0
+    cdef uint64_t seen = 0
     cdef int64_t at
-    for at in range(size):
+    for at in range(size >> 3):
+        seen |= sc_load64(text + 8 * at)
+    if size >= 8:
+        seen |= sc_load64(text + size - 8)
+    for at in range(0 if size >= 8 else size):
         seen |= <uint8_t>text[at]
-    return seen < 0x80
+    return not seen & <uint64_t>0x8080808080808080
 
 
 cdef bint is_utf8(const uint8_t* text, int64_t size) noexcept nogil:
@@ -119,13 +127,12 @@ cdef bint is_utf8(const uint8_t* text, int64_t size) noexcept nogil:
 
 
 cdef bint are_short_ascii_views(const char* view, int64_t count) noexcept nogil:
-    cdef uint64_t seen = 0
-    cdef bint any_long = False
+    cdef uint64_t seen = 0, room = 0
     cdef int64_t at
     for at in range(count):
-        any_long |= sc_load32(view + 16 * at) > 12
+        room |= 12 - sc_load32(view + 16 * at)
         seen |= sc_load64(view + 16 * at) | sc_load64(view + 16 * at + 8)
-    return not any_long and not seen & <uint64_t>0x8080808080808080
+    return not room >> 63 and not seen & <uint64_t>0x8080808080808080
 
 
 cdef bint has_valid_text(const ArrayView* array, int64_t start, int64_t count) noexcept nogil:

@@ -2,8 +2,11 @@
 
 cdef extern from "portable.h" nogil:
     void sc_prefetch(const void* address)
+    bint sc_unlikely(bint condition)
+    int sc_trailing_zeros(uint64_t bits)
     uint64_t sc_fold(uint64_t a, uint64_t b)
     bint sc_add_overflows(int64_t a, int64_t b, int64_t* total)
+    bint sc_one_add_overflows(int64_t a, int64_t b, int64_t* total)
     bint sc_subtract_overflows(int64_t a, int64_t b, int64_t* difference)
     bint sc_multiply_overflows(int64_t a, int64_t b, int64_t* product)
     uint64_t sc_load64(const void* at)
@@ -101,6 +104,22 @@ cdef inline int extend(Buffer* buffer, const void* data, size_t size) except -1 
         reserve(buffer, buffer.size + size)
         memcpy(buffer.data + buffer.size, data, size)
         buffer.size += size
+    return 0
+
+
+cdef inline void copy_long(char* target, const char* source, size_t size) noexcept nogil:
+    """For 16 bytes or more. Keys are so short that a call of `memcpy` would cost more than the copying."""
+    cdef size_t at = 0
+    while at + 16 < size:
+        memcpy(target + at, source + at, 16)
+        at += 16
+    memcpy(target + size - 16, source + size - 16, 16)
+
+
+cdef inline int extend_long(Buffer* buffer, const char* data, size_t size) except -1 nogil:
+    reserve(buffer, buffer.size + size)
+    copy_long(buffer.data + buffer.size, data, size)
+    buffer.size += size
     return 0
 
 

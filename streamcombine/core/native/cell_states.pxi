@@ -4,6 +4,9 @@
 cpdef enum:  # from core/encoding.py
     BOXED = -1
 
+cdef enum:
+    FOLD_RUN = 32
+
 
 cdef inline int tag_of(const int64_t* cell) noexcept nogil:
     return cell[0] & 7
@@ -30,7 +33,11 @@ cdef class CellStates(States):
     cdef inline int64_t* cell(self, int64_t row) noexcept nogil:
         return <int64_t*>self.buffer.data + row * self.width
 
-    # What each kernel supplies, with `fold_unboxed`.
+    # What each kernel supplies.
+    cdef Py_ssize_t fold_cached(self, BlockPart part, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """As `fold_unboxed`, for values whose cells are in the processor's cache or on their way."""
+        return start
+
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
         """Neither cell is empty or boxed."""
         return False
@@ -38,6 +45,23 @@ cdef class CellStates(States):
     cdef int finish_cell(self, const int64_t* cell, int64_t* word) noexcept nogil:
         word[0] = cell[1]
         return tag_of(cell)
+
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
+        """In a large table, each run of values is folded while the cells of the next are loaded."""
+        cdef const int64_t* cells = self.cell(0)
+        cdef const int64_t* rows = part.rows
+        cdef Py_ssize_t stop, at, width = self.width, fetched = start
+        if self.length < CACHED_KEYS:
+            return self.fold_cached(part[0], start, part.count)
+        while start < part.count:
+            stop = min(start + FOLD_RUN, part.count)
+            for at in range(fetched, min(stop + LOOKAHEAD, part.count)):
+                sc_prefetch(cells + width * rows[at])
+                sc_prefetch(cells + width * rows[at] + width - 1)  # a cell may span two cache lines
+            fetched = stop + LOOKAHEAD
+            if (start := self.fold_cached(part[0], start, stop)) < stop:
+                break
+        return start
 
     cdef int fold_boxed(self, const BlockPart* part, Py_ssize_t at, object key_at) except -1:
         cdef int64_t row = part.rows[at]
@@ -107,18 +131,29 @@ cdef class CellStates(States):
     def detach(self):
         """The Python functions of these kernels never mutate a state."""
 
-    def finish(self, key_at):
-        cdef Values results = new_values(self.length)
+    @cython.final
+    cdef Py_ssize_t finish_unboxed(self, Values results, Py_ssize_t start) noexcept nogil:
+        """Up to the first row that needs Python."""
         cdef Py_ssize_t row
         cdef const int64_t* cell
         cdef int tag
-        for row in range(self.length):
+        for row in range(start, self.length):
             cell = self.cell(row)
             tag = UNFIT if cell[0] == BOXED else self.finish_cell(cell, results.words() + row)
             if tag == UNFIT or tag == OBJECT:
-                results.put(row, self.finished(self.state(row), row, key_at))
-            else:
-                results.tags()[row] = tag
+                return row
+            results.tags()[row] = tag
+        return self.length
+
+    def finish(self, key_at):
+        cdef Values results = new_values(self.length)
+        cdef Py_ssize_t row = 0
+        if self.length > CACHED_KEYS:
+            with nogil:
+                row = self.finish_unboxed(results, 0)
+        while (row := self.finish_unboxed(results, row)) < self.length:
+            results.put(row, self.finished(self.state(row), row, key_at))
+            row += 1
         return results
 
     def store(self):

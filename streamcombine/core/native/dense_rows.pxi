@@ -47,6 +47,17 @@ cdef class DenseRows:
             place = cells[at].low - first
             rows[at] = <int64_t>known[place] - 1 if cells[at].high == INT_FORM and place < span else -1
 
+    cdef bint knows_all(self, WordRun run, int64_t* rows) noexcept nogil:
+        cdef const uint32_t* known = self.rows
+        cdef uint64_t first = self.first, span = self.span, place
+        cdef Py_ssize_t at
+        for at in range(run.count):
+            place = <uint64_t>run.words[at] - first
+            if sc_unlikely(place >= span or known[place] == 0):
+                return False
+            rows[at] = known[place] - 1
+        return True
+
     cdef Py_ssize_t lookup(
         self, Keys keys, const Cell* cells, Py_ssize_t count, Py_ssize_t limit, int64_t* rows
     ) except -1 nogil:

@@ -70,6 +70,14 @@ cdef class Evaluator:
         self.globals_read = pins
         return has_changed
 
+    cdef inline bint is_fixed(self, const Vector* vector) noexcept nogil:
+        """Whether its words are those of a constant or a global, and so all the same."""
+        cdef Py_ssize_t number
+        for number in range(self.routine.arguments, self.routine.globals_end):
+            if vector.words == self.homes[number].words:
+                return True
+        return False
+
     cdef inline int drop_pins(self) except -1 nogil:
         if self.has_pins:
             with gil:
@@ -116,9 +124,32 @@ cdef class Evaluator:
             elif count == 1 or not on_uniform(
                 step.op, a, self.vectors + step.operands[1], self.vectors + step.operands[2], out,
                 self.spare, count
-            ):
+            ) and not self.run_around_nulls(number, count):
                 self.run_lanes(number, count, -1)
         return 0
+
+    cdef bint run_around_nulls(self, int number, Py_ssize_t count) except -1 nogil:
+        """Arithmetic on numbers among which some are None: all lanes in one loop, and then those again."""
+        cdef const Instruction* step = self.routine.steps + number
+        cdef Vector a = self.vectors[step.operands[0]], b = self.vectors[step.operands[1]]
+        cdef Vector* out = self.vectors + number
+        cdef Py_ssize_t at
+        cdef Lane result
+        if step.operand_count != 2 or a.tag != MIXED and b.tag != MIXED:
+            return False
+        a.tag, b.tag = only_tag(&a, count), only_tag(&b, count)
+        if not (is_number(a.tag) and is_number(b.tag)):
+            return False
+        if not on_uniform_numbers(step.op, &a, &b, out, self.spare, count):
+            return False
+        for at in range(count):
+            if a.tags[at] == NONE or b.tags[at] == NONE:
+                result = operate(step, lane_at(&a, at), lane_at(&b, at), lane_at(&a, at), &self.scratch)
+                if result.tag == UNSETTLED:
+                    return False
+                set_lane(out, at, result)
+        find_tag(out, count)
+        return True
 
     cdef int run_lanes(self, int number, Py_ssize_t count, int done_tag) except -1 nogil:
         """Run a step lane by lane, skipping those whose first operand has `done_tag` (-1 skips none)."""
@@ -133,7 +164,7 @@ cdef class Evaluator:
                 set_lane(
                     out, at, operate(step, lane_at(a, at), lane_at(b, at), lane_at(c, at), &self.scratch)
                 )
-        if memchr(out.tags, UNSETTLED, count):
+        if memchr(out.tags, UNSETTLED, max(count, 0)):
             with gil:
                 self.has_pins = True
                 for at in range(count):
@@ -153,6 +184,8 @@ cdef class Evaluator:
                 self.vectors + number, ABSENT if step.op == OP_GET or step.op == OP_PATH else FAILED, count
             )
         if self.vectors[step.operands[0]].tag != STRUCT:
+            memmove(self.homes[number].words, self.vectors[number].words, 8 * count)  # Arrow's are only read
+            self.vectors[number].words = self.homes[number].words
             self.run_lanes(number, count, STRUCT)
         return 0
 

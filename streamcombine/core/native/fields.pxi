@@ -97,6 +97,8 @@ cdef class InputColumn:
         if self.role == AS_PRESENT:
             return self.values.put(at, None if value is None else 1)
         if self.role == AS_HASHABLE:
+            if is_item(tag := unbox_key(value, word, &text)):
+                return self.values.put_lane(at, Lane(tag, word[0], text))
             hash(value)
             return self.values.put_object(at, canonical(value))
         if self.role == AS_ORDERED and type(value) in (str, DATE_TYPE, DATETIME_TYPE):

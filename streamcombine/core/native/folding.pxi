@@ -6,11 +6,12 @@ cdef class SlotFeed:
 
     cdef States states
     cdef Values first, second
+    cdef Py_ssize_t first_input, second_input  # their numbers
 
 
 @cython.final
 cdef class Folding:
-    """Empties an intake's block into a ShareTable of core/shares.py. It lasts for one call of `read_unboxed`."""
+    """Empties an intake's block into a ShareTable of core/shares.py. It lasts for one `read_unboxed`."""
 
     cdef Intake intake
     cdef KeyIndex index, pairs  # `pairs` is None unless time is cut into slices
@@ -22,7 +23,8 @@ cdef class Folding:
     def __cinit__(self, Intake intake not None, table):
         cdef SlotFeed feed
         self.intake, self.key_at, self.rows = intake, table.key_at, new_ints(COLUMN_LANES)
-        self.index, self.pairs, self.owners, self.starts = table.index, table.pairs, table.owners, table.starts
+        self.index, self.pairs = table.index, table.pairs
+        self.owners, self.starts = table.owners, table.starts
         if intake.keys.length or self.index is None or self.owners is None or self.starts is None:
             raise ValueError("this table cannot take the intake's rows")
         if (self.pairs is None) != (intake.grid is None):
@@ -32,10 +34,64 @@ cdef class Folding:
         for feed, states, slot in zip(self.feeds, table.columns, table.slots, strict=True):
             feed.states = <States?>states
             feed.first, feed.second = intake.values_of(slot.column), intake.values_of(slot.second)
+            feed.first_input, feed.second_input = slot.column or 0, slot.second or 0
             feed.states.check_columns(feed.first, feed.second, intake.numbered)
 
     cdef inline Py_ssize_t held(self) noexcept nogil:
         return self.index.keys.length if self.pairs is None else self.pairs.keys.length
+
+    cdef bint fold_vectors(self, ProgramReader reader, Py_ssize_t count) except -1 nogil:
+        """Fold a run of rows from where the program left them, if all are kept and hold only numbers.
+
+        False leaves the run to the intake's block.
+        """
+        cdef Picks picks = Picks(reader.picks.items(), reader.picks.length)
+        cdef Py_ssize_t number
+        cdef const Vector* vector
+        cdef int role
+        if self.intake.timed or self.intake.numbered or picks.count < count:
+            return False
+        for number in range(self.intake.input_count):
+            vector = reader.output(FIRST_INPUT + number)
+            role = (<InputColumn>self.intake.input_at(number)).role
+            if not (vector and holds_numbers_for(role, vector, picks)):
+                return False
+        if reader.output(VERDICT).tag != BOOL or not self.look_up_lanes(reader, picks):
+            return False
+        for number in range(self.feed_count):
+            self.fold_lanes(<SlotFeed>PyTuple_GET_ITEM(<PyObject*>self.feeds, number), reader, picks)
+        return True
+
+    cdef bint look_up_lanes(self, ProgramReader reader, Picks picks) except -1 nogil:
+        cdef WordRun words
+        if reader.key_parts is None:
+            words = word_keys(reader.output(KEY_OUTPUT), picks)
+            if words.count and self.index.knows_all(words, self.rows.items()):
+                return True
+        self.intake.keys.length = reader.put_key_lanes(self.intake.keys, picks)
+        cdef bint has_all = self.intake.keys.length == picks.count
+        if has_all:
+            self.index.lookup_all(self.intake.keys, self.rows.items())
+        self.intake.forget_rows()
+        return has_all
+
+    cdef int fold_lanes(self, SlotFeed feed, ProgramReader reader, Picks picks) except -1 nogil:
+        cdef const Vector* first = NULL
+        cdef const Vector* second = NULL
+        cdef BlockPart part = self.part_from(feed, 0, picks.count)
+        if feed.first is not None:
+            first = reader.output(FIRST_INPUT + feed.first_input)
+            part.first.tags, part.first.words = first.tags, first.words
+        if feed.second is not None:
+            second = reader.output(FIRST_INPUT + feed.second_input)
+            part.second.tags, part.second.words = second.tags, second.words
+        cdef Py_ssize_t done = self.fold_leading(feed, &part)
+        if done < picks.count:  # Python takes its values from the block's columns
+            if first:
+                put_values(feed.first, 0, AS_ANY, first, picks)
+            if second:
+                put_values(feed.second, 0, AS_ANY, second, picks)
+        return self.fold_rest(feed, done, picks.count)
 
     cdef int fold_block(self) except -1 nogil:
         """The block has at most COLUMN_LANES rows."""
@@ -61,7 +117,7 @@ cdef class Folding:
                 self.intake.grid.move_to(times[at])
                 start, end = self.intake.grid.start, self.intake.grid.end
             cells[at] = Cell(start, rows[at])
-        self.pairs.lookup_cells(cells, NULL, count, ANY_NUMBER, rows)
+        self.pairs.lookup_cells(KeyRun(cells, NULL, count), ANY_NUMBER, rows)
         for at in range(self.owners.length, self.pairs.keys.length):
             self.starts.append(self.pairs.keys.cells()[at].low)
             self.owners.append(self.pairs.keys.cells()[at].high)
@@ -69,11 +125,17 @@ cdef class Folding:
 
     cdef int fold_slot(self, SlotFeed feed, Py_ssize_t count) except -1 nogil:
         cdef BlockPart part = self.part_from(feed, 0, count)
+        return self.fold_rest(feed, self.fold_leading(feed, &part), count)
+
+    cdef Py_ssize_t fold_leading(self, SlotFeed feed, const BlockPart* part) except -1 nogil:
         if feed.states.length < self.held():
             feed.states.grow(self.held())
-        cdef Py_ssize_t done = feed.states.fold_unboxed(&part, 0)
-        if done < count:
-            part = self.part_from(feed, done, count)
+        return feed.states.fold_unboxed(part, 0)
+
+    cdef int fold_rest(self, SlotFeed feed, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        cdef BlockPart part
+        if start < stop:
+            part = self.part_from(feed, start, stop)
             with gil:
                 feed.states.fold(&part, self.key_at)
         return 0

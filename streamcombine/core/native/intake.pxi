@@ -244,7 +244,9 @@ cdef class Intake:
         finally:
             self.leave()
 
-    def read_unboxed(self, Columns columns not None, Py_ssize_t start, Py_ssize_t stop, table, Py_ssize_t limit):
+    def read_unboxed(
+        self, Columns columns not None, Py_ssize_t start, Py_ssize_t stop, table, Py_ssize_t limit
+    ):
         self.enter()
         try:
             if self.column_reader is None or self.column_reader.evaluator.capacity < COLUMN_LANES:
@@ -414,6 +416,22 @@ cdef class Intake:
         if self.plan.max_future is not None:
             self.horizon = self.clock.of_object(self.now()) + self.plan.max_future
         return self.horizon
+
+    cdef bint take_if_on_time(self, Py_ssize_t first, Py_ssize_t count) except -1 nogil:
+        """Note the times of these rows, if none is late in any order, or if they are in order."""
+        cdef const int64_t* times = self.times.items() + first
+        cdef int64_t lowest = END, highest = BEGIN, before = self.highest
+        cdef bint goes_back = False
+        cdef Py_ssize_t at
+        for at in range(count):
+            goes_back |= times[at] < highest
+            lowest, highest = min(lowest, times[at]), max(highest, times[at])
+        self.highest = max(before, highest) if goes_back else before
+        if count and self.comes_late(lowest):
+            self.highest = before
+            return False
+        self.highest, self.lowest = max(before, highest), min(self.lowest, lowest)
+        return True
 
     cdef inline bint comes_late(self, int64_t time) except -1 nogil:
         cdef int64_t watermark = max(self.highest - self.max_delay, self.floor)

@@ -49,14 +49,18 @@ cdef class Ints:
         check_range(0, count, ANY_NUMBER >> 4)
         cdef Ints made = new_ints(count)
         if count:
-            memset(made.items(), 0, 8 * count)
+            with nogil:
+                memset(made.items(), 0, 8 * count)
         return made
 
     @staticmethod
     def joined(parts):
-        cdef Ints made = new_ints(0), part
-        for part in parts:
+        cdef list listed = list(parts)
+        cdef Ints made = new_ints(sum(map(len, listed))), part
+        for part in listed:
             extend(&made.buffer, part.buffer.data, 8 * len(part))
+        if all([(<Ints>each).bound for each in listed]):
+            made.bound = max([(<Ints>each).bound for each in listed], default=0)
         made.length = made.buffer.size // 8
         return made
 

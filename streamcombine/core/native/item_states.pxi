@@ -49,6 +49,7 @@ cdef inline bint is_item(int tag) noexcept nogil:
 cdef class ItemStates(ObjectStates):
     cdef Buffer buffer  # the Items of each row
     cdef Py_ssize_t item_rows  # how many of those there are
+    cdef size_t item_bytes  # for each item that a row has room for
 
     def __dealloc__(self):
         self.drop_rows()
@@ -65,6 +66,10 @@ cdef class ItemStates(ObjectStates):
     cdef bint merge_items(self, Items* items, const Items* incoming) except -1 nogil:
         """False leaves `items` as it was, for the kernel's Python function."""
         return False
+
+    cdef object finish_items(self):
+        """The results of rows of which none is boxed; or None, for the kernel's Python function."""
+        raise NotImplementedError
 
     @cython.final
     cdef void clear(self, Items* items) noexcept nogil:
@@ -93,9 +98,8 @@ cdef class ItemStates(ObjectStates):
             items = self.items(row)
             if items.count:
                 sample = item_lane(items, items.count - 1)
-                size += (
-                    16 + 9 * <size_t>items.capacity + (24 + sample.word) * items.count * (sample.tag == TEXT)
-                )
+                size += 16 + self.item_bytes * items.capacity
+                size += (24 + sample.word) * items.count * (sample.tag == TEXT)
         return size + sampled_size(self.states)
 
     cdef object state(self, int64_t row):
@@ -117,21 +121,67 @@ cdef class ItemStates(ObjectStates):
             self.set_boxed(part.rows[at], self.state(part.rows[at]))
         return self.fold_object(part, at, key_at)
 
+    @cython.final
+    cdef Py_ssize_t merge_unboxed(
+        self, Ints rows, ItemStates source, Ints picks, Py_ssize_t start
+    ) except -1 nogil:
+        cdef Py_ssize_t at
+        cdef Items* items
+        cdef const Items* incoming
+        for at in range(start, rows.length):
+            items, incoming = self.items(rows.items()[at]), source.items(picks.items()[at])
+            if items == incoming or items.is_boxed or incoming.is_boxed:
+                return at
+            if not self.merge_items(items, incoming):
+                return at
+        return rows.length
+
     cdef int absorb(self, Ints rows, States other, Ints picks, object key_at) except -1:
         cdef ItemStates source = <ItemStates?>other
-        cdef Py_ssize_t at
+        cdef Py_ssize_t at = 0
         cdef int64_t row, pick
-        cdef Items* items
-        for at in range(rows.length):
+        if not self.states and not source.states:
+            with nogil:
+                at = self.merge_unboxed(rows, source, picks, 0)
+        while (at := self.merge_unboxed(rows, source, picks, at)) < rows.length:
             row, pick = rows.items()[at], picks.items()[at]
-            items = self.items(row)
-            if items == source.items(pick):
+            if self.items(row) == source.items(pick):
                 raise ValueError("a row cannot be merged into itself")
-            is_boxed = items.is_boxed or source.items(pick).is_boxed
-            if is_boxed or not self.merge_items(items, source.items(pick)):
-                state = self.state(row) if items.is_boxed or items.count else EMPTY
-                self.set_boxed(row, self.merged(state, source.state(pick), row, key_at))
+            state = self.state(row) if self.items(row).is_boxed or self.items(row).count else EMPTY
+            self.set_boxed(row, self.merged(state, source.state(pick), row, key_at))
+            at += 1
         return 0
+
+    cdef int release_row(self, int64_t row) except -1:
+        self.clear(self.items(row))
+        return ObjectStates.release_row(self, row)
+
+    cdef Py_ssize_t values_in(self, int64_t row) except -1:
+        return ObjectStates.values_in(self, row) if self.items(row).is_boxed else self.items(row).count
+
+    def finish(self, key_at):
+        results = None if self.states else self.finish_items()
+        return ObjectStates.finish(self, key_at) if results is None else results
+
+    @cython.final
+    cdef object as_lists(self, size_t stride, object container):
+        """Of each `stride` items, the last."""
+        cdef Ints sizes = new_ints(self.length)
+        cdef Py_ssize_t row, total = 0
+        cdef size_t at
+        cdef const Items* items
+        for row in range(self.length):
+            sizes.items()[row] = self.items(row).count // stride
+            total += sizes.items()[row]
+        cdef Values listed = new_values(total)
+        total = 0
+        with nogil:
+            for row in range(self.length):
+                items = self.items(row)
+                for at in range(<size_t>sizes.items()[row]):
+                    listed.put_lane(total + at, item_lane(items, at * stride + stride - 1))
+                total += sizes.items()[row]
+        return Lists(sizes, listed, container)
 
     def load(self, stored):
         cdef Py_ssize_t row

@@ -17,11 +17,25 @@ cdef struct Cell:
     uint64_t low  # the first 8 bytes, a scalar's word, or an offset into the arena
     uint64_t high  # 7 more bytes or the size in the arena; then the form
 
+cdef struct KeyRun:
+    const Cell* cells
+    const char* arena  # NULL if no key is long
+    Py_ssize_t count
+
+cdef struct WordRun:  # scalar keys of one type, which need no cells to be found
+    const int64_t* words
+    uint64_t form  # the `high` of their cells
+    Py_ssize_t count
+
 cdef struct Kinds:
     uint64_t seen
     int position
 
 cdef int64_t NAN_WORD = <int64_t>0x7FF8 << 48
+
+
+cdef inline KeyRun run_from(KeyRun keys, Py_ssize_t start, Py_ssize_t most) noexcept nogil:
+    return KeyRun(keys.cells + start, keys.arena, min(keys.count - start, most))
 
 
 cdef inline int form_of(const Cell* cell) noexcept nogil:
@@ -51,6 +65,11 @@ cdef inline void note_kind(Kinds* kinds, int tag) noexcept nogil:
     kinds.position += 1
 
 
+cdef inline uint64_t kinds_at(Py_ssize_t position, uint32_t tags) noexcept nogil:
+    """`tags` has a bit for each tag that stands at this position."""
+    return <uint64_t>(tags >> INT & 7) << 3 * (position % 21)
+
+
 cdef inline bint kinds_clash(uint64_t seen) noexcept nogil:
     return (seen & seen >> 1 | seen & seen >> 2 | seen >> 1 & seen >> 2) & 0x1249249249249249ULL != 0
 
@@ -65,6 +84,12 @@ cdef inline int64_t key_word(int tag, int64_t word) noexcept nogil:
 cdef inline void set_scalar(Cell* cell, int tag, int64_t word) noexcept nogil:
     cell.low = key_word(tag, word)
     cell.high = <uint64_t>(SCALAR + tag) << 56
+
+
+cdef void set_words(Cell* cells, WordRun run) noexcept nogil:
+    cdef Py_ssize_t at
+    for at in range(run.count):
+        cells[at] = Cell(run.words[at], run.form)
 
 
 cdef inline void set_short(Cell* cell, const char* data, size_t size, int form) noexcept nogil:
@@ -88,7 +113,7 @@ cdef inline int set_text(Cell* cell, Buffer* arena, const char* text, size_t siz
         return 0
     cell.low = arena.size
     cell.high = <uint64_t>LONG_TEXT << 56 | size
-    return extend(arena, text, size)
+    return extend_long(arena, text, size)
 
 
 cdef inline void set_packed(Cell* cell, Buffer* arena, size_t start) noexcept nogil:

@@ -37,6 +37,10 @@ cdef class Keys:
     cdef inline Cell* cells(self) noexcept nogil:
         return <Cell*>self.cell_buffer.data
 
+    cdef inline KeyRun run(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef const char* arena = self.arena.data if self.arena.size else NULL
+        return KeyRun(self.cells() + start, arena, stop - start)
+
     cdef inline bint encode(self, object key) except -1:
         """Write the cell after the last, for which there is room. False if `key` needs to stay an object."""
         cdef Cell* cell = self.cells() + self.length
@@ -69,7 +73,7 @@ cdef class Keys:
         self.cells()[self.length] = cell[0]
         if form_of(cell) >= LONG_TEXT:
             self.cells()[self.length].low = self.arena.size
-            extend(&self.arena, arena + cell.low, <uint32_t>cell.high)
+            extend_long(&self.arena, arena + cell.low, <uint32_t>cell.high)
         self.length += 1
         return 0
 
@@ -189,42 +193,25 @@ cdef class Keys:
         return places
 
     def arrow(self):
-        if self.objects is not None or self.length == 0:
-            return None
-        if holds_text(self.cells()):
-            return self.arrow_text()
-        cdef Values scalars = new_values(self.length)
-        cdef Py_ssize_t at
-        for at in range(self.length):
-            if not holds_scalar(self.cells() + at):
-                return None
-            scalars.tags()[at] = form_of(self.cells() + at) - SCALAR
-            scalars.words()[at] = self.cells()[at].low
-        return scalars.arrow()
+        return None if self.objects is not None else arrow_of_keys(self.run(0, self.length))
 
-    cdef object arrow_text(self):
-        cdef Py_ssize_t at
-        cdef size_t size, total = 0
-        cdef const char* data
-        for at in range(self.length):
-            if not holds_text(self.cells() + at):
-                return None
-            cell_bytes(self.cells() + at, self.arena.data, &size)
-            total += size
-        if total >> 31:
+    def arrow_parts(self, Py_ssize_t width):
+        if self.objects is not None or not 0 < width < 255:
             return None
-        cdef bytes offsets = to_bytes(NULL, 4 * (self.length + 1)), characters = to_bytes(NULL, total)
-        cdef int32_t* ends = <int32_t*>PyBytes_AS_STRING(offsets)
-        cdef char* target = PyBytes_AS_STRING(characters)
-        ends[0] = 0
-        for at in range(self.length):
-            data = cell_bytes(self.cells() + at, self.arena.data, &size)
-            if size < 16 and ends[at] + <size_t>16 <= total:
-                memcpy(target + ends[at], data, 16)  # a fixed size needs no call
-            else:
-                memcpy(target + ends[at], data, size)
-            ends[at + 1] = ends[at] + <int32_t>size
-        return "u", 0, [None, offsets, characters]
+        return arrow_of_key_parts(self.run(0, self.length), width)
+
+    @staticmethod
+    def joined(parts):
+        cdef list listed = list(parts)
+        cdef Keys made = new_keys(sum(map(len, listed))), part
+        cdef Py_ssize_t at
+        if any([(<Keys?>each).objects is not None for each in listed]):
+            return Keys.of([key for each in listed for key in each.tolist()])
+        for part in listed:
+            made.kinds |= part.kinds
+            for at in range(part.length):
+                made.append_cell(part.cells() + at, part.arena.data)
+        return made
 
 
 cdef Keys new_keys(Py_ssize_t room):

@@ -23,8 +23,23 @@ cdef inline int insert_item(Items* items, size_t at, Lane value) except -1 nogil
     return 0
 
 
+cdef inline void prefetch_end(const Items* items) noexcept nogil:
+    if items.count:
+        sc_prefetch(items.words + items.count - 1)
+        sc_prefetch(item_tags(items) + items.count - 1)
+
+
 cdef inline bint is_nan(Lane value) noexcept nogil:
     return value.tag == FLOAT and isnan(sc_real(value.word))
+
+
+cdef inline bint is_below(Lane value, const Items* items, size_t at) noexcept nogil:
+    """Whether a number is plainly less than an item."""
+    if value.tag != item_tags(items)[at]:
+        return False
+    if value.tag == FLOAT:
+        return sc_real(value.word) < sc_real(items.words[at])
+    return value.tag == INT and value.word < items.words[at]
 
 
 cdef inline int rank_order(Lane a, Lane b) noexcept nogil:
@@ -40,25 +55,33 @@ cdef inline int tie_order(Lane a, Lane b) noexcept nogil:
     return IS_EQUAL if a.tag == NONE and b.tag == NONE else rank_order(a, b)
 
 
+cdef inline int64_t below_first(int64_t* words, int64_t count, int64_t bound, bint or_equal) noexcept nogil:
+    """Move the words that are below `bound` to the front, and count them. No branch depends on a word."""
+    cdef int64_t at, word, below = 0
+    for at in range(count):
+        word = words[at]
+        words[at] = words[below]
+        words[below] = word
+        below += word <= bound if or_equal else word < bound
+    return below
+
+
 cdef int64_t nth_word(int64_t* words, int64_t count, int64_t rank) noexcept nogil:
-    """Hoare's selection, which reorders the words. Its pivots are seeded, so no input is slow for it."""
-    cdef int64_t low = 0, high = count - 1, left, right, pivot
+    """Quickselect, which reorders the words. Its pivots are seeded, so no input is slow for it."""
+    cdef int64_t pivot, below
     cdef uint64_t chance = SEED_LOW
-    while low < high:
+    while True:
         chance = mix(chance + 1)
-        left, right, pivot = low, high, words[low + chance % <uint64_t>(high - low + 1)]
-        while left <= right:
-            while words[left] < pivot:
-                left += 1
-            while words[right] > pivot:
-                right -= 1
-            if left <= right:
-                words[left], words[right] = words[right], words[left]
-                left, right = left + 1, right - 1
-        if rank > right and rank < left:
-            break
-        low, high = (low, right) if rank <= right else (left, high)
-    return words[rank]
+        pivot = words[(chance >> 32) * <uint64_t>count >> 32]
+        below = below_first(words, count, pivot, False)
+        if rank < below:
+            count = below
+            continue
+        if below == 0:  # the pivot is the least, so only those that equal it can be set aside
+            below = below_first(words, count, pivot, True)
+            if rank < below:
+                return pivot
+        words, count, rank = words + below, count - below, rank - below
 
 
 cdef inline int64_t sortable(int64_t word) noexcept nogil:
@@ -66,12 +89,34 @@ cdef inline int64_t sortable(int64_t word) noexcept nogil:
     return word ^ <int64_t>(<uint64_t>(word >> 63) >> 1)
 
 
+cdef bint select_ranks(
+    const Items* items, Ints ranks, Py_ssize_t first, Py_ssize_t width, Ints scratch, Values found
+) except -1 nogil:
+    """The items at `width` ranks from `first` on. False unless all are integers, or floats other than NaN."""
+    cdef Py_ssize_t at, count = items.count
+    cdef int tag = item_tags(items)[0] if count else NONE
+    cdef bint has_nan = False
+    cdef int64_t word
+    if count and (tag not in (INT, FLOAT) or memcmp(item_tags(items), item_tags(items) + 1, count - 1)):
+        return False
+    reserve(&scratch.buffer, 8 * count)
+    cdef int64_t* words = scratch.items()
+    for at in range(count):
+        word = items.words[at]
+        has_nan |= tag == FLOAT and isnan(sc_real(word))
+        words[at] = sortable(word) if tag == FLOAT else word
+    for at in range(first, first + width):
+        word = nth_word(words, count, ranks.items()[at]) if count else 0
+        found.put_lane(at, lane(tag, sortable(word) if tag == FLOAT else word))
+    return not has_nan
+
+
 @cython.final
 cdef class ListStates(ItemStates):
     cdef size_t stride  # items for each entry
 
     def __cinit__(self, kernel):
-        self.stride = 2 if kernel.pair_names else 1
+        self.stride, self.item_bytes = 2 if kernel.pair_names else 1, 9
 
     cdef object state_of(self, const Items* items):
         if self.stride == 1:
@@ -110,36 +155,43 @@ cdef class ListStates(ItemStates):
         return True
 
     cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
-        cdef Py_ssize_t at
+        cdef BlockPart local = part[0]
+        cdef Py_ssize_t at, ahead = local.count - LOOKAHEAD if self.length >= CACHED_KEYS // 64 else 0
+        cdef Items* rows = self.items(0)
         cdef Items* items
         cdef Lane value, second = lane(NONE, 0)
-        cdef bint prefetches = self.length >= CACHED_KEYS // 8
-        for at in range(start, part.count):
-            if prefetches and at + LOOKAHEAD < part.count:
-                sc_prefetch(self.items(part.rows[at + LOOKAHEAD]))
-                items = self.items(part.rows[at + LOOKAHEAD // 2])
-                if items.words:
-                    sc_prefetch(items.words + items.count)
-                    sc_prefetch(item_tags(items) + items.count)
-            items, value = self.items(part.rows[at]), part_lane(&part.first, at)
-            if value.tag == NONE and self.kind != COLLECT:
+        cdef size_t stride = self.stride, full = stride * <size_t>self.keep
+        cdef int kind = self.kind
+        for at in range(start, local.count):
+            if at < ahead:
+                sc_prefetch(rows + local.rows[at + LOOKAHEAD])
+                prefetch_end(rows + local.rows[at + LOOKAHEAD // 2])
+            items, value = rows + local.rows[at], part_lane(&local.first, at)
+            if value.tag == NONE and kind != COLLECT:
                 continue
-            if self.stride == 2:
-                second = part_lane(&part.second, at)
+            if stride == 2:
+                second = part_lane(&local.second, at)
             if items.is_boxed or not is_item(value.tag) or not is_item(second.tag):
                 return at
-            if self.kind != LARGEST:
+            if kind != LARGEST:
                 make_item_room(items, items.count + <size_t>1, MOST_ITEMS)
                 insert_item(items, items.count, value)
+            elif full and items.count == full and is_below(value, items, full - stride):
+                pass
             elif not self.offer(items, value, second):
                 return at
-        return part.count
+        return local.count
 
     cdef bint merge_items(self, Items* items, const Items* incoming) except -1 nogil:
         cdef size_t at
         cdef Items merged = Items(NULL, 0, 0, False)
         if self.kind != LARGEST or items.count == 0:
             make_item_room(items, <size_t>items.count + incoming.count, 0 if items.count == 0 else MOST_ITEMS)
+            if incoming.count and not memchr(item_tags(incoming), TEXT, incoming.count):
+                memcpy(items.words + items.count, incoming.words, 8 * <size_t>incoming.count)
+                memcpy(item_tags(items) + items.count, item_tags(incoming), incoming.count)
+                items.count += incoming.count
+                return True
             for at in range(incoming.count):
                 insert_item(items, items.count, item_lane(incoming, at))
             return True
@@ -174,33 +226,34 @@ cdef class ListStates(ItemStates):
             )
         return True
 
-    cdef object quantile_of(self, const Items* items, Ints scratch, dict known_ranks):
-        """EMPTY unless the items are all integers, or all floats other than NaN."""
-        cdef const uint8_t* tags = item_tags(items)
-        cdef int64_t at, count = items.count, word
-        if items.is_boxed or count == 0 or tags[0] not in (INT, FLOAT) or memcmp(tags, tags + 1, count - 1):
-            return EMPTY
-        reserve(&scratch.buffer, 8 * count)
-        for at in range(count):
-            if tags[0] == FLOAT and isnan(sc_real(items.words[at])):
-                return EMPTY
-            scratch.items()[at] = sortable(items.words[at]) if tags[0] == FLOAT else items.words[at]
-        if count not in known_ranks:
-            known_ranks[count] = self.kernel.ranks(count)
-        ranks, found = known_ranks[count], []
-        for at in ranks if type(ranks) is list else [ranks]:
-            check_range(at, at + 1, count)
-            word = nth_word(scratch.items(), count, at)
-            found.append(box(tags[0], sortable(word) if tags[0] == FLOAT else word))
-        return found if type(ranks) is list else found[0]
+    cdef object finish_items(self):
+        if self.kind == EXACT_QUANTILE:
+            return self.quantiles()
+        is_plain = self.kind == LARGEST or self.last_step is None
+        return self.as_lists(self.stride, list) if is_plain else None
 
-    def finish(self, key_at):
-        if self.kind != EXACT_QUANTILE:
-            return ObjectStates.finish(self, key_at)
-        cdef Values results = new_values(self.length)
-        cdef Py_ssize_t row
-        scratch, known_ranks = new_ints(0), {}
+    cdef object quantiles(self):
+        cdef Ints ranks = new_ints(0), scratch = new_ints(0)
+        cdef Py_ssize_t row, count
+        sample, known = self.kernel.ranks(1), {}
+        cdef Py_ssize_t width = len(sample) if type(sample) is list else 1
         for row in range(self.length):
-            found = self.quantile_of(self.items(row), scratch, known_ranks)
-            results.put(row, self.finished(self.state(row), row, key_at) if found is EMPTY else found)
-        return results
+            count = self.items(row).count
+            if count == 0 and type(sample) is list:
+                return None
+            if count not in known:
+                known[count] = self.kernel.ranks(max(count, 1))
+            for rank in known[count] if type(sample) is list else [known[count]]:
+                check_range(rank, rank + 1, max(count, 1))
+                ranks.append(rank)
+        check_range(ranks.length, width * self.length, ranks.length)
+        cdef Values found = new_values(ranks.length)
+        row = 0
+        with nogil:
+            while row < self.length:
+                if not select_ranks(self.items(row), ranks, row * width, width, scratch, found):
+                    break
+                row += 1
+        if row < self.length:
+            return None
+        return Lists(Ints.of([width] * self.length), found) if type(sample) is list else found

@@ -2,17 +2,16 @@
 
 @cython.final
 cdef class CountStates(CellStates):
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
+    cdef Py_ssize_t fold_cached(self, BlockPart part, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef int64_t* cells = self.cell(0)
         cdef int64_t* cell
-        cdef BlockPart local = part[0]
         cdef Py_ssize_t at
-        for at in range(start, local.count):
-            cell = cells + local.rows[at]
-            if cell[0] == BOXED:
+        for at in range(start, stop):
+            cell = cells + part.rows[at]
+            if sc_unlikely(cell[0] == BOXED):
                 return at
-            cell[0] = counted(cell[0], 8 * (not local.first.tags or local.first.tags[at] != NONE))
-        return local.count
+            cell[0] = counted(cell[0], 8 * (not part.first.tags or part.first.tags[at] != NONE))
+        return stop
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
         cell[0] = counted(cell[0], incoming[0])
@@ -55,27 +54,45 @@ cdef inline bint add_total(int64_t* cell, int64_t head, int64_t word, int64_t er
     return True
 
 
+cdef Py_ssize_t add_alike(int64_t* cells, BlockPart part, Py_ssize_t at, Py_ssize_t stop) noexcept nogil:
+    """Add values of the first one's type to totals of that type, up to the first that is not such."""
+    cdef int64_t* cell
+    cdef int64_t total
+    cdef int tag = part.first.tags[at]
+    while at < stop and tag == FLOAT:
+        cell = cells + 3 * part.rows[at]
+        if not sc_unlikely(part.first.tags[at] != FLOAT or tag_of(cell) != FLOAT):
+            cell[0] = <int64_t>(<uint64_t>cell[0] + 8)
+            add_real(cell, sc_real(part.first.words[at]))
+        elif part.first.tags[at] != NONE:
+            break
+        at += 1
+    while at < stop and tag == INT:
+        cell = cells + 3 * part.rows[at]
+        if sc_unlikely(
+            part.first.tags[at] > INT or tag_of(cell) != INT
+            or sc_one_add_overflows(cell[1], part.first.words[at], &total)
+        ):
+            break
+        cell[0], cell[1] = <int64_t>(<uint64_t>cell[0] + 8 * part.first.tags[at]), total  # None adds nothing
+        at += 1
+    return at
+
+
 @cython.final
 cdef class TotalStates(CellStates):
     """Sum and Mean."""
 
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
-        cdef int64_t* cells = self.cell(0)
-        cdef int64_t* cell
-        cdef BlockPart local = part[0]
-        cdef Py_ssize_t at, prefetch_until = local.count - LOOKAHEAD if self.length >= CACHED_KEYS else 0
+    cdef Py_ssize_t fold_cached(self, BlockPart part, Py_ssize_t at, Py_ssize_t stop) noexcept nogil:
         cdef int tag
-        for at in range(start, local.count):
-            if at < prefetch_until:
-                sc_prefetch(cells + 3 * local.rows[at + LOOKAHEAD])
-                sc_prefetch(cells + 3 * local.rows[at + LOOKAHEAD] + 2)  # a cell may span two cache lines
-            cell, tag = cells + 3 * local.rows[at], local.first.tags[at]
-            if tag == FLOAT and tag_of(cell) == FLOAT:
-                cell[0] = <int64_t>(<uint64_t>cell[0] + 8)
-                add_real(cell, sc_real(local.first.words[at]))
-            elif tag != NONE and not (is_addable(tag) and add_total(cell, 8 | tag, local.first.words[at], 0)):
-                return at
-        return local.count
+        while at < stop and (at := add_alike(self.cell(0), part, at, stop)) < stop:
+            tag = part.first.tags[at]
+            if tag != NONE and not (
+                is_addable(tag) and add_total(self.cell(part.rows[at]), 8 | tag, part.first.words[at], 0)
+            ):
+                break
+            at += 1
+        return at
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
         return add_total(cell, incoming[0], incoming[1], incoming[2])
@@ -114,25 +131,24 @@ cdef inline bint keep_extreme(int64_t* cell, int tag, int64_t word, bint lowest)
 cdef class ExtremeStates(CellStates):
     """Min and Max."""
 
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
+    cdef Py_ssize_t fold_cached(self, BlockPart part, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef int64_t* cells = self.cell(0)
-        cdef BlockPart local = part[0]
         cdef bint lowest = self.kind == MIN
-        cdef Py_ssize_t at, prefetch_until = local.count - LOOKAHEAD if self.length >= CACHED_KEYS else 0
+        cdef Py_ssize_t at
         cdef int64_t* cell
-        cdef double best, real
+        cdef int64_t word
         cdef int tag
-        for at in range(start, local.count):
-            if at < prefetch_until:
-                sc_prefetch(cells + 2 * local.rows[at + LOOKAHEAD])
-            cell, tag = cells + 2 * local.rows[at], local.first.tags[at]
+        for at in range(start, stop):
+            cell, tag, word = cells + 2 * part.rows[at], part.first.tags[at], part.first.words[at]
+            if tag == INT and cell[0] == INT:
+                cell[1] = min(cell[1], word) if lowest else max(cell[1], word)
+                continue
             if tag == FLOAT and cell[0] == FLOAT:  # nearly every value loses to the extreme so far
-                best, real = sc_real(cell[1]), sc_real(local.first.words[at])
-                if real >= best if lowest else real <= best:
+                if sc_real(word) >= sc_real(cell[1]) if lowest else sc_real(word) <= sc_real(cell[1]):
                     continue
-            if tag != NONE and not keep_extreme(cell, tag, local.first.words[at], lowest):
+            if tag != NONE and not keep_extreme(cell, tag, word, lowest):
                 return at
-        return local.count
+        return stop
 
     cdef int fold_boxed(self, const BlockPart* part, Py_ssize_t at, object key_at) except -1:
         """Text and dates are compared here; the kernel's function takes whatever might raise."""
@@ -161,22 +177,21 @@ cdef inline void add_moments(int64_t* cell, int64_t head, double mean, double sq
 cdef class MomentStates(CellStates):
     """Variance and StdDev."""
 
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
+    cdef Py_ssize_t fold_cached(self, BlockPart part, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef int64_t* cells = self.cell(0)
         cdef Py_ssize_t at
         cdef int64_t* cell
         cdef int tag
         cdef double real
-        for at in range(start, part.count):
-            if at + LOOKAHEAD < part.count:
-                sc_prefetch(self.cell(part.rows[at + LOOKAHEAD]))
-            cell, tag = self.cell(part.rows[at]), part.first.tags[at]
+        for at in range(start, stop):
+            cell, tag = cells + 3 * part.rows[at], part.first.tags[at]
             if tag == NONE:
                 continue
-            if cell[0] == BOXED or not is_real(tag, part.first.words[at]):
+            if sc_unlikely(cell[0] == BOXED or not is_real(tag, part.first.words[at])):
                 return at
             real = as_real(tag, part.first.words[at])
             add_moments(cell, 8, real, real - real)
-        return part.count
+        return stop
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
         add_moments(cell, incoming[0], sc_real(incoming[1]), sc_real(incoming[2]))
@@ -199,13 +214,13 @@ cdef inline bint replaces(const int64_t* cell, int64_t time, int64_t place, bint
 cdef class EdgeStates(CellStates):
     """First and Last, in cells of (head, value, time, place)."""
 
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
+    cdef Py_ssize_t fold_cached(self, BlockPart part, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef Py_ssize_t at
-        for at in range(start, part.count):
+        for at in range(start, stop):
             if part.first.tags[at] == OBJECT or self.cell(part.rows[at])[0] == BOXED:
                 return at
-            self.fold_value(part, at, part.first.words[at])
-        return part.count
+            self.fold_value(&part, at, part.first.words[at])
+        return stop
 
     cdef inline void fold_value(self, const BlockPart* part, Py_ssize_t at, int64_t word) noexcept nogil:
         cdef int64_t* cell = self.cell(part.rows[at])

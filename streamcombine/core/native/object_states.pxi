@@ -81,6 +81,14 @@ cdef class ObjectStates(States):
             self.states[row] = self.merged(self.states[row], source.state(picks.items()[at]), row, key_at)
         return 0
 
+    cdef int release_row(self, int64_t row) except -1:
+        if row < len(self.states):
+            self.states[row] = EMPTY
+        return 0
+
+    cdef Py_ssize_t values_in(self, int64_t row) except -1:
+        return values_held(self.kind, self.state(row))
+
     def detach(self):
         copy = self.kernel.copy
         self.states = [state if state is EMPTY else copy(state) for state in self.states]

@@ -73,7 +73,7 @@ def tuples(kind, *columns):
     return Tuples(kind, *columns)
 
 
-# Exported data is copied to plain C memory, so that consumers can release it on any thread, at any time.
+# Exported data is in plain C memory, so that consumers can release it on any thread, at any time.
 cdef void* duplicate(const void* data, size_t size) noexcept nogil:
     cdef void* copy = PyMem_RawMalloc(size + 1)
     return memcpy(copy, data, size) if copy else NULL
@@ -130,7 +130,7 @@ cdef bint copy_schema(ArrowSchema* target, const ArrowSchema* source) noexcept n
 
 
 cdef int export_node(object node, ArrowSchema* schema, ArrowArray* array) except -1:
-    cdef bytes format = node.format.encode(), name = node.name.encode(), data
+    cdef bytes format = node.format.encode(), name = node.name.encode()
     array.release, array.length, array.null_count = release_array, node.length, node.null_count
     array.buffers = <const void**>calloc(len(node.buffers) + 1, sizeof(void*))
     array.children = <ArrowArray**>calloc(len(node.children) + 1, sizeof(ArrowArray*))
@@ -138,10 +138,13 @@ cdef int export_node(object node, ArrowSchema* schema, ArrowArray* array) except
         raise MemoryError()
     for data in node.buffers:
         array.n_buffers += 1
-        if data is not None:
-            array.buffers[array.n_buffers - 1] = duplicate(PyBytes_AS_STRING(data), len(data))
-            if array.buffers[array.n_buffers - 1] == NULL:
-                raise MemoryError()
+        if type(data) is Memory:
+            array.buffers[array.n_buffers - 1] = (<Memory>data).buffer.data
+            (<Memory>data).buffer = Buffer(NULL, 0, 0)
+        elif data is not None:
+            array.buffers[array.n_buffers - 1] = duplicate(PyBytes_AS_STRING(<bytes?>data), len(data))
+        if data is not None and array.buffers[array.n_buffers - 1] == NULL:
+            raise MemoryError()
     for child in node.children:
         array.children[array.n_children] = <ArrowArray*>calloc(1, sizeof(ArrowArray))
         if array.children[array.n_children] == NULL:

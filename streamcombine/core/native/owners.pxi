@@ -1,20 +1,48 @@
 # Several threads on one table. Each finds some of a block's keys, and then folds the rows that it owns.
 
 cdef enum:
-    GATHERED = 512  # records whose values are copied together, for a kernel's loop
+    GATHERED = 1024  # records whose values are copied together, for a kernel's loop
 
 
-cdef list by_owner(const int64_t* rows, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t owners, int stripe_bits):
-    """The positions of the rows of each owner, and then those of -1."""
-    cdef Ints labels = new_ints(stop - start)
-    cdef int64_t* owner = labels.items()
-    cdef Py_ssize_t at
-    with nogil:
-        for at in range(stop - start):
+@cython.final
+cdef class Owners:
+    """Sorts positions by the thread that owns their row. Stripes of rows share few cache lines."""
+
+    cdef list lists  # of Ints: one for each owner, and the last for new keys
+    cdef int64_t** ends  # where each list goes on
+    cdef uint64_t count
+    cdef int stripe_bits
+
+    def __cinit__(self, Py_ssize_t count, Py_ssize_t positions, Py_ssize_t rows):
+        cdef Py_ssize_t owner
+        self.count, self.ends = count, <int64_t**>zeroed(sizeof(int64_t*) * (count + 1))
+        self.lists = [new_ints(positions) for _ in range(count + 1)]
+        for owner in range(count + 1):
+            self.ends[owner] = (<Ints>self.lists[owner]).items()
+        while self.stripe_bits < 9 and rows >> self.stripe_bits > 32 * count:
+            self.stripe_bits += 1
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.ends)
+
+    cdef void add(self, const int64_t* rows, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef int64_t** ends = self.ends
+        cdef int64_t* end
+        cdef uint64_t owner, count = self.count
+        cdef int stripe_bits = self.stripe_bits
+        cdef Py_ssize_t at
+        for at in range(start, stop):
             # The golden ratio spreads stripes evenly over any number of owners.
-            owner[at] = <uint64_t><uint32_t>((rows[start + at] >> stripe_bits) * 0x9E3779B9U) * owners >> 32
-            owner[at] += (owners - owner[at]) & rows[start + at] >> 63
-    return scatter(labels, owners + 1, start)
+            owner = <uint64_t><uint32_t>((rows[at] >> stripe_bits) * 0x9E3779B9U) * count >> 32
+            owner += (count - owner) & rows[at] >> 63
+            end = ends[owner]
+            end[0], ends[owner] = at, end + 1
+
+    cdef list positions(self, Py_ssize_t bound):
+        cdef Ints listed
+        for owner, listed in enumerate(self.lists):
+            listed.length, listed.bound = self.ends[<Py_ssize_t>owner] - listed.items(), bound
+        return self.lists
 
 
 cdef struct Gathered:

@@ -21,37 +21,47 @@ cdef inline void add_comoments(int64_t* cell, const int64_t* incoming) noexcept 
     cell[5] = sc_word(sc_real(cell[5]) + sc_real(incoming[5]) + x * y * weight)
 
 
+cdef inline void add_weighted_pair(int64_t* cell, double value, double weight) noexcept nogil:
+    cdef int64_t[5] alone = [8, sc_word(value * weight), 0, sc_word(weight), 0]
+    if cell[0]:
+        add_weighted(cell, alone)
+    else:
+        cell[0], cell[1], cell[3] = 8, alone[1], alone[3]
+
+
+cdef inline void add_correlated_pair(int64_t* cell, double x, double y) noexcept nogil:
+    cdef int64_t[6] alone = [8, sc_word(x), sc_word(y), sc_word(x - x), sc_word(y - y), 0]
+    if cell[0]:
+        add_comoments(cell, alone)
+    else:
+        cell[0], cell[1], cell[2], cell[3], cell[4] = 8, alone[1], alone[2], alone[3], alone[4]
+
+
 @cython.final
 cdef class PairedSumStates(CellStates):
     """A weighted Mean, and Correlation."""
 
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
-        cdef BlockPart local = part[0]
-        cdef int64_t alone[6]  # the cell of one pair
+    cdef Py_ssize_t fold_cached(self, BlockPart part, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef int64_t* cells = self.cell(0)
         cdef int64_t* cell
-        cdef Py_ssize_t at
+        cdef Py_ssize_t at, width = self.width
+        cdef bint correlates = self.kind == CORRELATION
         cdef int first, second
         cdef double x, y
-        for at in range(start, local.count):
-            if at + LOOKAHEAD < local.count:
-                sc_prefetch(self.cell(local.rows[at + LOOKAHEAD]))
-            cell, first, second = self.cell(local.rows[at]), local.first.tags[at], local.second.tags[at]
+        for at in range(start, stop):
+            cell, first, second = cells + width * part.rows[at], part.first.tags[at], part.second.tags[at]
             if first == NONE or second == NONE:
                 continue
-            if cell[0] == BOXED or not (
-                is_real(first, local.first.words[at]) and is_real(second, local.second.words[at])
-            ):
+            if sc_unlikely(cell[0] == BOXED or not (
+                is_real(first, part.first.words[at]) and is_real(second, part.second.words[at])
+            )):
                 return at
-            x, y = as_real(first, local.first.words[at]), as_real(second, local.second.words[at])
-            if self.kind == CORRELATION:
-                alone = [8, sc_word(x), sc_word(y), sc_word(x - x), sc_word(y - y), 0]
+            x, y = as_real(first, part.first.words[at]), as_real(second, part.second.words[at])
+            if correlates:
+                add_correlated_pair(cell, x, y)
             else:
-                alone = [8, sc_word(x * y), 0, sc_word(y), 0, 0]
-            if cell[0] == 0:
-                memcpy(cell, alone, 8 * self.width)
-            else:
-                self.merge_cell(cell, alone)
-        return local.count
+                add_weighted_pair(cell, x, y)
+        return stop
 
     cdef inline bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
         if self.kind == CORRELATION:
@@ -101,14 +111,14 @@ cdef class RankedStates(CellStates):
             return True
         return verdict == IS_LESS or verdict == IS_EQUAL
 
-    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
+    cdef Py_ssize_t fold_cached(self, BlockPart part, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef Py_ssize_t at
-        for at in range(start, part.count):
+        for at in range(start, stop):
             if part.first.tags[at] != NONE and not self.keep_best(
                 self.cell(part.rows[at]), part_lane(&part.first, at), part_lane(&part.second, at)
             ):
                 return at
-        return part.count
+        return stop
 
     cdef int fold_boxed(self, const BlockPart* part, Py_ssize_t at, object key_at) except -1:
         cdef int64_t row = part.rows[at]

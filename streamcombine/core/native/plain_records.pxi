@@ -73,6 +73,8 @@ cdef inline Py_ssize_t plain_values(
     cdef uint8_t* tags = column.values.tags() + first
     cdef int64_t* words = column.values.words() + first
     cdef int tag, role = column.role
+    cdef Lane value = lane(NONE, 0)
+    cdef size_t size = 0
     cdef Py_ssize_t at
     if role == AS_ANY:
         for at in range(count):
@@ -88,6 +90,15 @@ cdef inline Py_ssize_t plain_values(
             if not is_valid_number(role, tag):
                 return at
             tags[at] = tag
+    elif role == AS_HASHABLE:
+        for at in range(count):
+            value.tag = plain_number(items[at], &value.word)
+            if value.tag == OBJECT:
+                if not sc_is_ascii(items[at]):
+                    return at
+                value.text = sc_ascii(items[at], &size)
+                value.tag, value.word = TEXT, size
+            column.values.put_lane(first + at, value)
     else:
         return 0
     return count

@@ -16,9 +16,41 @@
 #define sc_prefetch(address) ((void)(address))
 #endif
 
+#if defined(__GNUC__)
+#define sc_unlikely(condition) __builtin_expect(!!(condition), 0)
+#define sc_trailing_zeros __builtin_ctzll
+#else
+#define sc_unlikely(condition) (condition)
+static inline int sc_trailing_zeros(uint64_t bits) {
+    int count = 0;
+    while (!(bits >> count & 1)) count++;
+    return count;
+}
+#endif
+
+/* The low half of the first of four slots whose high half is `hashed`, or 0. */
+#if defined(__SSE2__)
+#include <emmintrin.h>
+static inline uint32_t sc_row_among_four(const uint64_t *slots, uint32_t hashed) {
+    __m128 highs = _mm_shuffle_ps(_mm_loadu_ps((const float *)slots), _mm_loadu_ps((const float *)(slots + 2)), 0xDD);
+    int equal = _mm_movemask_ps(_mm_castsi128_ps(_mm_cmpeq_epi32(_mm_castps_si128(highs), _mm_set1_epi32((int)hashed))));
+    return (uint32_t)slots[sc_trailing_zeros(equal | 8)] & -(uint32_t)(equal != 0);
+}
+#else
+static inline uint32_t sc_row_among_four(const uint64_t *slots, uint32_t hashed) {
+    uint32_t row = 0;
+    for (int at = 3; at >= 0; at--) row = slots[at] >> 32 == hashed ? (uint32_t)slots[at] : row;
+    return row;
+}
+#endif
+
 /* The two halves of a 128-bit product, combined. */
 static inline uint64_t sc_fold(uint64_t a, uint64_t b) {
-#if defined(__SIZEOF_INT128__)
+#if defined(__GNUC__) && defined(__x86_64__)
+    uint64_t high; /* GCC would pass the halves of a __uint128_t through the stack */
+    __asm__("mulq %2" : "+a"(a), "=d"(high) : "r"(b) : "cc");
+    return a ^ high;
+#elif defined(__SIZEOF_INT128__)
     __uint128_t product = (__uint128_t)a * b;
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 #else
@@ -32,6 +64,13 @@ static inline int sc_add_overflows(int64_t a, int64_t b, int64_t *sum) {
     *sum = (int64_t)((uint64_t)a + (uint64_t)b);
     return ((a ^ *sum) & (b ^ *sum)) < 0;
 }
+
+/* The same, for a branch. The form above suits loops that are vectorized. */
+#if defined(__GNUC__)
+#define sc_one_add_overflows __builtin_add_overflow
+#else
+#define sc_one_add_overflows sc_add_overflows
+#endif
 
 static inline int sc_subtract_overflows(int64_t a, int64_t b, int64_t *difference) {
     *difference = (int64_t)((uint64_t)a - (uint64_t)b);

@@ -46,9 +46,10 @@ cdef class ProgramReader:
         cdef Vector verdicts = self.output(VERDICT)[0]
         cdef int64_t* picks = self.picks.items()
         cdef Py_ssize_t at, picked = 0
+        cdef bint is_fixed = self.evaluator.is_fixed(self.output(VERDICT))
         self.next_pick = self.done = 0
         if count <= self.kept_lanes and verdicts.tag == BOOL and verdicts.words[0]:
-            if memcmp(verdicts.words, verdicts.words + 1, 8 * (count - 1)) == 0:
+            if is_fixed or memcmp(verdicts.words, verdicts.words + 1, 8 * (count - 1)) == 0:
                 self.picks.length = count
                 return
         for at in range(count):
@@ -86,10 +87,13 @@ cdef class ProgramReader:
         elif intake.timed:
             for at in range(picks.count):
                 intake.times.items()[first + at] = self.given_time
+        return self.put_key_lanes(intake.keys, picks)
+
+    cdef Py_ssize_t put_key_lanes(self, Keys keys, Picks picks) except -1 nogil:
         if self.key_parts is None:
-            return put_keys(intake.keys, self.output(KEY_OUTPUT), picks)
+            return put_keys(keys, self.output(KEY_OUTPUT), picks)
         return put_tuple_keys(
-            intake.keys, self.evaluator.vectors, self.key_parts.items(), self.key_parts.length, picks
+            keys, self.evaluator.vectors, self.key_parts.items(), self.key_parts.length, picks
         )
 
     cdef Py_ssize_t keep(self, Intake intake, Picks picks) except -1 nogil:
@@ -98,7 +102,8 @@ cdef class ProgramReader:
         cdef int64_t time, base = intake.first_place + intake.position - self.done
         for at in range(picks.count if intake.numbered else 0):
             intake.places.items()[first + at] = base + picks.lanes[at]
-        for at in range(picks.count if intake.timed else 0):
+        cdef bint may_be_late = intake.timed and not intake.take_if_on_time(first, picks.count)
+        for at in range(picks.count if may_be_late else 0):
             time = intake.times.items()[first + at]
             if not intake.comes_late(time):
                 if row != first + at:
@@ -108,7 +113,7 @@ cdef class ProgramReader:
             elif intake.report_late:
                 picks.count = at
                 break
-        intake.keys.length = row if intake.timed else first + picks.count
+        intake.keys.length = row if may_be_late else first + picks.count
         intake.late += first + picks.count - intake.keys.length
         if picks.count:
             self.filter_until(intake, picks.lanes[picks.count - 1] + 1)
@@ -232,9 +237,13 @@ cdef class ProgramReader:
                 count = min(stop - first, COLUMN_LANES)
                 self.evaluator.run_on_columns(columns, first, count)
                 self.pick(count)
-                goes_on = self.take_unboxed(intake, count)
-                first += self.done
+                if folding is not None and folding.fold_vectors(self, count):
+                    intake.position += count
+                    first += count
+                else:
+                    goes_on = self.take_unboxed(intake, count)
+                    first += self.done
+                    if folding is not None:
+                        folding.fold_block()
                 self.evaluator.drop_pins()
-                if folding is not None:
-                    folding.fold_block()
         return first - start

@@ -8,7 +8,8 @@ cdef struct SessionNode:
     int64_t start, end
     int32_t owner
     int32_t earlier, later  # children in the owner's treap
-    int32_t tail  # the row that takes this session's values during one call of `assign`
+    # During one call of `assign`, a session's values are in a chain of rows. New ones go to the `tail`.
+    int32_t head, tail, next
     bint live
 
 cdef struct Due:
@@ -71,7 +72,9 @@ cdef class SessionIndex:
         return self.push(Due(self.at(row).end, self.scheduled, row))
 
     cdef int32_t new_row(self, int64_t owner, int64_t start, int64_t end, bint live) except -1 nogil:
-        cdef SessionNode session = SessionNode(start, end, owner, NO_ROW, NO_ROW, self.size, live)
+        cdef SessionNode session = SessionNode(
+            start, end, owner, NO_ROW, NO_ROW, self.size, self.size, NO_ROW, live
+        )
         if self.size == 0x7FFFFFFF:
             with gil:
                 raise MemoryError("no room for more sessions in one table; pass memory_limit= to spill")
@@ -115,34 +118,48 @@ cdef class SessionIndex:
             root = self.at(root).later if self.at(root).end < end else NO_ROW
         return 0
 
-    cdef int32_t place(
-        self, int64_t owner, int64_t start, int64_t end, Ints targets, Ints sources
-    ) except -1 nogil:
-        cdef Py_ssize_t first = sources.length, at
-        cdef int32_t row, tail, left, middle, right
-        self.collect(self.roots.items()[owner], start, end, sources)
-        cdef Py_ssize_t joined = sources.length - first
-        if joined:
-            start = min(start, self.at(sources.items()[first]).start)
-            end = max(end, self.at(sources.items()[sources.length - 1]).end)
-        if joined == 1:
-            row, sources.length = sources.items()[first], first
+    cdef int32_t place(self, int64_t owner, int64_t start, int64_t end, Ints joined) except -1 nogil:
+        """`joined` is scratch."""
+        cdef int32_t row, left, middle, right
+        joined.length = 0
+        self.collect(self.roots.items()[owner], start, end, joined)
+        if joined.length:
+            start = min(start, self.at(joined.items()[0]).start)
+            end = max(end, self.at(joined.items()[joined.length - 1]).end)
+        if joined.length == 1:
+            row = joined.items()[0]
             self.at(row).start, self.at(row).end = start, end
             return self.at(row).tail
         row = self.new_row(owner, start, end, True)
         self.split(self.roots.items()[owner], start, True, &left, &middle)
         self.split(middle, end, False, &middle, &right)
         self.roots.items()[owner] = self.join(self.join(left, row), right)
-        if joined:
-            for at in range(first, sources.length):
-                self.at(sources.items()[at]).live = False
-            self.live -= joined
-            tail = self.new_row(owner, start, end, False)
-            self.at(row).tail = tail
-            sources.append(tail)
-            while targets.length < sources.length:
-                targets.append(row)
+        if joined.length:
+            self.live -= joined.length
+            joined.append(self.new_row(owner, start, end, False))
+            self.chain(row, joined)
         return self.at(row).tail
+
+    cdef void chain(self, int32_t row, Ints joined) noexcept nogil:
+        cdef const int64_t* rows = joined.items()
+        cdef Py_ssize_t at
+        for at in range(joined.length - 1):
+            self.at(rows[at]).live = False
+            self.at(self.at(rows[at]).tail).next = self.at(rows[at + 1]).head
+        self.at(row).head, self.at(row).tail = self.at(rows[0]).head, rows[joined.length - 1]
+
+    cdef int list_merges(self, Py_ssize_t first_new, Ints targets, Ints sources) except -1 nogil:
+        """Each chain goes straight to its open session, so no state is copied twice."""
+        cdef Py_ssize_t row
+        cdef int32_t link
+        for row in range(first_new, self.size):
+            link = self.at(row).head if self.at(row).live and self.at(row).head != row else NO_ROW
+            while link != NO_ROW:
+                targets.append(row)
+                sources.append(link)
+                link = self.at(link).next
+            self.at(row).head = self.at(row).tail = row
+        return 0
 
     cdef int32_t count(self, int64_t owner, int64_t start, int64_t end, bint whole) except -1 nogil:
         cdef int32_t row = self.roots.items()[owner]
@@ -164,8 +181,9 @@ cdef class SessionIndex:
             check_range(first, first + owners.length, ends.length)
         owners.check_rows(0x7FFFFFFF)
         cdef Ints rows = new_ints(owners.length), targets = new_ints(0), sources = new_ints(0)
+        cdef Ints joined = new_ints(0)
         cdef bint whole = ends is not None
-        cdef Py_ssize_t at
+        cdef Py_ssize_t at, first_new = self.size
         cdef int64_t owner, start, end
         with nogil:
             for at in range(owners.length):
@@ -179,9 +197,8 @@ cdef class SessionIndex:
                 if self.quota:
                     rows.items()[at] = self.count(owner, start, end, whole)
                 else:
-                    rows.items()[at] = self.place(owner, start, end, targets, sources)
-            for at in range(targets.length):
-                self.at(targets.items()[at]).tail = targets.items()[at]
+                    rows.items()[at] = self.place(owner, start, end, joined)
+            self.list_merges(first_new, targets, sources)
         rows.bound = self.size
         return rows, targets, sources
 

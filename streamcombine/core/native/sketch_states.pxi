@@ -150,21 +150,32 @@ cdef class SketchStates(States):
 
     cdef int absorb(self, Ints rows, States other, Ints picks, object key_at) except -1:
         cdef SketchStates source = <SketchStates?>other
-        cdef const Sketch* incoming
         cdef Py_ssize_t at
-        cdef uint64_t place
-        cdef Bounds bounds
-        for at in range(rows.length):
-            incoming = source.sketches()[picks.items()[at]]
-            if incoming and incoming == self.sketches()[rows.items()[at]]:
-                raise ValueError("a sketch cannot be merged into itself")
-            for place in range(extent(incoming)):
-                if entry_at(incoming, place):
-                    self.add_entry(rows.items()[at], entry_at(incoming, place))
-            if self.kind == QUANTILE:
-                bounds = source.bounds(picks.items()[at])[0]
-                self.widen(rows.items()[at], bounds.least, bounds.greatest)
+        with nogil:
+            for at in range(rows.length):
+                self.merge_row(rows.items()[at], source, picks.items()[at])
         return 0
+
+    cdef int merge_row(self, int64_t row, SketchStates source, int64_t pick) except -1 nogil:
+        cdef const Sketch* incoming = source.sketches()[pick]
+        cdef uint64_t place
+        if incoming and incoming == self.sketches()[row]:
+            with gil:
+                raise ValueError("a sketch cannot be merged into itself")
+        for place in range(extent(incoming)):
+            if entry_at(incoming, place):
+                self.add_entry(row, entry_at(incoming, place))
+        if self.kind == QUANTILE:
+            self.widen(row, source.bounds(pick).least, source.bounds(pick).greatest)
+        return 0
+
+    cdef int release_row(self, int64_t row) except -1:
+        free(self.sketches()[row])
+        self.sketches()[row] = NULL
+        return 0
+
+    cdef Py_ssize_t values_in(self, int64_t row) except -1:
+        return extent(self.sketches()[row])
 
     def detach(self):
         """Taking a sketch copies it."""

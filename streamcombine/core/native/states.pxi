@@ -120,6 +120,27 @@ cdef class States:
         picks.check_rows(other.length)
         self.absorb(rows, other, picks, key_at)
 
+    cdef int release_row(self, int64_t row) except -1:
+        return 0
+
+    def release(self, Ints rows not None):
+        cdef Py_ssize_t at
+        rows.check_rows(self.length)
+        for at in range(rows.length):
+            self.release_row(rows.items()[at])
+
+    cdef Py_ssize_t values_in(self, int64_t row) except -1:
+        return 0
+
+    def reach(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t items):
+        cdef Py_ssize_t row
+        check_range(start, stop, self.length)
+        for row in range(start, start if isinstance(self, CellStates) else stop):
+            items -= self.values_in(row)
+            if items < 0:
+                return max(row, start + 1)
+        return stop
+
     def take(self, Ints picks not None):
         cdef States taken = type(self)(self.kernel)
         taken.resize(picks.length)

@@ -68,17 +68,6 @@ cdef class Values:
             return self.objects[self.words()[at]]
         return object_of(value_lane(self.tags()[at], self.words()[at], self.texts.buffer.data))
 
-    cdef int common_tag(self) noexcept nogil:
-        """The one tag of all the values that are not None, or MIXED."""
-        cdef int common = NONE
-        cdef Py_ssize_t at
-        for at in range(self.length):
-            if self.tags()[at] != common and self.tags()[at] != NONE:
-                if common != NONE:
-                    return MIXED
-                common = self.tags()[at]
-        return common
-
     @staticmethod
     def of(items):
         cdef list listed = list(items)
@@ -157,19 +146,23 @@ cdef class Values:
         return taken
 
     def arrow(self):
-        cdef int tag = self.common_tag()
-        cdef Py_ssize_t at, nulls = 0
-        if tag != INT and tag != FLOAT:
-            return None
-        cdef bytearray validity = bytearray((self.length + 7) // 8)
-        cdef uint8_t* bits = validity
-        cdef const uint8_t* tags = self.tags()
-        for at in range(self.length):
-            nulls += tags[at] == NONE
-        for at in range(self.length if nulls else 0):
-            bits[at >> 3] |= (tags[at] != NONE) << (at & 7)
-        data = to_bytes(self.words(), 8 * self.length)
-        return "l" if tag == INT else "g", nulls, [bytes(validity) if nulls else None, data]
+        return arrow_of_values(self)
+
+    @staticmethod
+    def joined(parts):
+        cdef list listed = list(parts)
+        cdef Values made = new_values(sum(map(len, listed))), part
+        cdef Py_ssize_t at, done = 0
+        cdef Lane value
+        for part in listed:
+            for at in range(part.length):
+                value = value_lane(part.tags()[at], part.words()[at], part.texts.buffer.data)
+                if value.tag == OBJECT:
+                    made.put_object(done + at, part.get(at))
+                else:
+                    made.put_lane(done + at, value)
+            done += part.length
+        return made
 
 
 cdef Values new_values(Py_ssize_t length):

@@ -3,7 +3,7 @@
 cdef struct Vector:
     int tag  # of all its lanes, or MIXED
     uint8_t* tags
-    int64_t* words
+    int64_t* words  # those of a loaded column may be Arrow's own, which are only read
     const char** texts  # set only for TEXT and OBJECT
     uintptr_t padded_start, padded_size  # 16 bytes can be read from a text that begins in this range
 
@@ -25,24 +25,103 @@ cdef inline void find_tag(Vector* vector, Py_ssize_t count) noexcept nogil:
     vector.tag = <int>vector.tags[0] if memcmp(vector.tags, vector.tags + 1, count - 1) == 0 else MIXED
 
 
+cdef uint32_t tags_in(const Vector* vector, Py_ssize_t count) noexcept nogil:
+    """A bit for each tag that the lanes may have."""
+    cdef const uint8_t* tags = vector.tags
+    cdef uint8_t highest = 0
+    cdef uint32_t seen = 0
+    cdef Py_ssize_t at
+    if vector.tag != MIXED:
+        return 1 << vector.tag
+    if (highest := only_tag(vector, count)) != FAILED:
+        return 1 << NONE | 1 << highest
+    for at in range(count):
+        seen |= 1 << tags[at]
+    return seen
+
+
+cdef uint8_t only_tag(const Vector* vector, Py_ssize_t count) noexcept nogil:
+    """The one tag of the lanes that are not None, or FAILED."""
+    cdef const uint8_t* tags = vector.tags
+    cdef uint8_t highest = 0, lowest = 0xFF
+    cdef Py_ssize_t at
+    for at in range(count):
+        highest, lowest = max(highest, tags[at]), min(lowest, <uint8_t>(tags[at] - 1))  # NONE wraps around
+    return highest if <uint8_t>(lowest + 1) == highest else FAILED
+
+
 cdef inline bint may_hold(const Vector* vector, int tag, Py_ssize_t count) noexcept nogil:
     return vector.tag == tag or vector.tag == MIXED and memchr(vector.tags, tag, max(count, 0)) != NULL
 
 
-cdef void load_numbers(
+cdef const int64_t* words_of(
     const ArrayView* array, int64_t first, int64_t* words, Py_ssize_t count
 ) noexcept nogil:
-    """For a width of 8, or a signed integer."""
+    """The numbers as words: in place if they are stored so, and else in `words`."""
     cdef const char* data = array.data + first * array.width
+    cdef int64_t mask = -1 if array.form != UNSIGNED or array.width == 8 else (1LL << 8 * array.width) - 1
     cdef Py_ssize_t at
+    cdef float single
     if array.width == 8:
-        memcpy(words, data, 8 * count)
+        return <const int64_t*>(memcpy(words, data, 8 * count) if <uintptr_t>data & 7 else <void*>data)
+    if array.form == REALS:
+        for at in range(count):
+            memcpy(&single, data + 4 * at, 4)
+            words[at] = sc_word(single)
     elif array.width == 4:
         for at in range(count):
-            words[at] = <int32_t>sc_load32(data + 4 * at)
+            words[at] = <int32_t>sc_load32(data + 4 * at) & mask
+    elif array.width == 2:
+        for at in range(count):
+            words[at] = <int16_t>sc_load16(data + 2 * at) & mask
     else:
         for at in range(count):
-            words[at] = signed_at(array, first + at)
+            words[at] = <int8_t>data[at] & mask
+    return words
+
+
+cdef bint load_numbers(const ArrayView* array, int64_t first, Vector* out, Py_ssize_t count) noexcept nogil:
+    """False leaves them to `array_cell`: a number is out of range, or its type is unusual."""
+    cdef const int64_t* given = words_of(array, first, out.words, count)
+    cdef int64_t* words = out.words
+    cdef bint is_time = array.tag in (DATE, NAIVE, UTC)
+    cdef int64_t unit = DAY if array.tag == DATE else array.multiply, outside = 0
+    cdef Py_ssize_t at
+    if array.tag == BOOL or array.tag == DATE and array.divide > 1:
+        return False
+    if is_time and array.divide > 1:
+        return load_nanos(given, words, count) or not array.refuses_nanos
+    if is_time or array.form == UNSIGNED and array.width == 8:
+        outside = (
+            any_outside(given, count, EARLIEST // unit, LATEST // unit) if is_time
+            else any_outside(given, count, 0, ~INT64_MIN)
+        )
+    if is_time and array.multiply != 1:
+        for at in range(count):
+            words[at] = <uint64_t>given[at] * <uint64_t>unit
+    elif given != words and array.validity:  # nulls are about to be cleared
+        memcpy(words, given, 8 * count)
+    elif not outside:
+        out.words = <int64_t*>given
+    return not outside
+
+
+cdef bint any_outside(const int64_t* words, Py_ssize_t count, uint64_t least, uint64_t most) noexcept nogil:
+    cdef uint64_t signs = 0
+    cdef Py_ssize_t at
+    for at in range(count):
+        signs |= <uint64_t>words[at] - least | most - <uint64_t>words[at]
+    return signs >> 63
+
+
+cdef bint load_nanos(const int64_t* nanos, int64_t* words, Py_ssize_t count) noexcept nogil:
+    """Whether all are whole microseconds. No such time is out of range."""
+    cdef int64_t rest = 0
+    cdef Py_ssize_t at
+    for at in range(count):
+        rest |= nanos[at] % 1000
+        words[at] = floor_div(nanos[at], 1000)
+    return rest == 0
 
 
 cdef inline void note_padding(const ArrayView* array, Vector* out) noexcept nogil:
@@ -56,22 +135,26 @@ cdef void load_texts(const ArrayView* array, int64_t first, Vector* out, Py_ssiz
     cdef const char* text = array.text[0]
     cdef const char** texts = out.texts
     cdef int64_t* words = out.words
-    cdef int64_t begin = signed_at(array, first), end
+    cdef const char* offsets = array.data + first * array.width
     cdef Py_ssize_t at
-    load_numbers(array, first + 1, words, count)
-    for at in range(count):
-        end = words[at]
-        words[at], texts[at], begin = end - begin, text + begin, end
+    for at in range(count if array.width == 4 else 0):
+        words[at] = <uint32_t>(sc_load32(offsets + 4 * at + 4) - sc_load32(offsets + 4 * at))
+        texts[at] = text + sc_load32(offsets + 4 * at)
+    for at in range(count if array.width == 8 else 0):
+        words[at] = sc_load64(offsets + 8 * at + 8) - sc_load64(offsets + 8 * at)
+        texts[at] = text + sc_load64(offsets + 8 * at)
 
 
 cdef void load_views(const ArrayView* array, int64_t first, Vector* out, Py_ssize_t count) noexcept nogil:
-    """A view holds up to 12 bytes itself, after its size."""
+    """A view holds up to 12 bytes itself, after its size. That of a null may hold anything."""
     cdef const char* view = array.data + 16 * first
+    cdef const char** texts = out.texts
+    cdef int64_t* words = out.words
     cdef Py_ssize_t at
-    cdef int64_t size
     for at in range(count):
-        size = out.words[at] = sc_load32(view)
-        out.texts[at] = view + 4 if size <= 12 else array.text[sc_load32(view + 8)] + sc_load32(view + 12)
+        words[at], texts[at] = sc_load32(view), view + 4
+        if sc_load32(view) > 12 and not is_null(array, first + at):
+            texts[at] = array.text[sc_load32(view + 8)] + sc_load32(view + 12)
         view += 16
 
 
@@ -84,25 +167,57 @@ cdef bint load_coded_texts(
     cdef int64_t* words = out.words
     cdef int64_t code, begin
     cdef Py_ssize_t at
-    load_numbers(array, first, words, count)
+    cdef const int64_t* codes = words_of(array, first, words, count)
     for at in range(count):
-        if <uint64_t>words[at] >= <uint64_t>entries.length:
+        if <uint64_t>codes[at] >= <uint64_t>entries.length:
             return False
-        code = entries.offset + words[at]
+        code = entries.offset + codes[at]
         begin = signed_at(&entries, code)
         words[at], texts[at] = signed_at(&entries, code + 1) - begin, entries.text[0] + begin
     return True
 
 
 cdef void mark_nulls(const uint8_t* validity, int64_t first, Vector* out, Py_ssize_t count) noexcept nogil:
-    cdef uint8_t* tags = out.tags
-    cdef int64_t* words = out.words
-    cdef Py_ssize_t at
-    cdef int64_t mask
-    for at in range(count):
-        mask = -(validity[first + at >> 3] >> (first + at & 7) & 1)
-        tags[at], words[at] = tags[at] & mask, words[at] & mask  # NONE is 0
+    """This takes 56 bits at a time, and visits only the nulls."""
+    cdef Py_ssize_t start = 0, size, at
+    cdef uint64_t bits
+    cdef int shift = first & 7
+    while start < count:
+        size, bits = min(count - start, 56), 0
+        if count - start >= 64:
+            bits = sc_load64(validity + (first + start >> 3))
+        else:
+            memcpy(&bits, validity + (first + start >> 3), shift + size + 7 >> 3)
+        bits = ~bits >> shift & (<uint64_t>1 << size) - 1
+        while bits:
+            at = start + sc_trailing_zeros(bits)
+            out.tags[at], out.words[at] = NONE, 0
+            bits &= bits - 1
+        start += size
     find_tag(out, count)
+
+
+cdef void load_bits(const ArrayView* array, int64_t first, int64_t* words, Py_ssize_t count) noexcept nogil:
+    cdef const char* data = array.data
+    cdef Py_ssize_t at
+    for at in range(count):
+        words[at] = data[first + at >> 3] >> (first + at & 7) & 1
+
+
+cdef bint load_uniform(const ArrayView* array, int64_t first, Vector* out, Py_ssize_t count) noexcept nogil:
+    """Load the cells as if none were null. False leaves them to `array_cell`."""
+    cdef const ArrayView* entries = array.dictionary
+    if entries:
+        return entries.form == OFFSETS and not entries.validity and load_coded_texts(array, first, out, count)
+    if array.form in (SIGNED, UNSIGNED, REALS):
+        return load_numbers(array, first, out, count)
+    if array.form == OFFSETS:
+        load_texts(array, first, out, count)
+    elif array.form == VIEWS:
+        load_views(array, first, out, count)
+    elif array.form == BITS:
+        load_bits(array, first, out.words, count)
+    return array.form != NULLS
 
 
 cdef void load_column(const ArrayView* array, int64_t start, Vector* out, Py_ssize_t count) noexcept nogil:
@@ -115,16 +230,7 @@ cdef void load_column(const ArrayView* array, int64_t start, Vector* out, Py_ssi
         return
     if array.form == STRUCTS:
         tag = STRUCT
-    elif array.form == OFFSETS:
-        load_texts(array, first, out, count)
-    elif array.form == VIEWS and not array.validity:
-        load_views(array, first, out, count)
-    elif not entries and (array.form == SIGNED and tag == INT or array.form == REALS and array.width == 8):
-        load_numbers(array, first, out.words, count)
-    elif not (
-        entries and entries.form == OFFSETS and not entries.validity
-        and load_coded_texts(array, first, out, count)
-    ):
+    elif not load_uniform(array, first, out, count):
         for at in range(count):
             tag = array_cell(array, start + at, out.words + at, out.texts + at)
             out.tags[at] = FAILED if tag == UNFIT else tag

@@ -29,6 +29,10 @@ class _ListColumn(list[Any]):
     def of(cls, items: Iterable[Any]) -> Self:
         return cls(items)
 
+    @classmethod
+    def joined(cls, parts: Iterable[Any]) -> Self:
+        return cls(chain.from_iterable(parts))
+
     def take(self, picks: interface.Ints) -> Self:
         return type(self)(map(self.__getitem__, picks))
 
@@ -41,7 +45,7 @@ class _ListColumn(list[Any]):
     def store(self) -> Stored:
         return [], list(self)
 
-    def arrow(self) -> tuple[str, int, list[bytes | None]] | None:
+    def arrow(self) -> interface.FlatArray | None:
         return None
 
 
@@ -57,10 +61,6 @@ class Ints(_ListColumn):
     @classmethod
     def zeros(cls, count: int) -> Ints:
         return cls([0] * count)
-
-    @classmethod
-    def joined(cls, parts: Iterable[interface.Ints]) -> Ints:
-        return cls(chain.from_iterable(parts))
 
     def tobytes(self) -> bytes:
         return encoding.from_words(self)
@@ -108,6 +108,9 @@ class Keys(_ListColumn):
     @classmethod
     def load(cls, stored: Stored) -> Keys:
         return cls.of(encoding.load_keys(stored))
+
+    def arrow_parts(self, width: int) -> list[interface.FlatArray] | None:
+        return None
 
     def places(self, count: int, salt: int, unknown: Unknown) -> Ints:
         places = {key: place(stable_hash(key, unknown), count, salt) for key in dict.fromkeys(self)}

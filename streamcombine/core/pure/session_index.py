@@ -52,8 +52,8 @@ class SessionIndex:
     def assign(
         self, owners: interface.Ints, starts: interface.Ints, ends: interface.Ints | None, first: int
     ) -> tuple[Ints, Ints, Ints]:
-        rows, targets, sources = Ints(), Ints(), Ints()
-        tails: dict[int, int] = {}
+        rows, tails = Ints(), dict[int, int]()
+        joins: dict[int, list[int]] = {}  # the rows whose values each joined session takes, in order
         for at, owner in enumerate(owners, first):
             start = starts[at]
             end = min(start + self._gap, END) if ends is None else ends[at]
@@ -78,10 +78,22 @@ class SessionIndex:
                 for source in joined:
                     self._all[source].live = False
                 self.live -= len(joined)
-                targets += [row] * (len(joined) + 1)
-                sources += [*joined, tails[row]]
+                joins[row] = [*joined, tails[row]]
             rows.append(tails.get(row, row))
-        return rows, targets, sources
+        return rows, *self._merges(joins)
+
+    def _merges(self, joins: dict[int, list[int]]) -> tuple[Ints, Ints]:
+        """Each row goes straight to its open session, so no state is copied twice."""
+        targets, sources = Ints(), Ints()
+        for row in joins:
+            waiting = [row] if self._all[row].live else []
+            while waiting:
+                if (source := waiting.pop()) in joins:
+                    waiting += reversed(joins[source])
+                else:
+                    targets.append(row)
+                    sources.append(source)
+        return targets, sources
 
     def _count(self, owner: int, start: int, end: int, whole: bool) -> int:
         held = self._by_owner.setdefault(owner, [])

@@ -13,8 +13,8 @@ from streamcombine.core import encoding, interface
 from streamcombine.core.interface import Block, KeyAt
 from streamcombine.core.pure.columns import Values, between
 from streamcombine.core.records import kernel_failure
-from streamcombine.core.sizing import sampled_size
-from streamcombine.core.spec import Kernel, Kind, Stored
+from streamcombine.core.sizing import sampled_size, values_held
+from streamcombine.core.spec import CELL_WORDS, Kernel, Kind, Stored
 from streamcombine.core.totals import FloatTotal
 
 _EMPTY: Any = object()
@@ -92,6 +92,18 @@ class States:
         taken = States(self.kernel)
         taken._states = [self._states[pick] for pick in picks]
         return taken
+
+    def release(self, rows: interface.Ints) -> None:
+        states = self._states
+        for row in rows:
+            states[row] = _EMPTY
+
+    def reach(self, start: int, stop: int, items: int) -> int:
+        states = self._states
+        for row in range(start, start if self.kernel.kind in CELL_WORDS else stop):
+            if (items := items - values_held(self.kernel.kind, states[row])) < 0:
+                return max(row, start + 1)
+        return stop
 
     def detach(self) -> None:
         self._states = [self.kernel.copy(state) for state in self._states]

@@ -48,8 +48,9 @@ def _advance(steps: Iterator[T | None]) -> tuple[list[T], bool]:
 class _Stepper:
     """Steps of its stage run on the loop, giving it turns; or on a thread, if they may block."""
 
-    def __init__(self, replies: Channel, threaded: bool) -> None:
+    def __init__(self, job: Job, replies: Channel, threaded: bool) -> None:
         self.inbox = Channel()
+        self._job = job
         self._replies = replies
         self._threaded = threaded
         self._thread = Threads()
@@ -67,9 +68,11 @@ class _Stepper:
                     await send(output)
                 await self._pacer.give_turn()
             return await self._pacer.give_turn()
+        # On the crew, folding and reading take no more cores between them than `threads` allows.
+        threads = self._thread if self._needs_thread() or self._job.remote else self._job.crew
         more = True
         while more:
-            outputs, more = await self._thread.call(_advance, steps)
+            outputs, more = await asyncio.wrap_future(threads.start(_advance, steps))
             for output in outputs:
                 await send(output)
 
@@ -81,7 +84,7 @@ class WorkerNode(_Stepper):
     def __init__(
         self, job: Job, number: int, stages: Sequence[Channel], replies: Channel, threaded: bool
     ) -> None:
-        super().__init__(replies, threaded)
+        super().__init__(job, replies, threaded)
         self._worker = PartitionWorker(job)
         self._stages = stages
         self._status = WorkerStatus(number, 0)
@@ -122,8 +125,9 @@ class WorkerNode(_Stepper):
 
 class StageNode(_Stepper):
     def __init__(self, job: Job, number: int, replies: Channel, threaded: bool) -> None:
-        super().__init__(replies, threaded)
+        super().__init__(job, replies, threaded)
         self._stage = MergeStage(job, number)
+        self.inbox.is_in_step = job.fused and job.crew.size == 1
         self._status = StageStatus(number)
         self._senders = job.workers
         self._barriers = 0
@@ -142,7 +146,9 @@ class StageNode(_Stepper):
         match message:
             case Data():
                 is_heavy = stage.is_heavy(message)
-                messages = [message, *self.inbox.get_while(stage.is_heavy)] if is_heavy else [message]
+                messages = [message]
+                if is_heavy and not self._job.memory_limit:
+                    messages += self.inbox.get_while(stage.is_heavy)
                 await self._drive(chain.from_iterable(map(stage.add, messages)), self._replies.put, is_heavy)
                 if stage.over_budget:
                     await self._drive(stage.relieve(), self._replies.put)

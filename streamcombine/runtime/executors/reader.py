@@ -35,6 +35,7 @@ class WorkerReader:
         self._tasks, self._cleanup = tasks, cleanup
         self._pump: Pump | None = None
         self._incidents: list[tuple[Any, RecordError | None, BaseException | None]] = []
+        self._declared: list[tuple[int, dict[str, Any]]] = []
         self._unanswered = 0
         self._until_resumed = AsyncExitStack()  # keeps the pump paused from a Barrier to its Resume
         self._has_windows = job.window.has_spans()
@@ -85,6 +86,9 @@ class WorkerReader:
     async def send(self, piece: Piece) -> None:
         await self._worker.put(messages.Data(piece))
 
+    def declare(self, source: int, row: dict[str, Any]) -> None:
+        self._declared.append((source, row))
+
     async def incident(self, record: Any, error: RecordError | None) -> None:
         self._incidents.append((record, error, error and portable(error.__cause__)))
 
@@ -100,8 +104,9 @@ class WorkerReader:
             await self._send(self._routine.popitem()[1])
 
     async def _send(self, progress: messages.Progress) -> None:
-        incidents, self._incidents = self._incidents, []
+        news = Pickle().dumps((progress, self._incidents, self._declared))
+        self._incidents, self._declared = [], []
         self._unanswered += 1
         if self._pump:
             self._pump.set_open(self._unanswered < REPORTS_IN_FLIGHT)
-        await self._replies.put(messages.Report(self._number, Pickle().dumps((progress, incidents))))
+        await self._replies.put(messages.Report(self._number, news))

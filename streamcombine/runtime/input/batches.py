@@ -62,7 +62,8 @@ class BatchFeed(Feed):
         if type(batch) is list:
             await self._read_list(batch)
         elif hasattr(batch, "__arrow_c_stream__"):
-            parts = batches(batch, self.plan.records.first_format)
+            is_known = self.declared is not None or self.plan.is_text
+            parts = batches(batch, self.plan.records.first_format, None if is_known else self._declare)
             if in_memory or hasattr(type(batch), "nbytes"):
                 await self._read_arrow(parts)
             else:  # it may run a query or a conversion
@@ -77,6 +78,9 @@ class BatchFeed(Feed):
             )
         if self._pacer.is_due:  # empty batches may come without end
             await self._between_steps()
+
+    def _declare(self, row: dict[str, Any]) -> None:
+        self.declared = row
 
     async def _read_list(self, records: list[Any]) -> None:
         intake, first = self.intake, self._offset

@@ -33,6 +33,7 @@ class SplitPlan(NamedTuple):
     start: Progress
     in_turn: bool  # it is read after the earlier splits of its source, not beside them
     in_worker: bool
+    is_text: bool = False  # so the types of its Arrow batches are only guessed
 
     @property
     def name(self) -> str:
@@ -85,6 +86,7 @@ class Feed(ABC):
         if start.watermark > BEGIN and plan.records.max_delay != END:
             intake.highest = start.watermark + plan.records.max_delay
         self.why_rows: str | None = None  # the reason why Arrow batches were last read as Python rows
+        self.declared: dict[str, Any] | None = None  # a row that shows the types of an Arrow stream
         self.is_reading = False
         self.is_waiting = False  # in a call into the source
         self._limit = pump.batching.batch_size

@@ -9,7 +9,8 @@ from streamcombine.errors import CheckpointError, ConnectorError, OptionError, S
 from streamcombine.model.protocols import Split
 from streamcombine.plan.options import SystemClock
 from streamcombine.plan.plan import Aggregation, Plan
-from streamcombine.plan.reading import needs_of
+from streamcombine.plan.queries import Query
+from streamcombine.plan.reading import fields_read, needs_of
 from streamcombine.plan.sources import SourcePlan
 from streamcombine.runtime.input.feed import Feed, FeedHost, FeedingSource, SplitPlan
 from streamcombine.runtime.input.iterables import IterableFeed, close_iterator
@@ -82,7 +83,8 @@ class SplitRegister:
         needs_our_clock = records.arrival or job.window.counts_arrivals()
         needs_our_clock |= records.max_future is not None and not isinstance(self._plan.clock, SystemClock)
         in_worker = job.remote and not (split is None or is_local(split) or needs_our_clock)
-        self.by_label[label] = SplitPlan(source, split, records, start, in_turn, in_worker)
+        is_text = self._plan.input.sources[source].is_text
+        self.by_label[label] = SplitPlan(source, split, records, start, in_turn, in_worker, is_text)
         return self.by_label[label]
 
 
@@ -92,6 +94,8 @@ async def open_feed(planned: SourcePlan, pump: FeedHost, plan: SplitPlan) -> Fee
         return SplitFeed(pump, plan)
     if isinstance(source, FeedingSource):
         return await source.open_feed(pump, plan)
+    if isinstance(source, Query) and not pump.batching.tolerant:  # `on_error` is given whole rows
+        source = replace(source, fields=fields_read(plan.records))
     if planned.is_arrow:
         return IterableFeed(pump, plan, [source], batched=True, replays=True)
     items = source.items() if isinstance(source, Mapping) else source

@@ -30,6 +30,9 @@ class Outlet(Protocol):
     async def report(self, progress: Progress) -> None:
         """All of a split's records up to here have been sent."""
 
+    def declare(self, source: int, row: dict[str, Any]) -> None:
+        """A row that shows the types of a source's columns."""
+
     async def incident(self, record: Any, error: RecordError | None) -> None:
         """A rejected record, or a late one if there is no error."""
 
@@ -49,6 +52,7 @@ class Pump:
         self._open.set()
         self._closed_at = self._closed_seconds = 0.0
         self._warnings: set[str] = set()
+        self._declared: set[int] = set()  # the sources whose types the outlet has
 
     def add(self, feed: Feed) -> None:
         """Before `start`, or after it."""
@@ -159,6 +163,9 @@ class Pump:
 
     async def _flush(self, feed: Feed) -> None:
         pieces, progress = feed.cut()
+        if feed.declared is not None and feed.plan.source not in self._declared:
+            self._declared.add(feed.plan.source)
+            self._outlet.declare(feed.plan.source, feed.declared)
         for piece in pieces:
             await self._outlet.send(piece)
         if progress != feed.reported:

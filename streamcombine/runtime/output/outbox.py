@@ -12,6 +12,8 @@ from streamcombine.core.pieces import Partial
 from streamcombine.core.spec import END
 from streamcombine.model.results import Result
 from streamcombine.plan.plan import Aggregation
+from streamcombine.plan.result_types import ResultTypes
+from streamcombine.runtime.output.joins import batch_of
 from streamcombine.runtime.output.results import ResultBatch
 from streamcombine.stages.end_order import EndOrder
 
@@ -22,6 +24,8 @@ class Outbox:
     ) -> None:
         self.unread: Iterator[Result[Any, Any]] = iter(())  # of the batch being read one by one
         self.is_held = self.is_exhausted = self.has_taker = False
+        self.defers_finishing = False  # the taker does that, off the event loop
+        self.types = ResultTypes(aggregation)
         self._aggregation, self._order, self._after_take = aggregation, order, after_take
         self._batch: ResultBatch[Any, Any] | None = None
         self._unconfirmed = 0
@@ -49,14 +53,16 @@ class Outbox:
         self._batch, self.unread = None, iter(())
         if batch is not None and left:
             self._taken -= left
-            batch = ResultBatch(self._aggregation, batch.state_from(len(batch) - left), batch.final)
+            batch = batch_of(self._aggregation, batch.state_from(len(batch) - left), batch.final, self.types)
         else:
             chunk = self._order.pop()
             self.is_exhausted = chunk is None and self.frontier >= END
             self._after_take()
             if chunk is None:
                 return None
-            batch = ResultBatch(self._aggregation, chunk.piece, chunk.final)
+            batch = batch_of(self._aggregation, chunk.piece, chunk.final, self.types)
+        if not self.defers_finishing:
+            batch.finish()
         self._batch, self._unconfirmed = batch, len(batch)
         self._taken += len(batch)
         if one_by_one:

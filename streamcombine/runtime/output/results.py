@@ -1,102 +1,183 @@
 """Turning combined state into what users see: results one by one, as columns, or as Arrow."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from streamcombine import core
-from streamcombine.arrow.output import Instants, stream_capsule
-from streamcombine.combiners.layout import dicts
+from streamcombine.arrow.output import Instants, key_parts, stream_capsule
+from streamcombine.core import nested
 from streamcombine.core.instants import to_datetime
-from streamcombine.core.interface import Ints
+from streamcombine.core.interface import Finished, Ints, Keys
 from streamcombine.core.pieces import Partial
 from streamcombine.model.results import Result, Window
 from streamcombine.plan.plan import Aggregation
+from streamcombine.plan.result_types import ResultTypes
 
 K = TypeVar("K")
 R = TypeVar("R")
 
+_BULKY_ROWS = 100_000
 
-class ResultBatch(Generic[K, R]):
-    """Results in bulk, all final or all provisional. It is sized, iterable and an Arrow stream."""
 
-    def __init__(self, aggregation: Aggregation, piece: Partial, final: bool) -> None:
+class ResultColumns(ABC, Generic[K, R]):
+    """Results as a table, with a row for each."""
+
+    def __init__(self, aggregation: Aggregation, types: ResultTypes | None, final: bool) -> None:
         self.final = final
-        self._aggregation, self._window = aggregation, aggregation.job.window
+        self._aggregation, self._window, self._types = aggregation, aggregation.job.window, types
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Result[K, R]]: ...
+
+    @abstractmethod
+    def key_column(self) -> Keys: ...
+
+    @abstractmethod
+    def window_ends(self) -> list[Ints]:
+        """The start and end of each result's time window, if there is one."""
+
+    @abstractmethod
+    def value_columns(self) -> Sequence[Finished]:
+        """One for each of the layout's outputs."""
+
+    def keys_by_column(self) -> dict[str, list[Any]]:
+        names, keys = self._aggregation.key_names, self.key_column().tolist()
+        if not self._aggregation.splits_key:
+            return {names[0]: keys}
+        return {name: [key[at] for key in keys] for at, name in enumerate(names)}
+
+    def columns(self) -> dict[str, list[Any]]:
+        """The results as rows, column by column: keys, the window's ends, then values."""
+        columns = [
+            *self.keys_by_column().values(),
+            *(core.backend.datetimes(ends, self._window.zone()) for ends in self.window_ends()),
+            *(values.tolist() for values in self.value_columns()),
+        ]
+        return dict(zip(self._aggregation.column_names(), columns, strict=True))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        aggregation, keys = self._aggregation, self.key_column()
+        columns = [
+            *(key_parts(keys, len(aggregation.key_names)) if aggregation.splits_key else [keys]),
+            *(Instants(times, self._window.zone()) for times in self.window_ends()),
+            *self.value_columns(),
+        ]
+        named = dict(zip(aggregation.column_names(), columns, strict=True))
+        return stream_capsule(named, self._types.examples() if self._types else None)
+
+
+class ResultBatch(ResultColumns[K, R]):
+    """The results of one piece of state, all final or all provisional."""
+
+    def __init__(
+        self, aggregation: Aggregation, piece: Partial, final: bool, types: ResultTypes | None = None
+    ) -> None:
+        super().__init__(aggregation, types, final)
         self._piece = piece
-        self._values = aggregation.layout.finish(piece)
-        self._rows: Ints | None = None  # the row of the piece behind each result, where that differs
-        self._shown = Partial(piece.keys, [], piece.span, piece.starts, piece.ends)
-        if aggregation.flattens:
-            lists = self._values[0].tolist()
-            self._rows = core.backend.Ints.of([row for row, values in enumerate(lists) for _ in values])
-            self._shown = self._shown.take(self._rows)
-            self._values = [core.backend.Values.of(chain.from_iterable(lists))]
+        self._finished: Sequence[Finished] | None = None
+
+    @property
+    def is_bulky(self) -> bool:
+        """Whether finishing it would hold the event loop for too long."""
+        job, piece = self._aggregation.job, self._piece
+        if job.is_unboxed:
+            return len(piece) > _BULKY_ROWS
+        return len(piece) > job.chunk_rows or piece.nbytes() > 8 * job.chunk_items
+
+    def finish(self) -> Sequence[Finished]:
+        """The first call may run a user's functions."""
+        if self._finished is None:
+            self._finished = self._aggregation.layout.finish(self._piece)
+        return self._finished
 
     def __len__(self) -> int:
-        return len(self._shown)
+        return len(self._piece)
 
     def __iter__(self) -> Iterator[Result[K, R]]:
-        job, keys, count = self._aggregation.job, self._shown.keys, len(self)
+        job, keys, count = self._aggregation.job, self._piece.keys, len(self._piece)
         partitions = job.partitions_of(keys).tolist() if job.partitions > 1 else [0] * count
         columns = keys.tolist(), self._value_list(), self._windows(), [self.final] * count, partitions
         return core.backend.tuples(Result, *columns)
 
     def _value_list(self) -> list[Any]:
-        layout = self._aggregation.layout
-        return dicts(list(layout.outputs), self._values) if layout.is_multi else self._values[0].tolist()
+        layout, columns = self._aggregation.layout, self.finish()
+        return (nested.Structs(columns, list(layout.outputs)) if layout.is_multi else columns[0]).tolist()
 
     def pairs(self) -> Iterator[tuple[K, R]]:
-        return zip(self._shown.keys.tolist(), self._value_list(), strict=True)
+        return zip(self._piece.keys.tolist(), self._value_list(), strict=True)
 
     def _windows(self) -> list[Any]:
-        window, span = self._window, self._shown.span
-        if not window.has_spans():
-            return [None] * len(self)
-        if span is not None:
-            return [*core.backend.tuples(Window, *([to_datetime(at, window.zone())] for at in span))] * len(
-                self
+        zone, piece = self._window.zone(), self._piece
+        if not self._window.has_spans():
+            return [None] * len(piece)
+        if piece.span is not None:
+            return [*core.backend.tuples(Window, *([to_datetime(at, zone)] for at in piece.span))] * len(
+                piece
             )
-        moments = (core.backend.datetimes(ends, window.zone()) for ends in self.window_ends())
+        moments = (core.backend.datetimes(ends, zone) for ends in self._ends_of_rows())
         return list(core.backend.tuples(Window, *moments))
 
-    def window_ends(self) -> list[Ints]:
-        """The start and end of each result's time window, if there is one."""
-        shown = self._shown
+    def _ends_of_rows(self) -> list[Ints]:
+        piece = self._piece
         if not self._window.has_spans():
             return []
-        if shown.span is not None:
-            return [core.backend.Ints.of([time] * len(self)) for time in shown.span]
-        assert shown.starts is not None and shown.ends is not None
-        return [shown.starts, shown.ends]
+        if piece.span is not None:
+            first = core.backend.Ints.zeros(len(piece))
+            return [core.backend.Ints.of([time]).take(first) for time in piece.span]
+        assert piece.starts is not None and piece.ends is not None
+        return [piece.starts, piece.ends]
 
-    def _key_columns(self) -> list[Any]:
-        if not self._aggregation.splits_key:
-            return [self._shown.keys]
-        return [core.backend.Keys.of(parts) for parts in zip(*self._shown.keys.tolist(), strict=True)]
+    def key_column(self) -> Keys:
+        return self._piece.keys
 
-    def keys_by_column(self) -> dict[str, list[Any]]:
-        return {
-            name: keys.tolist()
-            for name, keys in zip(self._aggregation.key_names, self._key_columns(), strict=True)
-        }
+    def window_ends(self) -> list[Ints]:
+        return self._ends_of_rows()
 
-    def columns(self) -> dict[str, list[Any]]:
-        """The results as rows, column by column: keys, the window's ends, then values."""
-        windows = self._windows() if self._window.has_spans() else []
-        columns = [
-            *(keys.tolist() for keys in self._key_columns()),
-            *map(list, zip(*windows, strict=True)),
-            *(values.tolist() for values in self._values),
-        ]
-        return dict(zip(self._aggregation.column_names(), columns, strict=True))
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        ends = [Instants(times, self._window.zone()) for times in self.window_ends()]
-        columns = [*self._key_columns(), *ends, *self._values]
-        return stream_capsule(dict(zip(self._aggregation.column_names(), columns, strict=True)))
+    def value_columns(self) -> Sequence[Finished]:
+        return self.finish()
 
     def state_from(self, start: int) -> Partial:
         """The state behind the results from `start` on."""
-        first = len(self._piece) if start >= len(self) else start if self._rows is None else self._rows[start]
-        return self._piece.take(core.backend.Ints.range(first, len(self._piece)))
+        return self._piece.take(core.backend.Ints.range(min(start, len(self._piece)), len(self._piece)))
+
+
+class AllResults(ResultColumns[K, R]):
+    """The finals of a whole run. Their columns are joined only if they are asked for."""
+
+    def __init__(
+        self, aggregation: Aggregation, batches: Sequence[ResultBatch[K, R]], types: ResultTypes | None
+    ) -> None:
+        super().__init__(aggregation, types, final=True)
+        self._batches = batches
+
+    @cached_property
+    def _count(self) -> int:
+        return sum(map(len, self._batches))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Result[K, R]]:
+        return chain.from_iterable(self._batches)
+
+    def key_column(self) -> Keys:
+        parts = [batch.key_column() for batch in self._batches]
+        return parts[0] if len(parts) == 1 else core.backend.Keys.joined(parts)
+
+    def window_ends(self) -> list[Ints]:
+        parts = [batch.window_ends() for batch in self._batches]
+        sides = range(2 * self._window.has_spans())
+        return [core.backend.Ints.joined(ends[side] for ends in parts) for side in sides]
+
+    def value_columns(self) -> Sequence[Finished]:
+        parts = [batch.value_columns() for batch in self._batches]
+        outputs = range(len(self._aggregation.layout.outputs))
+        return [nested.joined([columns[at] for columns in parts]) for at in outputs]

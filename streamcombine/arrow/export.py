@@ -161,22 +161,23 @@ def _sweep() -> None:
                 Release(stream.release)(addressof(stream))
 
 
-def _capsule_of(root: OutArray) -> object:
+def _capsule_of(roots: list[OutArray]) -> object:
     _sweep()
     stream = ArrowArrayStream(*_METHODS)
-    _hand_out(stream, [], root, [root])
+    _hand_out(stream, [], roots[0], roots[::-1])
     capsule = _new_capsule(addressof(stream), abi.CAPSULE_NAME, None)
     _capsules.append((capsule, stream))
     return capsule
 
 
-def export_stream(root: OutArray) -> object:
-    """A capsule with a stream of the one struct array `root`."""
-    capsule = _capsule_of(root)
+def export_stream(roots: list[OutArray]) -> object:
+    """A capsule with a stream of these struct arrays, which are of one type."""
+    capsule = _capsule_of(roots)
     try:
         import pyarrow
     except ImportError:
         return capsule
     source = SimpleNamespace(__arrow_c_stream__=lambda requested_schema=None: capsule)
-    (batch,) = pyarrow.RecordBatchReader.from_stream(source)
-    return pyarrow.ipc.read_record_batch(batch.serialize(), batch.schema).__arrow_c_stream__()
+    batches = pyarrow.RecordBatchReader.from_stream(source)
+    copies = [pyarrow.ipc.read_record_batch(batch.serialize(), batch.schema) for batch in batches]
+    return pyarrow.Table.from_batches(copies).__arrow_c_stream__()

@@ -1,4 +1,4 @@
-"""Columns of results as an Arrow C stream of one batch."""
+"""Columns of results as an Arrow C stream."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -40,18 +40,22 @@ def key_parts(keys: Keys, width: int) -> list[KeyPart]:
     return [KeyPart(keys, *part) for part in enumerate(keys.arrow_parts(width) or [None] * width)]
 
 
-def stream_capsule(columns: Mapping[str, Any], examples: Mapping[str, Sequence[Any]] | None = None) -> object:
-    """What `__arrow_c_stream__` returns for columns of equal length.
+def batch_array(columns: Mapping[str, Any], examples: Mapping[str, Sequence[Any]]) -> OutArray:
+    """Columns of equal length, as one struct array.
 
     A column gets a type that would hold its `examples` too, so that it keeps that type when it is empty.
     """
-    children = [_column(name, column, (examples or {}).get(name, ())) for name, column in columns.items()]
+    children = [_column(name, column, examples.get(name, ())) for name, column in columns.items()]
     (length,) = {child.length for child in children} or {0}
-    root = OutArray("", "+s", length, 0, [None], children)
+    return OutArray("", "+s", length, 0, [None], children)
+
+
+def stream_capsule(batches: list[OutArray]) -> object:
+    """What `__arrow_c_stream__` returns for batches of one type."""
     # The name of an extension type goes in metadata, which the compiled exporter does not write.
-    if core.backend.arrow_stream is None or root.has_extensions:
-        return export_stream(root)
-    return core.backend.arrow_stream(root)
+    if core.backend.arrow_stream is None or batches[0].has_extensions:
+        return export_stream(batches)
+    return core.backend.arrow_stream(batches)
 
 
 def _column(name: str, column: Any, examples: Sequence[Any]) -> OutArray:

@@ -153,9 +153,10 @@ def batches(
                     for name, kind in zip(names, types, strict=True)
                 }
             )
+        get_next = abi.Fetch(stream.get_next)
         while True:
             array = _OwnedArray()
-            _fetch(stream, stream.get_next, array)
+            _fetch(stream, get_next, array)
             if not array.release:
                 return
             if array.length:
@@ -166,8 +167,8 @@ def batches(
         Release(stream.release)(addressof(stream))
 
 
-def _fetch(stream: ArrowArrayStream, function: int, target: ArrowArray | ArrowSchema) -> None:
-    code = abi.Fetch(function)(addressof(stream), addressof(target))
+def _fetch(stream: ArrowArrayStream, function: Any, target: ArrowArray | ArrowSchema) -> None:
+    code = function(addressof(stream), addressof(target))
     if code:
         target.release = None  # after an error its contents mean nothing
         message = abi.LastError(stream.get_last_error)(addressof(stream))
@@ -179,7 +180,7 @@ def _read_schema(
     stream: ArrowArrayStream, table: NotedTable, is_format_1: bool
 ) -> tuple[tuple[str, ...], tuple[ArrowType | str, ...]]:
     schema = ArrowSchema()
-    _fetch(stream, stream.get_schema, schema)
+    _fetch(stream, abi.Fetch(stream.get_schema), schema)
     try:
         if schema.format != b"+s":
             raise OptionError("this Arrow source is a single column; pass a table or record batches")

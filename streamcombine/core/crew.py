@@ -1,5 +1,6 @@
 """The threads among which one run divides its compiled work. They start when first needed."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
@@ -9,8 +10,15 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+def _next_place(places: deque[int]) -> int | None:
+    try:
+        return places.popleft()
+    except IndexError:
+        return None
+
+
 class Crew:
-    """At most `size` calls run at once. The work is divided by `size`, and never by which thread is free."""
+    """At most `size` calls run at once. No result may depend on which thread makes a call."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -25,24 +33,30 @@ class Crew:
         return self._pool.submit(copy_context().run, function, *arguments)
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """The caller takes part, and makes each call that no thread has begun. So a thread may call this."""
-        if self.size == 1 or len(items) < 2:
-            return list(map(function, items))
-        offered = [self.start(function, item) for item in items[1:]]
+        """The caller takes part, and waits only for calls that have begun. So its threads may call this."""
+        places, results = deque(range(len(items))), dict[int, R]()
+
+        def work() -> None:
+            try:
+                while (at := _next_place(places)) is not None:
+                    results[at] = function(items[at])
+            finally:
+                places.clear()  # after an error, the others stop too
+
+        offered = [self.start(work) for _ in range(min(self.size, len(items)) - 1)]
         try:
-            own = {0: function(items[0])}
-            for at in range(len(offered), 0, -1):  # the threads take them from the other end
-                if offered[at - 1].cancel():
-                    own[at] = function(items[at])
+            work()
         finally:
-            wait([call for call in offered if not call.cancel()])
-        return [own[at] if at in own else offered[at - 1].result() for at in range(len(items))]
+            wait(begun := [call for call in offered if not call.cancel()])
+        for call in begun:
+            call.result()
+        return [results[at] for at in range(len(items))]
 
     @property
     def has_threads(self) -> bool:
         return self._pool is not None
 
-    def join(self) -> None:
+    def close(self) -> None:
         """Wait for the calls in progress, and end the threads."""
         while (pool := self._pool) is not None:
             self._pool = None  # a call in progress that offers work makes another pool

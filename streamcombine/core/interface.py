@@ -67,6 +67,14 @@ class Ints(Takeable, Protocol):
     def found_at(self) -> Ints:
         """The positions of the numbers that are not negative."""
 
+    def first_places(self, row: int) -> Ints:
+        """Of rows that a KeyIndex gave, where each from `row` on stands for the first time."""
+
+    def plus(self, number: int) -> Ints: ...
+
+    def order(self) -> Ints:
+        """The positions that would sort these numbers, which are not negative."""
+
     def as_keys(self) -> Keys: ...
 
     def modulo(self, divisor: int) -> Ints:
@@ -134,6 +142,7 @@ class Block:
     """Validated records, as an Intake makes them. `places` orders them across sources, for First and Last.
 
     `arrived` is the clock's time when the block was sent on, for the timeout of a CountWindow.
+    If it is sorted by shard, `shard_starts` says where each begins, and `origins` where each record stood.
     """
 
     keys: Keys
@@ -141,6 +150,8 @@ class Block:
     times: Ints | None = None
     places: Ints | None = None
     arrived: int = 0
+    shard_starts: list[int] | None = None  # and then its length
+    origins: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -173,17 +184,8 @@ class KeyIndex(Protocol):
     def find(self, keys: Keys) -> Ints:
         """The row of each key, or -1."""
 
-    def can_divide(self, keys: Keys) -> bool:
-        """Whether the next two methods can take these keys, which they compare without the GIL."""
-
-    def divide(self, keys: Keys, start: int, stop: int, owners: int, rows: Ints) -> Sequence[Ints]:
-        """Write what `find` would give into `rows[start:stop]`. Threads may do so at once, for other ranges.
-
-        Gives those positions by the owner of their row, and last the positions of new keys.
-        """
-
-    def lookup_picked(self, keys: Keys, picks: Ints, rows: Ints) -> None:
-        """Write the row of each picked key at its position in `rows`, adding new keys."""
+    def shards_alike(self, keys: Keys) -> bool:
+        """Whether any equal keys, among these and those that it was asked about before, have one shard."""
 
 
 class States(Takeable, Protocol):
@@ -324,6 +326,9 @@ class Intake(Protocol):
         With a `ShareTable`, the rows are folded into that, and reading stops once it has `limit` rows.
         """
 
+    def expect(self, rows: int) -> None:
+        """A hint of the next block's size, which spares it growing."""
+
     def is_late(self, time: int) -> bool:
         """Whether a record of this time would be late now."""
 
@@ -337,19 +342,14 @@ class Backend(Protocol):
     def new_states(self, kernel: Kernel) -> States:
         """An empty column of this kernel's states."""
 
-    def fold_picked(
-        self,
-        column: States,
-        rows: Ints,
-        picks: Ints,
-        values: Values | None,
-        seconds: Values | None,
-        block: Block,
-    ) -> int:
-        """Fold `values[pick]` into `rows[pick]` for the leading picks that need no object, and count them.
+    def keep_spares(self, keeps: bool) -> None:
+        """Between a call with True and one with False, the memory of large blocks is kept for the next."""
 
-        Threads may do so at once, for other rows of the column.
-        """
+    def shards_of(self, keys: Keys) -> Ints:
+        """For each key, one of SHARDS. See `KeyIndex.shards_alike`."""
+
+    def sorted_by_shard(self, block: Block, with_origins: bool) -> Block:
+        """The records of each shard in their order; or the block as it is, if its keys have no shards."""
 
     def open_columns(self, routes: Sequence[Any], address: int, owner: object) -> Any:
         """The columns of the Arrow batch at `address`, for `Intake.read_columns`; or None, to be given rows.
@@ -364,8 +364,8 @@ class Backend(Protocol):
         """Named tuples of `kind`, one from each row of the columns. `length_hint` says how many are left."""
 
     @property
-    def arrow_stream(self) -> Callable[[Any], object] | None:
-        """Makes a capsule with an Arrow C stream of one struct array. None leaves that to arrow/export.py."""
+    def arrow_stream(self) -> Callable[[list[Any]], object] | None:
+        """Makes a capsule with an Arrow C stream of struct arrays. None leaves that to arrow/export.py."""
 
     def Intake(self, plan: RecordPlan, source: int, now: Callable[[], float]) -> Intake: ...
 

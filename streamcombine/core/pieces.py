@@ -44,6 +44,13 @@ class Partial:
     def between(self, start: int, stop: int) -> Partial:
         return self if stop - start == len(self) else self.take(core.backend.Ints.range(start, stop))
 
+    def chunks(self, rows: int, items: int) -> Iterator[Partial]:
+        """New partials, which share only boxed state with this one."""
+        stop = 0
+        while (start := stop) < len(self):
+            stop = self.reach(start, rows, items)
+            yield self.take(core.backend.Ints.range(start, stop))
+
     def detached(self) -> Partial:
         for column in self.columns:
             column.detach()

@@ -1,6 +1,6 @@
 """A table whose rows each have a span of their own, so that one key may have several."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from streamcombine import core
@@ -68,6 +68,9 @@ class SessionTable(Table):
         owners, starts, ends = self.sessions.describe(rows)
         columns = [states.take(rows) for states in self.columns]
         return Partial(self.index.keys.take(owners), columns, None, starts, ends)
+
+    def pieces(self, probe: Partial | None, rows: int, items: int = UNBOUNDED) -> Iterator[Partial]:
+        return self._chunks(self.rows() if probe is None else self.matching(probe), rows)
 
     def drain(self) -> Partial:
         drained = self.take(self.rows())

@@ -19,6 +19,7 @@ BEGIN = -(1 << 62)
 END = 1 << 62
 
 PLACE_BITS = 44  # a record's place in the input is `source << PLACE_BITS`, plus its position
+SHARDS = 32  # of a table with many keys; see core/shards.py
 FORMAT = 2  # of the checkpoints that this version writes
 
 

@@ -1,37 +1,26 @@
 """Tables of combined state: an index from keys to rows, and one column of states for each kernel."""
 
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from streamcombine import core
-from streamcombine.core.crew import Crew
-from streamcombine.core.interface import Ints, States, Values, take_optional
-from streamcombine.core.pieces import Block, Partial, Piece, Span
+from streamcombine.core.interface import Ints, States, take_optional
+from streamcombine.core.pieces import Block, Partial, Piece, Span, ranges
 from streamcombine.core.spec import Kernel, Slot
 
 UNBOUNDED = sys.maxsize
 # Rows are worked through in steps that keep their scratch arrays in the processor's cache.
 STEP = 32_768
 _FOLD_STEP = 65_536  # a whole Arrow block, since each step has to get the GIL back
-LEAST_ROWS_PER_THREAD = 16_384
-LEAST_DIVIDED_KEYS = 256  # the rows of fewer share cache lines, for which the threads would fight
 
 
 def new_states(kernel: Kernel) -> States:
     return (kernel.new_states or core.backend.new_states)(kernel)
 
 
-def _inputs(slot: Slot, block: Block) -> tuple[Values | None, Values | None]:
-    first, second = (None if at is None else block.columns[at] for at in (slot.column, slot.second))
-    return first, second
-
-
 class Table:
-    """One row for each key, in the order first seen. The threads of a `crew` fold large blocks together."""
-
-    crew: Crew | None = None
+    """One row for each key, in the order first seen."""
 
     def __init__(self, slots: Sequence[Slot], span: Span | None = None) -> None:
         self.slots = slots
@@ -56,56 +45,17 @@ class Table:
         """Fold in `piece` from `start`, adding at most `room` rows. Returns where it stopped."""
         limit = min(len(self) + room, UNBOUNDED)
         while start < len(piece):
-            if (
-                isinstance(piece, Block)
-                and len(self) + len(piece) <= limit
-                and self._add_together(piece, start)
-            ):
-                return len(piece)
             stop = min(start + _FOLD_STEP, len(piece))
-            rows = self.index.lookup(piece.keys, start, stop, limit)
-            self._fold(rows, len(self), piece, start)
-            start += len(rows)
+            start += len(self.add_between(piece, start, stop, limit))
             if start < stop:
                 break
         return start
 
-    def _add_together(self, block: Block, start: int) -> bool:
-        """Each key's values are folded by one thread and in their order, so the result is that of `_fold`."""
-        crew, count = self.crew, len(block) - start
-        threads = min(crew.size, count // LEAST_ROWS_PER_THREAD) if crew else 1
-        if not (
-            crew and threads > 1 and len(self) >= LEAST_DIVIDED_KEYS and self.index.can_divide(block.keys)
-        ):
-            return False
-        rows, edges = core.backend.Ints.zeros(len(block)), range(threads + 1)
-        cuts = [start + count * edge // threads for edge in edges]
-        divided = crew.map(
-            lambda at: self.index.divide(block.keys, cuts[at], cuts[at + 1], threads, rows), edges[:-1]
-        )
-        *owned, new = zip(*divided, strict=True)
-        new_picks = core.backend.Ints.joined(new)
-        # New keys change only the index, and known ones only the states, so the two overlap.
-        work: list[Callable[[], Any]] = [partial(self.index.lookup_picked, block.keys, new_picks, rows)]
-        work += [partial(self._fold_unboxed, block, rows, parts) for parts in owned]
-        _, *left = crew.map(lambda call: call(), work)
-        for states in self.columns:
-            states.resize(len(self))
-        for rests in (*left, self._fold_unboxed(block, rows, [new_picks])):
-            for states, slot, picks in rests:
-                self._update(states, slot, rows.take(picks), block.take(picks), 0)
-        return True
-
-    def _fold_unboxed(
-        self, block: Block, rows: Ints, parts: Sequence[Ints]
-    ) -> list[tuple[States, Slot, Ints]]:
-        """Fold the records at these positions. Gives, for each column, those that are left to `_update`."""
-        picks, left = core.backend.Ints.joined(parts), []
-        for slot, states in zip(self.slots, self.columns, strict=True):
-            done = core.backend.fold_picked(states, rows, picks, *_inputs(slot, block), block)
-            if done < len(picks):
-                left.append((states, slot, picks.take(core.backend.Ints.range(done, len(picks)))))
-        return left
+    def add_between(self, piece: Piece, start: int, stop: int, limit: int = UNBOUNDED) -> Ints:
+        """Fold in a stretch of `piece`, up to a key that would exceed `limit` rows. Gives the row of each."""
+        rows = self.index.lookup(piece.keys, start, stop, limit)
+        self._fold(rows, len(self), piece, start)
+        return rows
 
     def _fold(self, rows: Ints, size: int, piece: Piece, start: int) -> None:
         for number, (slot, states) in enumerate(zip(self.slots, self.columns, strict=True)):
@@ -117,7 +67,7 @@ class Table:
                 states.merge(rows, piece.columns[number], picks, self._key_at)
 
     def _update(self, states: States, slot: Slot, rows: Ints, block: Block, start: int) -> None:
-        values, seconds = _inputs(slot, block)
+        values, seconds = (None if at is None else block.columns[at] for at in (slot.column, slot.second))
         if slot.gate is not None:
             passed = block.columns[slot.gate].present(start, start + len(rows))
             picks = core.backend.Ints.range(start, start + len(rows)).take(passed)
@@ -143,6 +93,19 @@ class Table:
     def take(self, rows: Ints) -> Partial:
         """The given rows, sharing boxed state with the table."""
         return Partial(self.index.keys, self.columns, self.span).take(rows)
+
+    def pieces(self, probe: Partial | None, rows: int, items: int = UNBOUNDED) -> Iterator[Partial]:
+        """All rows, or those that match `probe`, in chunks. They share boxed state with the table."""
+        if probe is not None:
+            return self._chunks(self.matching(probe), rows)
+        return Partial(self.index.keys, self.columns, self.span).chunks(rows, items)
+
+    def _chunks(self, picked: Ints, rows: int) -> Iterator[Partial]:
+        return (self.take(picked.take(part)) for part in ranges(0, len(picked), rows))
+
+    def drained(self) -> Iterator[Partial]:
+        """As `drain`, in the form that a ShardedTable has too."""
+        yield self.drain()
 
     def drain(self) -> Partial:
         """Hand over every row, and start empty."""

@@ -30,7 +30,6 @@ DEFAULT_MAX_KEYS = 100_000
 # The rest of `memory_limit` is for what is in flight, and for tables while they grow.
 _STAGE_SHARE, _WORKER_SHARE = 0.55, 0.15
 _CHUNK_ITEMS, _JOINED_ITEMS = 8192, 512  # a join's results may number the square of its values
-_NOT_SHRINKING = (Kind.CUSTOM, Kind.COLLECT, Kind.EXACT_QUANTILE)
 
 
 def _usable_cores() -> int:
@@ -54,13 +53,14 @@ class Job:
     spill_dir: str | None
     serializer: Serializer
     tracks_changes: bool
+    keeps_order: bool  # results must come in the order in which their keys were first seen
     has_map: bool  # finishing calls a user's function
     chunk_items: int  # about how many of the values that rows keep are copied or finished at a time
     resumed_at: int = BEGIN
     ambient: Ambient | None = None
 
     @classmethod
-    def of(cls, settings: Settings, layout: Layout) -> "Job":
+    def of(cls, settings: Settings, layout: Layout, keeps_order: bool = False) -> "Job":
         partitioner = settings.partitioner
         partitions = (
             getattr(partitioner, "num_partitions", None) or settings.num_partitions or settings.workers
@@ -85,6 +85,7 @@ class Job:
             spill_dir=settings.spill_dir,
             serializer=settings.serializer,
             tracks_changes=settings.emit_every is not None,
+            keeps_order=keeps_order,
             has_map=has_map(layout.tree),
             chunk_items=_JOINED_ITEMS
             if any(role == Role.SIDED for _, role in layout.inputs)
@@ -124,13 +125,14 @@ class Job:
 
     @property
     def combines_in_shares(self) -> bool:
-        """Whether a thread may combine the rows that it reads. Lists of all values would only be copied."""
-        kernels = [slot.kernel for slot in self.slots]
-        return (
-            self.map_side_combine
-            and not self.window.is_per_key()
-            and not any(kernel.kind in _NOT_SHRINKING or kernel.new_states for kernel in kernels)
-        )
+        """Whether a thread may combine the rows that it reads."""
+        is_plain = self.is_builtin and not any(slot.kernel.new_states for slot in self.slots)
+        return is_plain and self.map_side_combine and not self.window.is_per_key()
+
+    @property
+    def may_shard(self) -> bool:
+        """Whether large blocks are sorted for a ShardedTable. Under a memory limit, none is large."""
+        return self.fused and self.is_builtin and not (self.window.is_per_key() or self.memory_limit)
 
     @property
     def chunk_rows(self) -> int:
@@ -149,10 +151,7 @@ class Job:
         return Codec(self.slots, within_run(self.serializer))
 
     def new_table(self, span: Span | None = None) -> Table:
-        table = self.window.new_table(self.slots, span)
-        busy_threads = 1 if self.fused else self.stages
-        table.crew = self.crew if self.crew.size >= 2 * busy_threads and self.is_builtin else None
-        return table
+        return self.window.new_table(self.slots, span)
 
     def partitions_of(self, keys: Keys) -> Ints:
         if self.partitioner is None:

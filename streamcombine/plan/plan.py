@@ -105,7 +105,7 @@ def plan_of(
 ) -> Plan:
     settings, sources = check(options), plan_sources(source)
     layout = Layout(combiner, settings.compile)
-    key, job = settings.key, Job.of(settings, layout)
+    key, job = settings.key, Job.of(settings, layout, keeps_order=returns_all)
     _check_sources(sources, settings, job)
     splits_key = isinstance(key, tuple) and all(isinstance(part, str) for part in key)
     record_plans = tuple(record_plan(settings, layout, source) for source in sources)

@@ -77,10 +77,11 @@ class ResultTypes:
     def examples(self) -> dict[str, list[Any]]:
         """For each column of the results, its example from each source that has one."""
         if self._examples is None:
-            self._examples = {}
+            examples: dict[str, list[Any]] = {}
             for source, row in sorted(self._rows.items()):
                 for name, example in self._columns(self._aggregation.record_plans[source], row):
-                    self._examples.setdefault(name, []).extend([] if example is None else [example])
+                    examples.setdefault(name, []).extend([] if example is None else [example])
+            self._examples = examples
         return self._examples
 
     def _columns(self, plan: RecordPlan, row: dict[str, Any]) -> Iterator[tuple[str, Any]]:

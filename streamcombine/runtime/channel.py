@@ -6,10 +6,15 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from streamcombine.runtime.tasks import Signal
-from streamcombine.stages.messages import Message
+from streamcombine.stages.messages import Data, Message
 
 # Each message holds a bounded number of rows, so this bounds the records in flight.
 CAPACITY = 4
+_LARGE_ROWS = 1 << 18
+
+
+def _is_large(message: Message) -> bool:
+    return isinstance(message, Data) and len(message.piece) > _LARGE_ROWS
 
 
 class Channel:
@@ -23,7 +28,7 @@ class Channel:
         self.is_in_step = False  # `put` waits until the receiver has dealt with the message
 
     async def put(self, message: Message) -> None:
-        while len(self._messages) >= CAPACITY:
+        while len(self._messages) >= (1 if _is_large(message) else CAPACITY):
             await self._emptied.wait()
         self.post(message)
         while self.is_in_step and (self._messages or not self._is_awaited):

@@ -159,7 +159,8 @@ class Run(Generic[K, R]):
         self._supervisor.return_all()
         async with nullcontext() if self._supervisor.is_entered else self:
             batches = [batch async for batch in self.batches() if batch.final]
-        await finish_all(batches, self._aggregation.job)
+        if self._aggregation.job.finishes_in_bulk:
+            await finish_all(batches, self._aggregation.job)
         return AllResults(self._aggregation, batches, self._supervisor.types)
 
     async def snapshot(self, keys: Iterable[Any] | None = None) -> list[Result[K, R]]:

@@ -57,4 +57,4 @@ async def on_thread(function: Callable[..., T], *arguments: Any) -> T:
 async def dismiss(crew: Crew) -> None:
     """Wait for the calls that cancelled tasks left running, and end the crew's threads."""
     if crew.has_threads:
-        await on_thread(crew.join)
+        await on_thread(crew.close)

@@ -7,12 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from streamcombine.core.hashing import within_process
-from streamcombine.core.pieces import Partial, Piece, Span, divide, ranges
+from streamcombine.core.pieces import Block, Partial, Piece, Span, divide
+from streamcombine.core.shards import ShardedTable
 from streamcombine.core.table import STEP, Table
 from streamcombine.plan.job import Job
 from streamcombine.state.spill import Extent, Spill
+
+AnyTable: TypeAlias = Table | ShardedTable
 
 BUCKETS = 32
 MAX_DEPTH = 4
@@ -29,10 +33,11 @@ class Pane:
         self._spill = spill
         self._depth = depth
         self.span = span
-        self.table = job.new_table(span)
+        self.table: AnyTable = job.new_table(span)
         self.buckets: dict[int, list[Extent]] = {}
         self._uncombined: list[Piece] = []
         self._added = self._added_when_measured = self._spilled_rows = 0
+        self._may_shard = True
         self.nbytes = 0
 
     def __len__(self) -> int:
@@ -44,10 +49,25 @@ class Pane:
             self._uncombined.append(piece)
             self.nbytes += piece.nbytes()
             return
+        self._suit_table_to(piece)
         self.table.add(piece)
         self._added += len(piece)
         if self._job.memory_limit and self._added > self._added_when_measured * 1.03:
             self.measure()
+
+    def _suit_table_to(self, piece: Piece) -> None:
+        old = self.table
+        if isinstance(old, ShardedTable) and not old.can_take(piece):
+            self.table, self._may_shard = self._job.new_table(self.span), False
+            for part in old.drained():
+                self.table.add(part)
+        elif isinstance(old, Table) and isinstance(piece, Block) and piece.shard_starts and self._may_shard:
+            sharded = ShardedTable(old, self._job.crew, self._job.keeps_order)
+            held = Partial(old.index.keys, old.columns)
+            self._may_shard = sharded.can_take(held) and sharded.can_take(piece)
+            if self._may_shard:
+                sharded.add(held)
+                self.table = sharded
 
     def measure(self) -> None:
         self.nbytes = self.table.nbytes() + _EMPTY_TABLE_BYTES
@@ -55,7 +75,7 @@ class Pane:
 
     def in_memory(self, rows: int) -> Iterator[Piece]:
         """The pieces that are not on disk. They share boxed state with the pane."""
-        yield from pieces_of(self.table, None, rows)
+        yield from self.table.pieces(None, rows)
         yield from self._uncombined
 
     def on_disk(self) -> Iterator[Piece]:
@@ -72,7 +92,7 @@ class Pane:
         self._uncombined = []
         self.nbytes = self._added = self._added_when_measured = 0
 
-    def merged_with(self, later: Sequence[Pane], span: Span | None) -> Iterator[Table | None]:
+    def merged_with(self, later: Sequence[Pane], span: Span | None) -> Iterator[AnyTable | None]:
         """Tables with disjoint keys that together hold these panes' state, leaving it in the panes.
 
         A table is a copy, unless it is this pane's own.
@@ -90,7 +110,7 @@ class Pane:
         else:
             table = self._job.new_table(span)
             for pane in panes:
-                for piece in pieces_of(pane.table, None, self._job.chunk_rows):
+                for piece in pane.table.pieces(None, self._job.chunk_rows, self._job.chunk_items):
                     table.add(piece.detached())
                     yield None
             yield table
@@ -98,19 +118,19 @@ class Pane:
     def closed(self) -> Iterator[Partial | Bucket | None]:
         """All the state, for good. What is on disk stays there until it is wanted."""
         if not self.buckets:
-            yield self.table.drain()
+            yield from self.table.drained()
             return
         yield from self.spill()
         while self.buckets:
             yield Bucket(self, self.buckets.popitem()[1])
 
-    def _load(self, extents: list[Extent], span: Span | None) -> Iterator[Table | None]:
+    def _load(self, extents: list[Extent], span: Span | None) -> Iterator[AnyTable | None]:
         """A bucket that is too large spills in its turn, by other bits of the hash."""
         bucket = Pane(self._job, self._spill, span, self._depth + 1)
         budget = max(self._job.stage_budget // 2, LEAST_BUCKET_BYTES)
         for extent in extents:
             bucket.add(self._spill.read(extent))
-            can_split = bucket.buckets or bucket.table.key_count > 1
+            can_split = bucket.buckets or not isinstance(bucket.table, Table) or bucket.table.key_count > 1
             if bucket.nbytes > budget and can_split and self._depth < MAX_DEPTH:
                 yield from bucket.spill()
             yield None
@@ -126,13 +146,4 @@ class Bucket:
 
     def merged(self) -> Iterator[Partial | None]:
         for table in self.pane._load(self.extents, self.pane.span):
-            yield None if table is None else table.drain()
-
-
-def pieces_of(table: Table, probe: Partial | None, rows: int) -> Iterator[Partial]:
-    """The table's rows, or those that match `probe`, `rows` at a time."""
-    if probe is None and type(table) is Table:
-        yield from map(table.take, ranges(0, len(table), rows))
-    else:
-        picked = table.rows() if probe is None else table.matching(probe)
-        yield from (table.take(picked.take(part)) for part in ranges(0, len(picked), rows))
+            yield from [None] if table is None else table.drained()

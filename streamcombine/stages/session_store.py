@@ -12,7 +12,7 @@ from streamcombine.core.table import STEP
 from streamcombine.plan.job import Job
 from streamcombine.stages.end_order import EndOrder
 from streamcombine.stages.messages import Chunk
-from streamcombine.stages.pane import Pane, pieces_of
+from streamcombine.stages.pane import Pane
 from streamcombine.stages.store import Store
 from streamcombine.state.spill import Extent, Spill
 
@@ -75,7 +75,7 @@ class SessionStore(Store):
                 while closed := table.close(self.watermark, self.job.chunk_rows // 4):
                     runs[-1].append(self.spill.write(closed))
                 self._first_spilled_end = min(self._first_spilled_end, table.next_end())
-                for piece in pieces_of(table, None, STEP):
+                for piece in table.pieces(None, STEP):
                     self._pane.add(piece)
                 if self._pane.nbytes > self.job.stage_budget // 2:
                     yield from self._pane.spill()

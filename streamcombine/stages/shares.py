@@ -1,7 +1,7 @@
 """A thread's share of bulk input, and the rule that sizes the shares.
 
 A share is a run of consecutive rows. With few keys its thread combines them, as a partition worker does, and
-gives partials. With many it gives a block, which the threads then fold into one table together.
+gives partials. With many it gives a block, sorted so that the threads can fold it into a ShardedTable.
 
 Invariants:
 - A share is read as if all earlier rows had been ordinary. It counts only if they were, and else is dropped.
@@ -9,14 +9,15 @@ Invariants:
   added in the same order in every run.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from streamcombine import core
 from streamcombine.core.interface import Intake
-from streamcombine.core.pieces import Piece
+from streamcombine.core.pieces import Block, Piece, by_slice
+from streamcombine.core.shards import LEAST_SORTED_ROWS
 from streamcombine.core.shares import ShareTable
 from streamcombine.core.spec import END, RecordPlan
 from streamcombine.plan.job import Job
@@ -27,7 +28,7 @@ TRIAL_KEYS = 32_768  # a share's table is judged when it has this many
 MOST_KEYS = 262_144
 _MOST_NEW = 0.88  # if more of the trial's rows had a new key, there are about MOST_KEYS / 2 keys or more
 _ROWS_PER_KEY = 4  # that make up for looking the key up again in the merge stage
-_BLOCK_ROWS_PER_THREAD, _BLOCK_ROWS = 32_768, (131_072, 262_144)
+_BLOCK_ROWS, _SORTED_ROWS = 131_072, 524_288
 _BYTES_PER_ROW, _SHARE_OF_LIMIT = 64, 0.1
 RUN = 1024  # the rows that the core carries together; steps are whole runs, so they cannot affect a result
 _STEP_SECONDS, _FIRST_STEP, _LONGEST_STEP = 0.002, 16 * RUN, 1024 * RUN
@@ -79,6 +80,8 @@ class Share:
         job, limit = self._job, min(TRIAL_KEYS, self._most_keys or 0)
         table = ShareTable(job.slots, job.window.new_grid()) if self.combines else None
         step = _FIRST_STEP
+        if table is None:
+            self._intake.expect(self.rows)
         for open_columns, at, end in self._stretches:
             columns = open_columns()
             while at < end and columns is not None and not (self.is_dropped or self.is_full):
@@ -97,7 +100,17 @@ class Share:
                 break
         if not self.is_dropped:  # or else nothing will look at it
             self.keys = len(table or ())
-            self.pieces = list(filter(None, [self._intake.cut()] if table is None else table.partials()))
+            self.pieces = list(filter(None, self._blocks() if table is None else table.partials()))
+
+    def _blocks(self) -> Iterator[Piece]:
+        job, block = self._job, self._intake.cut()
+        if not job.may_shard:
+            yield block
+            return
+        for _, part in by_slice(block, job.window.new_grid()):
+            if isinstance(part, Block) and len(part) >= LEAST_SORTED_ROWS:
+                part = core.backend.sorted_by_shard(part, job.keeps_order)
+            yield part
 
     def count_in(self, intake: Intake) -> bool:
         """Add its counts to the source's intake. False, with nothing added, if it kept a late record."""
@@ -134,9 +147,8 @@ class Division:
     """Decides how the next rows are shared out, from how the earlier shares went."""
 
     def __init__(self, job: Job, most_rows: int) -> None:
-        threads, in_flight = job.crew.size, 2 * job.crew.size
-        least, most = _BLOCK_ROWS
-        self._block_rows = min(max(_BLOCK_ROWS_PER_THREAD * threads, least), most, most_rows)
+        in_flight = 2 * job.crew.size
+        self._block_rows = min(_SORTED_ROWS if job.may_shard else _BLOCK_ROWS, most_rows)
         self._combined_rows, self._most_keys = min(MOST_COMBINED_ROWS, most_rows), MOST_KEYS
         if job.memory_limit:
             room = max(int(job.memory_limit * _SHARE_OF_LIMIT) // (_BYTES_PER_ROW * in_flight), LEAST_ROWS)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from streamcombine.core.pieces import Partial, Piece, Span
 from streamcombine.plan.job import Job
-from streamcombine.stages.pane import Bucket, Pane, pieces_of
+from streamcombine.stages.pane import Bucket, Pane
 from streamcombine.state.spill import Spill
 
 
@@ -75,13 +75,13 @@ class Store(ABC):
             # Picking the rows first costs in proportion to the probe, not to the panes.
             table = self.job.new_table(span)
             for pane in panes:
-                for piece in pieces_of(pane.table, probe, self.job.chunk_rows):
+                for piece in pane.table.pieces(probe, self.job.chunk_rows):
                     table.add(piece.detached())
                     yield None
-            yield from pieces_of(table, None, self.job.chunk_rows)
+            yield from table.pieces(None, self.job.chunk_rows)
             return
         for merged in panes[0].merged_with(panes[1:], span):
-            for piece in () if merged is None else pieces_of(merged, probe, self.job.chunk_rows):
+            for piece in () if merged is None else merged.pieces(probe, self.job.chunk_rows):
                 piece.span = span
                 yield piece.detached() if merged is panes[0].table else piece
             yield None

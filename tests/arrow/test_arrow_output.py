@@ -11,7 +11,7 @@ import pytest
 
 import streamcombine as stc
 from streamcombine import core
-from streamcombine.arrow.output import Instants, stream_capsule
+from streamcombine.arrow.output import Instants, batch_array, stream_capsule
 from streamcombine.arrow.streams import batches
 from streamcombine.errors import SerializationError
 from tests.support import need, run_code
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.one_loop
 
 class Columns(dict):
     def __arrow_c_stream__(self, requested_schema=None):
-        return stream_capsule(self)
+        return stream_capsule([batch_array(self, {})])
 
 
 def table_of(**columns):
@@ -128,7 +128,7 @@ def test_instants_keep_their_zone(zone, name):
 )
 def test_what_arrow_cannot_hold_is_named(values, cause):
     with pytest.raises(SerializationError, match=f"column 'odd'.*{cause}"):
-        stream_capsule({"odd": values})
+        batch_array({"odd": values}, {})
 
 
 async def test_each_library_reads_a_batch_of_results():
@@ -151,7 +151,7 @@ async def test_each_library_reads_a_batch_of_results():
 
 def test_a_capsule_keeps_its_data_while_others_are_made(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    capsules = [stream_capsule({"x": [n]}) for n in range(3)]
+    capsules = [stream_capsule([batch_array({"x": [n]}, {})]) for n in range(3)]
     for n, capsule in enumerate(capsules):
         (batch,) = batches(SimpleNamespace(__arrow_c_stream__=lambda held=capsule: held))
         assert batch.column(0).cells(0, 1) == [n]
@@ -163,13 +163,13 @@ def test_a_consumer_may_be_freed_by_an_exception_or_at_exit(backend, consumer):
     library = need(consumer.partition(".")[0]).__name__
     code = f"""
         import sys, {library}
-        from streamcombine.arrow.output import stream_capsule
+        from streamcombine.arrow.output import batch_array, stream_capsule
         if "{library}" == "polars":
             sys.modules["pyarrow"] = None
 
         class Batch:
             def __arrow_c_stream__(self, requested_schema=None):
-                return stream_capsule({{"x": [1]}})
+                return stream_capsule([batch_array({{"x": [1]}}, {{}})])
 
         kept = {consumer}(Batch()), Batch().__arrow_c_stream__()
         try:

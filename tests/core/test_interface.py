@@ -12,7 +12,7 @@ from streamcombine.arrow.types import ArrowForm
 from streamcombine.combiners import builtin
 from streamcombine.combiners.composed import Reduce
 from streamcombine.combiners.layout import Layout
-from streamcombine.core import encoding, folds, interface, paired, program, ranking, records, sketches
+from streamcombine.core import encoding, folds, interface, paired, program, ranking, records, sketches, spec
 from streamcombine.core.spec import GridSpec, Kernel, Kind, RecordPlan, Role, Shape, Tag
 from tests.support import need
 
@@ -84,7 +84,7 @@ def test_the_constants_of_the_extension_are_those_of_python():
     expected |= {
         f"AT_{step}": vars(records)[step] for step in ("WHERE", "SHAPE", "KEY", "VALUE", "TIMESTAMP")
     }
-    others = vars(sketches) | vars(program) | vars(encoding) | dict(ArrowForm.__members__)
+    others = vars(spec) | vars(sketches) | vars(program) | vars(encoding) | dict(ArrowForm.__members__)
 
     source = "".join(path.read_text() for path in Path(core.__file__).parent.glob("native/*.pxi"))
     copied = re.findall(r"[A-Z_]+", "".join(re.findall(r"(?m)^cpdef enum:.*\n((?: .*\n)+)", source)))

@@ -4,6 +4,7 @@ from collections import deque
 
 import streamcombine as stc
 from streamcombine import core
+from streamcombine.core.pieces import Partial
 from streamcombine.plan.plan import plan_of
 from streamcombine.runtime.output.results import ResultBatch
 
@@ -25,6 +26,8 @@ def block_of(aggregation, records):
 
 def rows_of(aggregation, pieces):
     """(key, end of its window in seconds, value) for each row of the pieces."""
+    table = aggregation.job.new_table()
+    pieces = [piece if isinstance(piece, Partial) else table.add(piece) and table.drain() for piece in pieces]
     results = (result for piece in pieces for result in ResultBatch(aggregation, piece, final=True))
     return [(r.key, r.window and r.window.end.timestamp(), r.value) for r in results]
 

@@ -7,7 +7,7 @@ Invariants:
   and a program's lanes point to objects that a list keeps alive.
 - No pointer into a buffer is kept across a call that can run a user's code, unless the buffer's
   owner cannot change meanwhile: an Intake refuses re-entry, and nothing else is within users' reach.
-- Each object is changed by one thread at a time, and read by none meanwhile; but see owners.pxi.
+- Each object is changed by one thread at a time, and read by none meanwhile.
 - Row numbers are checked against a column's length before a loop, and stored bytes when loaded.
 """
 
@@ -22,7 +22,6 @@ from cpython.datetime cimport (
 )
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc, PyMem_RawRealloc
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
 from cpython.ref cimport Py_DECREF
@@ -66,7 +65,6 @@ include "operations.pxi"
 include "text_operations.pxi"
 include "routine.pxi"
 include "states.pxi"
-include "owners.pxi"
 include "object_states.pxi"
 include "item_states.pxi"
 include "list_states.pxi"
@@ -87,6 +85,7 @@ include "evaluator.pxi"
 include "vector_output.pxi"
 include "program_intake.pxi"
 include "folding.pxi"
+include "sharding.pxi"
 include "intake.pxi"
 include "output.pxi"
 

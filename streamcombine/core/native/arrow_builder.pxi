@@ -12,7 +12,7 @@ cdef class Memory:
     cdef Buffer buffer
 
     def __dealloc__(self):
-        PyMem_RawFree(self.buffer.data)
+        sc_free(self.buffer.data)
 
     def __bytes__(self):
         return to_bytes(self.buffer.data, self.buffer.size)
@@ -114,10 +114,10 @@ cdef class Builder:
     def __dealloc__(self):
         cdef Py_ssize_t number
         for number in range(self.count):
-            PyMem_RawFree(self.arrays[number].validity.data)
-            PyMem_RawFree(self.arrays[number].data.data)
-            PyMem_RawFree(self.arrays[number].characters.data)
-        PyMem_RawFree(self.arrays)
+            sc_free(self.arrays[number].validity.data)
+            sc_free(self.arrays[number].data.data)
+            sc_free(self.arrays[number].characters.data)
+        sc_free(self.arrays)
 
     cdef tuple take(self, Py_ssize_t number):
         """The format, null count and buffers."""

@@ -186,7 +186,7 @@ cdef class Columns:
     cdef object owner  # keeps the memory alive
 
     def __dealloc__(self):
-        PyMem_RawFree(self.views)
+        sc_free(self.views)
 
     cdef bint open_step(self, Py_ssize_t step, const ArrowArray* array, object route) except -1:
         cdef ArrayView* view = self.views + step

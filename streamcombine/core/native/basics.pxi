@@ -14,7 +14,12 @@ cdef extern from "portable.h" nogil:
     uint64_t sc_load16(const void* at)
     double sc_real(int64_t word)
     int64_t sc_word(double real)
-    void sc_prefer_huge_pages(void* data, size_t size)
+
+cdef extern from "memory.h" nogil:
+    void* sc_zeroed(size_t size)
+    void* sc_grown(void* block, size_t old_size, size_t size)
+    void sc_free(void* block)
+    void sc_count_spare_users(int change)
 
 cdef extern from "portable.h":
     void sc_prefetch_records(object batch, Py_ssize_t at)
@@ -43,6 +48,8 @@ cdef enum:
     UNFIT = -2  # in place of a tag: only Python code can handle the value
     LONG_LOOP = 1024  # for less than this, getting the GIL back may cost more than the loop
     CACHED_KEYS = 16384  # a table with fewer is in the processor's cache and gains nothing from prefetching
+    CACHE_LINE = 64
+    WARMED_BYTES = 2 << 20
     LOOKAHEAD = 48  # rows between a prefetch and its use
 
 cdef Py_ssize_t ANY_NUMBER = <Py_ssize_t>1 << 62  # in place of a limit
@@ -78,21 +85,23 @@ cdef int out_of_memory() except -1 with gil:
 
 cdef int grow(Buffer* buffer, size_t needed) except -1 nogil:
     cdef size_t capacity = max(needed, 2 * buffer.capacity, <size_t>64)
-    cdef char* data = <char*>PyMem_RawRealloc(buffer.data, capacity)
+    cdef char* data = <char*>sc_grown(buffer.data, buffer.capacity, capacity)
     if data == NULL:
         out_of_memory()
-    sc_prefer_huge_pages(data, capacity)
     buffer.data = data
     buffer.capacity = capacity
     return 0
 
 
 cdef void* zeroed(size_t size) except NULL nogil:
-    cdef void* data = PyMem_RawMalloc(size)
+    cdef void* data = sc_zeroed(size)
     if data == NULL:
         out_of_memory()
-    sc_prefer_huge_pages(data, size)
-    return memset(data, 0, size)
+    return data
+
+
+def keep_spares(bint keeps):
+    sc_count_spare_users(1 if keeps else -1)
 
 
 cdef inline int reserve(Buffer* buffer, size_t needed) except -1 nogil:
@@ -130,6 +139,14 @@ cdef Py_ssize_t fill(Buffer* buffer, bytes data, Py_ssize_t width) except -1:
     buffer.size = 0
     extend(buffer, PyBytes_AS_STRING(data), len(data))
     return len(data) // width
+
+
+cdef void warm(const void* data, size_t size, Py_ssize_t reads) noexcept nogil:
+    """Load a table from start to end, if so many reads at random would fetch most of it more slowly."""
+    cdef size_t at
+    if size <= WARMED_BYTES and size <= <size_t>reads * CACHE_LINE:
+        for at in range(size // CACHE_LINE):
+            sc_prefetch(<const char*>data + at * CACHE_LINE)
 
 
 cdef inline bytes to_bytes(const void* data, Py_ssize_t size):

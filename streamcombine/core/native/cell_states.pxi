@@ -27,7 +27,7 @@ cdef class CellStates(States):
         self.boxed = {}
 
     def __dealloc__(self):
-        PyMem_RawFree(self.buffer.data)
+        sc_free(self.buffer.data)
 
     @cython.final
     cdef inline int64_t* cell(self, int64_t row) noexcept nogil:
@@ -62,6 +62,9 @@ cdef class CellStates(States):
             if (start := self.fold_cached(part[0], start, stop)) < stop:
                 break
         return start
+
+    cdef void prepare(self, Py_ssize_t count) noexcept nogil:
+        warm(self.buffer.data, 8 * self.width * self.length, count)
 
     cdef int fold_boxed(self, const BlockPart* part, Py_ssize_t at, object key_at) except -1:
         cdef int64_t row = part.rows[at]
@@ -148,7 +151,7 @@ cdef class CellStates(States):
     def finish(self, key_at):
         cdef Values results = new_values(self.length)
         cdef Py_ssize_t row = 0
-        if self.length > CACHED_KEYS:
+        if self.length > 4 * LONG_LOOP:
             with nogil:
                 row = self.finish_unboxed(results, 0)
         while (row := self.finish_unboxed(results, row)) < self.length:

@@ -12,14 +12,14 @@ cdef class DenseRows:
     cdef uint64_t first, span  # unsigned, so that they wrap around together
 
     def __dealloc__(self):
-        PyMem_RawFree(self.rows)
+        sc_free(self.rows)
 
     cdef int cover(self, Keys keys, const Cell* extra) except -1 nogil:
         """Make places for these keys and one more, with margins; or none, if they are not dense."""
         cdef const Cell* cells = keys.cells()
         cdef int64_t least = extra.low, most = extra.low
         cdef Py_ssize_t at
-        PyMem_RawFree(self.rows)
+        sc_free(self.rows)
         self.rows, self.span = NULL, 0
         if extra.high != INT_FORM or keys.length >> 28:
             return False

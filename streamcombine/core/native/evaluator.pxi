@@ -33,7 +33,7 @@ cdef class Evaluator:
         # A lane is a word, a pointer and a tag: 17 bytes. `spare` takes 16 more.
         self.memory = <char*>zeroed(size * (17 * steps + 16))
         if routine.makes_text:
-            self.text_memory = <char*>PyMem_RawMalloc(SCRATCH_PER_LANE * capacity)
+            self.text_memory = <char*>sc_grown(NULL, 0, SCRATCH_PER_LANE * capacity)
         self.spare = <int64_t*>(self.memory + 17 * size * steps)
         for number in range(steps):
             self.homes[number].words = <int64_t*>(self.memory + 17 * size * number)
@@ -43,11 +43,11 @@ cdef class Evaluator:
             self.fixed[number].tag = UNSETTLED
 
     def __dealloc__(self):
-        PyMem_RawFree(self.vectors)
-        PyMem_RawFree(self.fixed)
-        PyMem_RawFree(self.places)
-        PyMem_RawFree(self.memory)
-        PyMem_RawFree(self.text_memory)
+        sc_free(self.vectors)
+        sc_free(self.fixed)
+        sc_free(self.places)
+        sc_free(self.memory)
+        sc_free(self.text_memory)
 
     cdef bint read_globals(self, bint for_columns) except -1:
         """True if any has changed. The earlier values stay alive meanwhile, so one address is one object."""

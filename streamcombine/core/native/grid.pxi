@@ -20,7 +20,7 @@ cdef class Intervals:
         self.locate = locate
 
     def __dealloc__(self):
-        PyMem_RawFree(self.known.data)
+        sc_free(self.known.data)
 
     cdef int move_to(self, int64_t time) except -1 nogil:
         """Make `recent` the interval of `time`."""

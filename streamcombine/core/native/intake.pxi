@@ -253,10 +253,17 @@ cdef class Intake:
                 self.column_reader = ProgramReader(self.plan.program, COLUMN_LANES, self.input_count)
             self.renew_horizon()
             self.reserve_rows(stop - start if table is None else COLUMN_LANES)
+            if table is None and 0 < 8 * self.keys.length < self.last_length:  # the rest may be as long
+                key_bytes = min(self.keys.arena.size // self.keys.length, <size_t>256)
+                reserve(&self.keys.arena, key_bytes * self.last_length * 9 // 8)
             folding = None if table is None else Folding(self, table)
             return self.column_reader.take_unboxed_rows(self, columns, start, stop, folding, limit)
         finally:
             self.leave()
+
+    def expect(self, Py_ssize_t rows):
+        check_range(0, rows, 1 << 32)
+        self.last_length = rows
 
     cdef Values values_of(self, object column):
         if column is None:

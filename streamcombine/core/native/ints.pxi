@@ -1,5 +1,9 @@
 # A column of 64-bit integers: row numbers, labels or times.
 
+cdef enum:
+    DIGIT_BITS = 9
+
+
 @cython.final
 cdef class Ints:
     cdef Buffer buffer
@@ -7,7 +11,7 @@ cdef class Ints:
     cdef uint64_t bound  # every item is below this, if it is not 0
 
     def __dealloc__(self):
-        PyMem_RawFree(self.buffer.data)
+        sc_free(self.buffer.data)
 
     cdef inline int64_t* items(self) noexcept nogil:
         return <int64_t*>self.buffer.data
@@ -49,8 +53,7 @@ cdef class Ints:
         check_range(0, count, ANY_NUMBER >> 4)
         cdef Ints made = new_ints(count)
         if count:
-            with nogil:
-                memset(made.items(), 0, 8 * count)
+            memset(made.items(), 0, 8 * count)
         return made
 
     @staticmethod
@@ -59,8 +62,6 @@ cdef class Ints:
         cdef Ints made = new_ints(sum(map(len, listed))), part
         for part in listed:
             extend(&made.buffer, part.buffer.data, 8 * len(part))
-        if all([(<Ints>each).bound for each in listed]):
-            made.bound = max([(<Ints>each).bound for each in listed], default=0)
         made.length = made.buffer.size // 8
         return made
 
@@ -102,6 +103,37 @@ cdef class Ints:
                 places.append(at)
         return places
 
+    def first_places(self, int64_t row):
+        cdef Ints places = new_ints(0)
+        cdef Py_ssize_t at
+        for at in range(self.length):
+            if self.items()[at] == row + places.length:
+                places.append(at)
+        return places
+
+    def plus(self, int64_t number):
+        cdef Ints sums = new_ints(self.length)
+        cdef Py_ssize_t at
+        for at in range(self.length):
+            sums.items()[at] = <uint64_t>self.items()[at] + <uint64_t>number
+        return sums
+
+    def order(self):
+        """A radix sort, from the lowest digit up."""
+        cdef Ints places = counting(0, self.length), spare = new_ints(self.length)
+        cdef Ints numbers = self.plus(0), spare_numbers = new_ints(self.length)
+        cdef uint64_t bits = 0
+        cdef Py_ssize_t at
+        cdef int shift = 0
+        for at in range(self.length):
+            bits |= self.items()[at]
+        while shift < 64 and bits >> shift:
+            with nogil:
+                sort_by_digit(numbers, places, shift, spare_numbers.items(), spare.items())
+            numbers, spare_numbers, places, spare = spare_numbers, numbers, spare, places
+            shift += DIGIT_BITS
+        return places
+
     def as_keys(self):
         return keys_of_words(self.buffer.data, self.length)
 
@@ -127,6 +159,23 @@ cdef class Ints:
         cdef Ints numbers = index.lookup(keys, 0, self.length, self.length)
         cdef list places = scatter(numbers, index.keys.length, 0)
         return list(zip(index.keys.tolist(), places))
+
+
+cdef void sort_by_digit(
+    Ints numbers, Ints places, int shift, int64_t* sorted_numbers, int64_t* sorted_places
+) noexcept nogil:
+    cdef Py_ssize_t starts[(1 << DIGIT_BITS) + 1]
+    cdef const uint64_t* given = <const uint64_t*>numbers.items()
+    cdef Py_ssize_t at, digit
+    memset(starts, 0, sizeof(starts))
+    for at in range(numbers.length):
+        starts[(given[at] >> shift) % (1 << DIGIT_BITS) + 1] += 1
+    for digit in range(1 << DIGIT_BITS):
+        starts[digit + 1] += starts[digit]
+    for at in range(numbers.length):
+        digit = (given[at] >> shift) % (1 << DIGIT_BITS)
+        sorted_numbers[starts[digit]], sorted_places[starts[digit]] = given[at], places.items()[at]
+        starts[digit] += 1
 
 
 cdef Ints new_ints(Py_ssize_t length):

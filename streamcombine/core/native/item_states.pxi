@@ -53,7 +53,7 @@ cdef class ItemStates(ObjectStates):
 
     def __dealloc__(self):
         self.drop_rows()
-        PyMem_RawFree(self.buffer.data)
+        sc_free(self.buffer.data)
 
     @cython.final
     cdef inline Items* items(self, int64_t row) noexcept nogil:

@@ -14,7 +14,7 @@ cdef class KeyIndex:
         self.slots.multiplier = 0 if collides else GOLDEN_RATIO
 
     def __dealloc__(self):
-        PyMem_RawFree(self.slots.memory)
+        sc_free(self.slots.memory)
 
     def nbytes(self):
         if self.rows is not None:
@@ -22,11 +22,11 @@ cdef class KeyIndex:
         return self.keys.nbytes() + (<size_t>8 << self.slots.bits) + 4 * self.dense.span
 
     cdef inline bint has_room(self, uint64_t count) noexcept nogil:
-        return slots_for(count) <= <uint64_t>1 << self.slots.bits
+        return count <= self.slots.room
 
     cdef void drop_slots(self) noexcept nogil:
-        PyMem_RawFree(self.slots.memory)
-        self.slots = Slots(NULL, NULL, 0, 0, self.slots.multiplier)
+        sc_free(self.slots.memory)
+        self.slots = Slots(NULL, NULL, 0, 0, 0, self.slots.multiplier)
 
     cdef int make_room(self, uint64_t count) except -1 nogil:
         cdef uint64_t at, hashed
@@ -109,6 +109,8 @@ cdef class KeyIndex:
                 count = self.lookup_cells(keys.run(start, stop), limit, rows.items())
             else:
                 with nogil:
+                    warm(self.slots.items, <size_t>8 << self.slots.bits, count)
+                    warm(self.keys.cells(), sizeof(Cell) * self.keys.length, count)
                     count = self.lookup_cells(keys.run(start, stop), limit, rows.items())
         rows.length, rows.bound = count, self.keys.length
         return rows
@@ -146,7 +148,6 @@ cdef class KeyIndex:
         return are_sparse(&self.slots) and known_words(self.slots, self.keys.cells(), run, rows) == run.count
 
     cdef void find_cells(self, KeyRun keys, int64_t* rows) noexcept nogil:
-        """This changes nothing, so several threads may call it at once."""
         cdef KeyRun held = self.keys.run(0, self.keys.length), run
         cdef Py_ssize_t done = 0, number, at
         cdef Misses misses
@@ -170,40 +171,6 @@ cdef class KeyIndex:
         self.find_cells(keys.run(0, keys.length), rows.items())
         return rows
 
-    def can_divide(self, Keys keys not None):
-        return self.rows is None and keys.objects is None and not kinds_clash(keys.kinds | self.keys.kinds)
-
-    def divide(
-        self, Keys keys not None, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t owners, Ints rows not None
-    ):
-        check_range(start, stop, min(keys.length, rows.length))
-        check_range(1, owners, 1 << 20)
-        if rows.bound or not self.can_divide(keys):
-            raise ValueError("these keys cannot be divided")
-        cdef Owners divided = Owners(owners, stop - start, self.keys.length)
-        cdef Py_ssize_t end
-        with nogil:
-            while start < stop:
-                end = min(start + KEY_RUN, stop)
-                self.find_cells(keys.run(start, end), rows.items() + start)
-                divided.add(rows.items(), start, end)
-                start = end
-        return divided.positions(stop)
-
-    def lookup_picked(self, Keys keys not None, Ints picks not None, Ints rows not None):
-        picks.check_rows(min(keys.length, rows.length))
-        if keys is self.keys or picks is rows or rows.bound or not self.can_divide(keys):
-            raise ValueError("these keys cannot be divided")
-        cdef Cell cells[KEY_RUN]
-        cdef int64_t found[KEY_RUN]
-        cdef Py_ssize_t done = 0, count, at
+    def shards_alike(self, Keys keys not None):
         self.keys.kinds |= keys.kinds
-        with nogil:
-            while done < picks.length:
-                count = min(picks.length - done, KEY_RUN)
-                for at in range(count):
-                    cells[at] = keys.cells()[picks.items()[done + at]]
-                self.lookup_cells(KeyRun(&cells[0], keys.run(0, 0).arena, count), ANY_NUMBER, found)
-                for at in range(count):
-                    rows.items()[picks.items()[done + at]] = found[at]
-                done += count
+        return self.can_use_cells(keys)

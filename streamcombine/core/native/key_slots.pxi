@@ -10,12 +10,13 @@ cdef extern from "portable.h" nogil:
 cdef enum:
     KEY_RUN = 1024
     SPARSE_KEYS = 4096  # up to here slots are kept so sparse that nearly every key is in its home slot
-    CACHE_LINE = 64
+    SPARSE_SPREAD = 8  # slots for each key
 
 cdef struct Slots:
     uint64_t* items  # 2**bits of them, aligned to a cache line
     void* memory
     int bits
+    uint64_t room  # keys
     uint64_t home_mask  # in a large table, homes are multiples of four, so four slots share a cache line
     uint64_t multiplier  # 0 makes every key collide
 
@@ -30,7 +31,7 @@ cdef uint64_t SEED_LOW = int.from_bytes(os.urandom(8), "little")
 cdef uint64_t SEED_HIGH = int.from_bytes(os.urandom(8), "little")
 
 
-cdef inline uint32_t table_hash(const Cell* cell, const char* arena, uint64_t multiplier) noexcept nogil:
+cdef inline uint64_t seeded_hash(const Cell* cell, const char* arena, Cell seeds) noexcept nogil:
     cdef uint64_t low = cell.low, high = cell.high
     cdef const char* data
     cdef const char* last
@@ -38,10 +39,14 @@ cdef inline uint32_t table_hash(const Cell* cell, const char* arena, uint64_t mu
         data = arena + cell.low
         last = data + <uint32_t>cell.high - 16
         while data < last:
-            high = sc_fold(sc_load64(data) ^ SEED_LOW, sc_load64(data + 8) ^ SEED_HIGH ^ high)
+            high = sc_fold(sc_load64(data) ^ seeds.low, sc_load64(data + 8) ^ seeds.high ^ high)
             data += 16
         low, high = sc_load64(last), sc_load64(last + 8) ^ high
-    return sc_fold(low ^ SEED_LOW, high ^ SEED_HIGH) * multiplier >> 32
+    return sc_fold(low ^ seeds.low, high ^ seeds.high)
+
+
+cdef inline uint32_t table_hash(const Cell* cell, const char* arena, uint64_t multiplier) noexcept nogil:
+    return seeded_hash(cell, arena, Cell(SEED_LOW, SEED_HIGH)) * multiplier >> 32
 
 
 cdef inline uint64_t difference_at(const char* a, const char* b, size_t at) noexcept nogil:
@@ -63,10 +68,6 @@ cdef inline bint same_key(
     return difference == 0
 
 
-cdef inline uint64_t slots_for(uint64_t count) noexcept nogil:
-    return max(2 * count, min(16 * count, <uint64_t>8 * SPARSE_KEYS), <uint64_t>16)
-
-
 cdef inline bint are_sparse(const Slots* slots) noexcept nogil:
     return slots.home_mask & 1
 
@@ -76,19 +77,29 @@ cdef inline uint64_t home_of(const Slots* slots, uint32_t hashed) noexcept nogil
 
 
 cdef int allocate_slots(Slots* made, uint64_t count) except -1 nogil:
-    while slots_for(count) > <uint64_t>1 << made.bits:
+    cdef uint64_t spread = SPARSE_SPREAD if count <= SPARSE_KEYS else 2
+    made.bits = 4
+    while spread * count > <uint64_t>1 << made.bits:
         made.bits += 1
     if made.bits > 32:
         with gil:
             raise MemoryError("no room for more keys in one table; pass memory_limit= to spill")
-    made.home_mask = ~<uint64_t>3 if <uint64_t>1 << made.bits > 8 * SPARSE_KEYS else ~<uint64_t>0
+    made.home_mask = ~<uint64_t>0 if count <= SPARSE_KEYS else ~<uint64_t>3
+    made.room = (<uint64_t>1 << made.bits) // (SPARSE_SPREAD if count <= SPARSE_KEYS else 2)
     made.memory = zeroed((<size_t>8 << made.bits) + 2 * CACHE_LINE)  # four slots can be read from any home
     made.items = <uint64_t*>(<char*>made.memory + (-<uintptr_t>made.memory & CACHE_LINE - 1))
     return 0
 
 
+cdef inline uint64_t past_used(const Slots* slots, uint64_t home) noexcept nogil:
+    """Where to look for an empty slot. Groups of four fill from the front, so this needs no branch."""
+    if are_sparse(slots):
+        return home
+    return home + (slots.items[home] != 0) + (slots.items[home + 1] != 0) + (slots.items[home + 2] != 0)
+
+
 cdef inline void place_slot(const Slots* slots, uint64_t slot) noexcept nogil:
-    cdef uint64_t at = home_of(slots, slot >> 32)
+    cdef uint64_t at = past_used(slots, home_of(slots, slot >> 32))
     while slots.items[at]:
         at = at + 1 & (<uint64_t>1 << slots.bits) - 1
     slots.items[at] = slot
@@ -112,7 +123,10 @@ cdef inline uint64_t* probe(
     const Slots* slots, KeyRun held, const Cell* cell, const char* arena, uint32_t hashed
 ) noexcept nogil:
     """The key's slot, or the empty one where it belongs."""
-    cdef uint64_t at = home_of(slots, hashed), slot = slots.items[at]
+    cdef uint64_t at = home_of(slots, hashed)
+    if sc_row_among_four(slots.items + at, hashed) == 0:
+        at = past_used(slots, at)
+    cdef uint64_t slot = slots.items[at]
     while slot and not (
         slot >> 32 == hashed and same_key(cell, arena, held.cells + <uint32_t>slot - 1, held.arena)
     ):

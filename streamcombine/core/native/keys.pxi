@@ -31,8 +31,8 @@ cdef class Keys:
     cdef list objects  # None while the keys are cells
 
     def __dealloc__(self):
-        PyMem_RawFree(self.cell_buffer.data)
-        PyMem_RawFree(self.arena.data)
+        sc_free(self.cell_buffer.data)
+        sc_free(self.arena.data)
 
     cdef inline Cell* cells(self) noexcept nogil:
         return <Cell*>self.cell_buffer.data
@@ -77,11 +77,21 @@ cdef class Keys:
         self.length += 1
         return 0
 
+    cdef int append_picked(self, Keys keys, Ints picks) except -1:
+        cdef Py_ssize_t at
+        for at in range(picks.length if picks.length <= CACHED_KEYS else 0):
+            self.append_cell(keys.cells() + picks.items()[at], keys.arena.data)
+        if picks.length > CACHED_KEYS:
+            with nogil:
+                for at in range(picks.length):
+                    self.append_cell(keys.cells() + picks.items()[at], keys.arena.data)
+        return 0
+
     cdef int become_objects(self) except -1:
         if self.objects is None:
             self.objects = self.tolist()
-            PyMem_RawFree(self.cell_buffer.data)
-            PyMem_RawFree(self.arena.data)
+            sc_free(self.cell_buffer.data)
+            sc_free(self.arena.data)
             self.cell_buffer = self.arena = Buffer(NULL, 0, 0)
         return 0
 
@@ -176,8 +186,7 @@ cdef class Keys:
             taken.objects = [self.objects[picks.items()[at]] for at in range(picks.length)]
             taken.length = picks.length
         else:
-            for at in range(picks.length):
-                taken.append_cell(self.cells() + picks.items()[at], self.arena.data)
+            taken.append_picked(self, picks)
         return taken
 
     def places(self, uint32_t count, uint64_t salt, unknown):

@@ -27,7 +27,8 @@ cdef enum:
 
 cdef struct Exported:
     ArrowSchema schema
-    ArrowArray array  # moved out by the first get_next
+    ArrowArray* arrays  # each is moved out by one get_next
+    Py_ssize_t count, taken
 
 
 def datetimes(Ints times not None, zone):
@@ -75,7 +76,7 @@ def tuples(kind, *columns):
 
 # Exported data is in plain C memory, so that consumers can release it on any thread, at any time.
 cdef void* duplicate(const void* data, size_t size) noexcept nogil:
-    cdef void* copy = PyMem_RawMalloc(size + 1)
+    cdef void* copy = sc_grown(NULL, 0, size + 1)
     return memcpy(copy, data, size) if copy else NULL
 
 
@@ -86,8 +87,8 @@ cdef void release_schema(ArrowSchema* schema) noexcept nogil:
             schema.children[at].release(schema.children[at])
         free(schema.children[at])
     free(schema.children)
-    PyMem_RawFree(<void*>schema.format)
-    PyMem_RawFree(<void*>schema.name)
+    sc_free(<void*>schema.format)
+    sc_free(<void*>schema.name)
     schema.release = NULL
 
 
@@ -98,7 +99,7 @@ cdef void release_array(ArrowArray* array) noexcept nogil:
             array.children[at].release(array.children[at])
         free(array.children[at])
     for at in range(array.n_buffers):
-        PyMem_RawFree(<void*>array.buffers[at])
+        sc_free(<void*>array.buffers[at])
     free(array.children)
     free(array.buffers)
     array.release = NULL
@@ -162,8 +163,11 @@ cdef int stream_schema(ArrowArrayStream* stream, ArrowSchema* schema) noexcept n
 
 
 cdef int stream_next(ArrowArrayStream* stream, ArrowArray* array) noexcept nogil:
-    array[0] = (<Exported*>stream.private_data).array
-    (<Exported*>stream.private_data).array.release = NULL
+    cdef Exported* exported = <Exported*>stream.private_data
+    array.release = NULL
+    if exported.taken < exported.count:
+        array[0] = exported.arrays[exported.taken]
+        exported.taken += 1
     return 0
 
 
@@ -175,8 +179,12 @@ cdef void release_stream(ArrowArrayStream* stream) noexcept nogil:
     cdef Exported* exported = <Exported*>stream.private_data
     if exported and exported.schema.release:
         release_schema(&exported.schema)
-    if exported and exported.array.release:
-        release_array(&exported.array)
+    cdef Py_ssize_t at
+    if exported:
+        for at in range(exported.taken, exported.count):
+            if exported.arrays[at].release:
+                release_array(exported.arrays + at)
+        free(exported.arrays)
     free(exported)
     stream.release = NULL
 
@@ -188,7 +196,7 @@ cdef void destroy_capsule(object capsule) noexcept:
     free(stream)
 
 
-def arrow_stream(root):
+def arrow_stream(list roots not None):
     cdef ArrowArrayStream* stream = <ArrowArrayStream*>calloc(1, sizeof(ArrowArrayStream))
     if stream == NULL:
         raise MemoryError()
@@ -199,5 +207,13 @@ def arrow_stream(root):
     if exported == NULL:
         raise MemoryError()
     stream.private_data = exported
-    export_node(root, &exported.schema, &exported.array)
+    exported.arrays = <ArrowArray*>calloc(len(roots) + 1, sizeof(ArrowArray))
+    if exported.arrays == NULL:
+        raise MemoryError()
+    check_range(1, len(roots), len(roots))
+    for root in roots:
+        if exported.schema.release:  # they all have the same
+            release_schema(&exported.schema)
+        exported.count += 1
+        export_node(root, &exported.schema, exported.arrays + exported.count - 1)
     return capsule

@@ -92,19 +92,6 @@ static inline uint64_t sc_load16(const void *at) { uint16_t word; memcpy(&word, 
 static inline double sc_real(int64_t word) { double real; memcpy(&real, &word, 8); return real; }
 static inline int64_t sc_word(double real) { int64_t word; memcpy(&word, &real, 8); return word; }
 
-/* Large tables are read at random, so huge pages save them most of their TLB misses. */
-#if defined(__linux__)
-#include <sys/mman.h>
-#endif
-static inline void sc_prefer_huge_pages(void *data, size_t size) {
-#if defined(MADV_HUGEPAGE)
-    if (size >= (size_t)4 << 20) {
-        uintptr_t first = (uintptr_t)data & ~(uintptr_t)4095;
-        (void)madvise((void *)first, (uintptr_t)data + size - first, MADV_HUGEPAGE);
-    }
-#endif
-}
-
 /* Start loading the records ahead of list[at]. Without a GIL the list's storage may move under us. */
 static inline void sc_prefetch_records(PyObject *list, Py_ssize_t at) {
 #if !defined(Py_GIL_DISABLED)

@@ -24,7 +24,7 @@ cdef class ProgramStates(States):
         self.objects = []
 
     def __dealloc__(self):
-        PyMem_RawFree(self.buffer.data)
+        sc_free(self.buffer.data)
 
     cdef inline uint8_t* tags(self, int64_t row) noexcept nogil:
         return <uint8_t*>self.buffer.data + 8 * row * (self.tag_words + self.width)

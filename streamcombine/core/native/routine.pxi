@@ -185,8 +185,8 @@ cdef class Routine:
         self.run(self.constants, self.arguments, self.constants_end, self.kept)
 
     def __dealloc__(self):
-        PyMem_RawFree(self.steps)
-        PyMem_RawFree(self.constants)
+        sc_free(self.steps)
+        sc_free(self.constants)
 
     cdef int run(self, Lane* registers, int start, int stop, list pins) except -1:
         cdef const Instruction* step

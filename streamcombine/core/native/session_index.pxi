@@ -34,8 +34,8 @@ cdef class SessionIndex:
         self.roots = new_ints(0)
 
     def __dealloc__(self):
-        PyMem_RawFree(self.session_buffer.data)
-        PyMem_RawFree(self.heap.data)
+        sc_free(self.session_buffer.data)
+        sc_free(self.heap.data)
 
     def nbytes(self):
         return self.session_buffer.size + self.heap.size + 8 * self.roots.length

@@ -64,8 +64,8 @@ cdef class SketchStates(States):
         cdef Py_ssize_t row
         for row in range(self.length):
             free((<Sketch**>self.buffer.data)[row])
-        PyMem_RawFree(self.buffer.data)
-        PyMem_RawFree(self.bounds_buffer.data)
+        sc_free(self.buffer.data)
+        sc_free(self.bounds_buffer.data)
 
     cdef inline Sketch** sketches(self) noexcept nogil:
         return <Sketch**>self.buffer.data

@@ -57,7 +57,10 @@ cdef class States:
         return self.length
 
     def resize(self, Py_ssize_t length):
-        if length > self.length:
+        if length > self.length + 2 * LONG_LOOP:  # new memory is slow to touch
+            with nogil:
+                self.grow(length)
+        elif length > self.length:
             self.grow(length)
 
     cdef int grow(self, Py_ssize_t length) except -1 nogil:
@@ -69,6 +72,9 @@ cdef class States:
         """Returns the index of the first value that needs Python. It touches only the rows that it folds."""
         return start
 
+    cdef void prepare(self, Py_ssize_t count) noexcept nogil:
+        """So many values are about to be folded."""
+
     cdef int fold_boxed(self, const BlockPart* part, Py_ssize_t at, object key_at) except -1:
         raise NotImplementedError
 
@@ -77,6 +83,7 @@ cdef class States:
         # Python objects would stop the loop at once, so giving up the GIL would only cost.
         if part.count >= LONG_LOOP and not (part.first.tags and part_lane(&part.first, 0).tag == OBJECT):
             with nogil:
+                self.prepare(part.count)
                 at = self.fold_unboxed(part, 0)
         while (at := self.fold_unboxed(part, at)) < part.count:
             self.fold_boxed(part, at, key_at)

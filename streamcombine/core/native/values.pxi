@@ -10,7 +10,7 @@ cdef class Texts:
     cdef Buffer buffer
 
     def __dealloc__(self):
-        PyMem_RawFree(self.buffer.data)
+        sc_free(self.buffer.data)
 
 
 cdef inline Lane value_lane(int tag, int64_t word, const char* texts) noexcept nogil:
@@ -28,8 +28,8 @@ cdef class Values:
     cdef Texts texts
 
     def __dealloc__(self):
-        PyMem_RawFree(self.tag_buffer.data)
-        PyMem_RawFree(self.word_buffer.data)
+        sc_free(self.tag_buffer.data)
+        sc_free(self.word_buffer.data)
 
     cdef inline uint8_t* tags(self) noexcept nogil:
         return <uint8_t*>self.tag_buffer.data

@@ -1,14 +1,35 @@
 """The primitives of core/interface.py in plain Python: the fallback, and the extension's specification."""
 
-from streamcombine.core.pure.columns import Ints, KeyIndex, Keys, Values, datetimes, tuples
+from streamcombine.core.pure.columns import (
+    Ints,
+    KeyIndex,
+    Keys,
+    Values,
+    datetimes,
+    keep_spares,
+    shards_of,
+    sorted_by_shard,
+    tuples,
+)
 from streamcombine.core.pure.grid import Grid
 from streamcombine.core.pure.intake import Intake, open_columns
 from streamcombine.core.pure.session_index import SessionIndex
-from streamcombine.core.pure.states import fold_picked, new_states
+from streamcombine.core.pure.states import new_states
 
 NAME = "python"
 RELEASES_GIL = False
 arrow_stream = None
 
-__all__ = ["Grid", "Intake", "Ints", "KeyIndex", "Keys", "SessionIndex", "Values", "fold_picked"]
+__all__ = [
+    "Grid",
+    "Intake",
+    "Ints",
+    "KeyIndex",
+    "Keys",
+    "SessionIndex",
+    "Values",
+    "keep_spares",
+    "shards_of",
+    "sorted_by_shard",
+]
 __all__ += ["NAME", "RELEASES_GIL", "arrow_stream", "datetimes", "new_states", "open_columns", "tuples"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, tzinfo
@@ -11,11 +12,13 @@ from operator import itemgetter
 from typing import Any, Self
 
 from streamcombine.core import encoding, interface
-from streamcombine.core.hashing import Unknown, place, stable_hash
+from streamcombine.core.hashing import Unknown, place, stable_hash, within_process
 from streamcombine.core.instants import to_datetime
 from streamcombine.core.records import canonical, may_hold_nan
 from streamcombine.core.sizing import sampled_size
-from streamcombine.core.spec import Stored
+from streamcombine.core.spec import SHARDS, Stored
+
+_SHARD_SALT = 99
 
 
 def between(column: Any, start: int, stop: int) -> list[Any]:
@@ -70,6 +73,19 @@ class Ints(_ListColumn):
 
     def found_at(self) -> Ints:
         return Ints(at for at, row in enumerate(self) if row >= 0)
+
+    def first_places(self, row: int) -> Ints:
+        places = Ints()
+        for at, number in enumerate(self):
+            if number == row + len(places):
+                places.append(at)
+        return places
+
+    def plus(self, number: int) -> Ints:
+        return Ints(item + number for item in self)
+
+    def order(self) -> Ints:
+        return Ints(sorted(range(len(self)), key=self.__getitem__))
 
     def as_keys(self) -> Keys:
         return Keys(self)
@@ -144,19 +160,25 @@ class KeyIndex:
     def find(self, keys: interface.Keys) -> Ints:
         return Ints([self._rows.get(key, -1) for key in between(keys, 0, len(keys))])
 
-    def can_divide(self, keys: interface.Keys) -> bool:
-        return False
+    def shards_alike(self, keys: interface.Keys) -> bool:
+        return True
 
-    def divide(self, keys: interface.Keys, start: int, stop: int, owners: int, rows: Any) -> list[Ints]:
-        positions = [Ints() for _ in range(owners + 1)]
-        for at in range(start, stop):
-            rows[at] = row = self._rows.get(keys[at], -1)
-            positions[row % owners if row >= 0 else owners].append(at)
-        return positions
 
-    def lookup_picked(self, keys: interface.Keys, picks: interface.Ints, rows: Any) -> None:
-        for at, row in zip(picks, self.lookup(keys.take(picks), 0, len(picks), sys.maxsize), strict=True):
-            rows[at] = row
+def keep_spares(keeps: bool) -> None:
+    """Python's allocator does its own."""
+
+
+def shards_of(keys: interface.Keys) -> interface.Ints:
+    return keys.places(SHARDS, _SHARD_SALT, within_process)
+
+
+def sorted_by_shard(block: interface.Block, with_origins: bool) -> interface.Block:
+    shards = shards_of(block.keys)
+    origins = shards.order()
+    made, ordered = block.take(origins), shards.take(origins).tolist()
+    made.shard_starts = [bisect_left(ordered, shard) for shard in range(SHARDS + 1)]
+    made.origins = origins if with_origins else None
+    return made
 
 
 def datetimes(times: interface.Ints, zone: tzinfo | None) -> list[datetime]:

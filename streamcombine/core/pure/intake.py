@@ -163,6 +163,9 @@ class Intake:
                 raise records.too_far_ahead(time, plan.max_future)
         return time
 
+    def expect(self, rows: int) -> None:
+        """Lists grow cheaply."""
+
     def is_late(self, time: int) -> bool:
         if not self._plan.windowed:
             return False

@@ -210,15 +210,3 @@ class BulkTotalStates(States):
 
 def new_states(kernel: Kernel) -> States:
     return BulkTotalStates(kernel) if kernel.kind in encoding.TOTALS else States(kernel)
-
-
-def fold_picked(
-    column: interface.States,
-    rows: interface.Ints,
-    picks: interface.Ints,
-    values: interface.Values | None,
-    seconds: interface.Values | None,
-    block: Block,
-) -> int:
-    """Every value of this backend is an object."""
-    return 0

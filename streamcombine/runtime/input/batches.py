@@ -200,5 +200,7 @@ class BatchFeed(Feed):
         self._ahead, self.interruptible = None, True
 
     async def close(self) -> None:
+        if self._sharing:
+            self._sharing.close()
         ahead, self._ahead = self._ahead, None
         await self._thread.close(getattr(ahead, "close", lambda: None))

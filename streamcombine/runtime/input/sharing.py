@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from functools import partial
 from itertools import pairwise
 
+from streamcombine import core
 from streamcombine.arrow.records import ArrowRecords
 from streamcombine.arrow.streams import ArrowBatch
 from streamcombine.core.interface import Intake
@@ -24,19 +25,19 @@ class Lookahead:
 
     def __init__(self, parts: Iterator[ArrowBatch], first: int) -> None:
         self._parts, self.end = parts, first
-        self.held: deque[tuple[int, ArrowBatch]] = deque()
+        self.held: deque[tuple[int, int, ArrowBatch]] = deque()  # each after its first record and its end
 
     def fetch(self) -> bool:
         if (batch := next(self._parts, None)) is not None:
-            self.held.append((self.end, batch))
-            self.end += len(batch)
+            first, self.end = self.end, self.end + len(batch)
+            self.held.append((first, self.end, batch))
         return batch is not None
 
     def batch_at(self, position: int) -> tuple[int, ArrowBatch] | None:
         """The batch that holds this record, after the number of its first. Earlier batches are let go."""
         while self.held or self.fetch():
-            first, batch = self.held[0]
-            if position < first + len(batch):
+            first, end, batch = self.held[0]
+            if position < end:
                 return first, batch
             self.held.popleft()
         return None
@@ -48,6 +49,12 @@ class Sharing:
         self._division = Division(pump.job, pump.batching.share_rows)
         self._in_flight: deque[tuple[Share, Future[None]]] = deque()
         self._pacer = Pacer()
+        self._keeps_spares = False
+
+    def close(self) -> None:
+        if self._keeps_spares:
+            self._keeps_spares = False
+            core.backend.keep_spares(False)
 
     async def next_pieces(self, records: ArrowRecords, ahead: Lookahead) -> list[Piece] | None:
         """The pieces of the next share, whose records the intake has now counted.
@@ -86,18 +93,26 @@ class Sharing:
             if first < self._division.shares_from:
                 return
             rows, most_keys = self._division.next_shares(first)
+            if most_keys is None:  # blocks are large, and half of the threads can read all that the rest fold
+                threads = -(-self._job.crew.size // 2)
+                if len(in_flight) > threads:
+                    return
             while (
                 ahead.end < first + rows * threads
                 and len(ahead.held) < _BATCHES_PER_THREAD * (threads + len(in_flight))
                 and ahead.fetch()
             ):
-                await self._pacer.give_turn()
+                if self._pacer.is_due:
+                    await self._pacer.give_turn()
             total = min(ahead.end - first, rows * threads)
             if total < LEAST_ROWS * (1 if in_flight else min(threads, 2)):
                 return
             # Blocks are kept large, since the threads will divide each one again.
             count = -(-total // rows) if most_keys is None else min(total // LEAST_ROWS, threads)
             for start, stop in pairwise(first + total * edge // count for edge in range(count + 1)):
+                if most_keys is None and self._job.may_shard and not self._keeps_spares:
+                    self._keeps_spares = True
+                    core.backend.keep_spares(True)
                 share = self._share(records, ahead, start, stop, most_keys)
                 in_flight.append((share, self._job.crew.start(share.read)))
 
@@ -106,9 +121,9 @@ class Sharing:
     ) -> Share:
         def stretches(start: int, stop: int) -> list[Stretch]:
             return [
-                Stretch(partial(records.open_columns, batch), max(start - at, 0), min(stop - at, len(batch)))
-                for at, batch in ahead.held
-                if at < stop and start < at + len(batch)
+                Stretch(partial(records.open_columns, batch), max(start - at, 0), min(stop, end) - at)
+                for at, end, batch in ahead.held
+                if at < stop and start < end
             ]
 
         plan, position = self._plan.records, self._intake.position

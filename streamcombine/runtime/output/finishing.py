@@ -1,26 +1,30 @@
 """Making the results of a whole run, on threads where that is worth it."""
 
-import asyncio
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
+from streamcombine.core.crew import Crew
 from streamcombine.plan.job import Job
 from streamcombine.runtime.output.results import ResultBatch
-from streamcombine.runtime.tasks import Pacer
-from streamcombine.runtime.threads import Threads
+from streamcombine.runtime.threads import on_thread
+
+_BATCHES_ON_THE_LOOP = 4
 
 
 async def finish_all(batches: Sequence[ResultBatch[Any, Any]], job: Job) -> None:
-    threads, pacer, calls = Threads(job.crew.size), Pacer(), []
-    try:
+    """For batches whose finishing the outbox deferred."""
+    if len(batches) <= _BATCHES_ON_THE_LOOP and all(batch.is_brief for batch in batches):
         for batch in batches:
-            if job.finishes_in_bulk and batch.is_bulky:
-                calls.append(asyncio.wrap_future(threads.start(batch.finish)))
-            else:
-                batch.finish()
-            await pacer.give_turn()
-        await asyncio.gather(*calls)
+            batch.finish()
+        return
+    is_wanted = True
+
+    def finish_on_threads() -> None:
+        with closing(Crew(job.crew.size)) as crew:
+            crew.map(lambda batch: is_wanted and batch.finish(), batches)
+
+    try:
+        await on_thread(finish_on_threads)
     finally:
-        for call in calls:
-            call.cancel()
-        await threads.close(seconds=0)
+        is_wanted = False

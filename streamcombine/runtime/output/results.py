@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from streamcombine import core
-from streamcombine.arrow.output import Instants, key_parts, stream_capsule
+from streamcombine.arrow.export import OutArray
+from streamcombine.arrow.output import Instants, batch_array, key_parts, stream_capsule
 from streamcombine.core import nested
+from streamcombine.core.crew import Crew
 from streamcombine.core.instants import to_datetime
 from streamcombine.core.interface import Finished, Ints, Keys
 from streamcombine.core.pieces import Partial
@@ -21,7 +24,7 @@ from streamcombine.plan.result_types import ResultTypes
 K = TypeVar("K")
 R = TypeVar("R")
 
-_BULKY_ROWS = 100_000
+_ROWS_KEPT_APART = 2048
 
 
 class ResultColumns(ABC, Generic[K, R]):
@@ -64,6 +67,9 @@ class ResultColumns(ABC, Generic[K, R]):
         return dict(zip(self._aggregation.column_names(), columns, strict=True))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return stream_capsule([self.array()])
+
+    def array(self) -> OutArray:
         aggregation, keys = self._aggregation, self.key_column()
         columns = [
             *(key_parts(keys, len(aggregation.key_names)) if aggregation.splits_key else [keys]),
@@ -71,7 +77,7 @@ class ResultColumns(ABC, Generic[K, R]):
             *self.value_columns(),
         ]
         named = dict(zip(aggregation.column_names(), columns, strict=True))
-        return stream_capsule(named, self._types.examples() if self._types else None)
+        return batch_array(named, self._types.examples() if self._types else {})
 
 
 class ResultBatch(ResultColumns[K, R]):
@@ -85,12 +91,10 @@ class ResultBatch(ResultColumns[K, R]):
         self._finished: Sequence[Finished] | None = None
 
     @property
-    def is_bulky(self) -> bool:
-        """Whether finishing it would hold the event loop for too long."""
+    def is_brief(self) -> bool:
+        """Whether finishing it takes about a millisecond at most."""
         job, piece = self._aggregation.job, self._piece
-        if job.is_unboxed:
-            return len(piece) > _BULKY_ROWS
-        return len(piece) > job.chunk_rows or piece.nbytes() > 8 * job.chunk_items
+        return piece.reach(0, 16 * job.chunk_rows, job.chunk_items) == len(piece)
 
     def finish(self) -> Sequence[Finished]:
         """The first call may run a user's functions."""
@@ -167,6 +171,15 @@ class AllResults(ResultColumns[K, R]):
 
     def __iter__(self) -> Iterator[Result[K, R]]:
         return chain.from_iterable(self._batches)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Large batches stay apart if they are of one type, which spares a copy."""
+        if self._batches and len(self) >= _ROWS_KEPT_APART * len(self._batches):
+            with closing(Crew(self._aggregation.job.crew.size)) as crew:
+                arrays = crew.map(ResultBatch.array, self._batches)
+            if all(array.type == arrays[0].type for array in arrays):
+                return stream_capsule(arrays)
+        return super().__arrow_c_stream__()
 
     def key_column(self) -> Keys:
         parts = [batch.key_column() for batch in self._batches]

@@ -21,6 +21,7 @@ class ShareTable:
         self.index = core.backend.KeyIndex()
         self.pairs = None if grid is None else core.backend.KeyIndex()
         self.owners, self.starts = core.backend.Ints.of([]), core.backend.Ints.of([])
+        self.folding: Any = None  # what the intake keeps from one call to the next
         self.columns = [new_states(slot.kernel) for slot in slots]
 
     def __len__(self) -> int:
@@ -31,6 +32,7 @@ class ShareTable:
 
     def partials(self) -> Iterator[Piece]:
         """One for each slice, with its keys in the order first seen."""
+        self.folding = None  # it refers to this table
         if self._grid is None:
             yield from [Partial(self.index.keys, self.columns)] if self else []
             return

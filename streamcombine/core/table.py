@@ -51,6 +51,14 @@ class Table:
                 break
         return start
 
+    def adopt(self, partial: Partial) -> None:
+        """As `add`, for an empty table. It takes the partial's columns as its own, which copies no value."""
+        rows = self.index.lookup(partial.keys, 0, len(partial), UNBOUNDED)
+        if len(self) == len(partial):
+            self.columns = partial.columns
+        else:
+            self._fold(rows, len(self), partial, 0)
+
     def add_between(self, piece: Piece, start: int, stop: int, limit: int = UNBOUNDED) -> Ints:
         """Fold in a stretch of `piece`, up to a key that would exceed `limit` rows. Gives the row of each."""
         rows = self.index.lookup(piece.keys, start, stop, limit)

@@ -50,7 +50,10 @@ class Pane:
             self.nbytes += piece.nbytes()
             return
         self._suit_table_to(piece)
-        self.table.add(piece)
+        if isinstance(piece, Partial) and type(self.table) is Table and not self.table:
+            self.table.adopt(piece)
+        else:
+            self.table.add(piece)
         self._added += len(piece)
         if self._job.memory_limit and self._added > self._added_when_measured * 1.03:
             self.measure()

@@ -23,7 +23,7 @@ from streamcombine.core.spec import END, RecordPlan
 from streamcombine.plan.job import Job
 
 LEAST_ROWS = 16_384  # fewer are not worth a trip to another thread
-MOST_COMBINED_ROWS = 1 << 21
+MOST_COMBINED_ROWS = 1 << 22
 TRIAL_KEYS = 32_768  # a share's table is judged when it has this many
 MOST_KEYS = 262_144
 _MOST_NEW = 0.88  # if more of the trial's rows had a new key, there are about MOST_KEYS / 2 keys or more
@@ -156,7 +156,7 @@ class Division:
             self._combined_rows = self._combined_rows if job.is_unboxed else min(self._combined_rows, room)
         self._may_combine = job.combines_in_shares
         self._rows = MOST_COMBINED_ROWS  # less while shares stop early
-        self._combining = _Backoff(8 * MOST_COMBINED_ROWS, 1 << 30)
+        self._combining = _Backoff(4 * MOST_COMBINED_ROWS, 1 << 30)
         self._sharing = _Backoff(LEAST_ROWS, 1 << 20)
 
     @property

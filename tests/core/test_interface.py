@@ -53,7 +53,8 @@ def declared_methods(protocol):
 
 
 def test_every_protocol_has_an_example():
-    protocols = {kind for kind in vars(interface).values() if Protocol in getattr(kind, "__bases__", ())}
+    own = (kind for kind in vars(interface).values() if getattr(kind, "__module__", "") == interface.__name__)
+    protocols = {kind for kind in own if Protocol in getattr(kind, "__bases__", ())}
     assert protocols == {base for name in EXAMPLES for base in bases_of(getattr(interface, name))}
 
 

@@ -2,7 +2,9 @@
 
 cdef extern from "portable.h" nogil:
     void sc_prefetch(const void* address)
+    void sc_prefetch_near(const void* address)
     bint sc_unlikely(bint condition)
+    void sc_prefetch_after(const void* address, size_t size)
     int sc_trailing_zeros(uint64_t bits)
     uint64_t sc_fold(uint64_t a, uint64_t b)
     bint sc_add_overflows(int64_t a, int64_t b, int64_t* total)
@@ -50,6 +52,7 @@ cdef enum:
     CACHED_KEYS = 16384  # a table with fewer is in the processor's cache and gains nothing from prefetching
     CACHE_LINE = 64
     WARMED_BYTES = 2 << 20
+    COLUMN_LANES = 1024  # the rows of Arrow columns that go from step to step together
     LOOKAHEAD = 48  # rows between a prefetch and its use
 
 cdef Py_ssize_t ANY_NUMBER = <Py_ssize_t>1 << 62  # in place of a limit

@@ -6,6 +6,24 @@ cpdef enum:  # from core/encoding.py
 
 cdef enum:
     FOLD_RUN = 32
+    NEAR_CELLS = 2048  # fewer are in the processor's first cache
+    CELL_LOOKAHEAD = 24
+
+cdef extern from *:
+    const uint64_t EVERY_BYTE "0x0101010101010101ULL"
+
+
+cdef inline void prefetch_eight(
+    const int64_t* cells, Py_ssize_t width, const int64_t* rows, const int64_t* words, Py_ssize_t at,
+    Py_ssize_t until,
+) noexcept nogil:
+    """The cells of eight later values; and the next run's words, in case they are Arrow's own."""
+    cdef Py_ssize_t step
+    sc_prefetch_after(words + at, 8 * COLUMN_LANES)
+    if at < until:
+        for step in range(8):
+            sc_prefetch_near(cells + width * rows[at + CELL_LOOKAHEAD + step])
+            sc_prefetch_near(cells + width * rows[at + CELL_LOOKAHEAD + step] + width - 1)
 
 
 cdef inline int tag_of(const int64_t* cell) noexcept nogil:
@@ -46,21 +64,21 @@ cdef class CellStates(States):
         word[0] = cell[1]
         return tag_of(cell)
 
+    @cython.final
+    cdef inline Py_ssize_t prefetch_until(self, Py_ssize_t count) noexcept nogil:
+        return count - CELL_LOOKAHEAD - 8 if self.length >= NEAR_CELLS else 0
+
     cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
-        """In a large table, each run of values is folded while the cells of the next are loaded."""
-        cdef const int64_t* cells = self.cell(0)
-        cdef const int64_t* rows = part.rows
-        cdef Py_ssize_t stop, at, width = self.width, fetched = start
-        if self.length < CACHED_KEYS:
-            return self.fold_cached(part[0], start, part.count)
+        """Each run of values is folded while the cells of the next are loaded."""
+        cdef const int64_t* words = part.first.words if part.first.tags else part.rows
+        cdef Py_ssize_t stop, at, ahead = self.prefetch_until(part.count), run = 8
         while start < part.count:
-            stop = min(start + FOLD_RUN, part.count)
-            for at in range(fetched, min(stop + LOOKAHEAD, part.count)):
-                sc_prefetch(cells + width * rows[at])
-                sc_prefetch(cells + width * rows[at] + width - 1)  # a cell may span two cache lines
-            fetched = stop + LOOKAHEAD
+            stop = min(start + run, part.count)
+            for at in range(start, stop, 8):
+                prefetch_eight(self.cell(0), self.width, part.rows, words, at, ahead)
             if (start := self.fold_cached(part[0], start, stop)) < stop:
                 break
+            run = FOLD_RUN  # the first is short, since every value may need Python
         return start
 
     cdef void prepare(self, Py_ssize_t count) noexcept nogil:

@@ -48,9 +48,12 @@ cdef class DenseRows:
             rows[at] = <int64_t>known[place] - 1 if cells[at].high == INT_FORM and place < span else -1
 
     cdef bint knows_all(self, WordRun run, int64_t* rows) noexcept nogil:
+        """Look up these keys, if it has them all."""
         cdef const uint32_t* known = self.rows
         cdef uint64_t first = self.first, span = self.span, place
         cdef Py_ssize_t at
+        if run.form != INT_FORM:
+            return False
         for at in range(run.count):
             place = <uint64_t>run.words[at] - first
             if sc_unlikely(place >= span or known[place] == 0):

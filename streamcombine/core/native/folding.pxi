@@ -11,18 +11,22 @@ cdef class SlotFeed:
 
 @cython.final
 cdef class Folding:
-    """Empties an intake's block into a ShareTable of core/shares.py. It lasts for one `read_unboxed`."""
+    """Empties an intake's block into a ShareTable of core/shares.py. The table keeps it, for one block."""
 
     cdef Intake intake
     cdef KeyIndex index, pairs  # `pairs` is None unless time is cut into slices
-    cdef Ints owners, starts, rows
+    cdef Ints owners, starts, rows, found
+    cdef Shortcuts shortcuts
     cdef tuple feeds
     cdef Py_ssize_t feed_count
+    cdef Keys block_keys
     cdef object key_at
 
     def __cinit__(self, Intake intake not None, table):
         cdef SlotFeed feed
         self.intake, self.key_at, self.rows = intake, table.key_at, new_ints(COLUMN_LANES)
+        self.block_keys, self.found = intake.keys, new_ints(COLUMN_LANES)
+        self.shortcuts = Shortcuts(len(intake.column_reader.key_parts or ()))
         self.index, self.pairs = table.index, table.pairs
         self.owners, self.starts = table.owners, table.starts
         if intake.keys.length or self.index is None or self.owners is None or self.starts is None:
@@ -63,15 +67,22 @@ cdef class Folding:
         return True
 
     cdef bint look_up_lanes(self, ProgramReader reader, Picks picks) except -1 nogil:
-        cdef WordRun words
+        cdef int64_t* rows = self.rows.items()
+        cdef int64_t* found = self.found.items()
+        cdef Py_ssize_t at
         if reader.key_parts is None:
-            words = word_keys(reader.output(KEY_OUTPUT), picks)
-            if words.count and self.index.knows_all(words, self.rows.items()):
+            if self.index.dense.knows_all(word_keys(reader.output(KEY_OUTPUT), picks), rows):
                 return True
-        self.intake.keys.length = reader.put_key_lanes(self.intake.keys, picks)
-        cdef bint has_all = self.intake.keys.length == picks.count
-        if has_all:
-            self.index.lookup_all(self.intake.keys, self.rows.items())
+        cdef Picks missed = picks
+        self.shortcuts.find(reader, &missed, rows)
+        self.intake.keys.length = reader.put_key_lanes(self.intake.keys, missed)
+        cdef bint has_all = self.intake.keys.length == missed.count
+        if has_all and missed.count:
+            self.index.lookup_all(self.intake.keys, rows if missed.count == picks.count else found)
+            for at in range(missed.count if missed.count < picks.count else 0):
+                rows[missed.lanes[at]] = found[at]
+            if not self.index.dense.span:
+                self.shortcuts.learn(reader, missed, rows, self.index.keys.length)
         self.intake.forget_rows()
         return has_all
 
@@ -150,3 +161,10 @@ cdef class Folding:
         if self.intake.numbered:
             part.places = self.intake.places.items() + start
         return part
+
+
+cdef Folding folding_into(table, Intake intake):
+    cdef Folding folding = table.folding
+    if folding is None or folding.block_keys is not intake.keys or intake.keys.length:
+        folding = table.folding = Folding(intake, table)
+    return folding

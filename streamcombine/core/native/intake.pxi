@@ -256,7 +256,7 @@ cdef class Intake:
             if table is None and 0 < 8 * self.keys.length < self.last_length:  # the rest may be as long
                 key_bytes = min(self.keys.arena.size // self.keys.length, <size_t>256)
                 reserve(&self.keys.arena, key_bytes * self.last_length * 9 // 8)
-            folding = None if table is None else Folding(self, table)
+            folding = None if table is None else folding_into(table, self)
             return self.column_reader.take_unboxed_rows(self, columns, start, stop, folding, limit)
         finally:
             self.leave()

@@ -7,7 +7,7 @@ cdef enum:
 cdef struct Items:
     int64_t* words  # `capacity` words, then as many tags; the word of a TEXT points to its size and bytes
     uint32_t count, capacity
-    bint is_boxed
+    bint is_boxed, had_text
 
 
 cdef inline uint8_t* item_tags(const Items* items) noexcept nogil:
@@ -36,7 +36,7 @@ cdef inline int64_t owned_word(Lane value) except? -1 nogil:
 
 cdef void free_texts(Items* items, size_t start, size_t stop) noexcept nogil:
     cdef size_t at
-    if start < stop and memchr(item_tags(items) + start, TEXT, stop - start):
+    if items.had_text:
         for at in range(start, stop):
             if item_tags(items)[at] == TEXT:
                 free(<void*><uintptr_t>items.words[at])
@@ -75,7 +75,7 @@ cdef class ItemStates(ObjectStates):
     cdef void clear(self, Items* items) noexcept nogil:
         free_texts(items, 0, items.count)
         free(items.words)
-        items[0] = Items(NULL, 0, 0, False)
+        items[0] = Items(NULL, 0, 0, False, False)
 
     @cython.final
     cdef void drop_rows(self) noexcept nogil:

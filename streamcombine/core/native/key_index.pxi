@@ -136,16 +136,13 @@ cdef class KeyIndex:
             self.keys.kinds |= keys.kinds
             self.lookup_cells(keys.run(0, keys.length), ANY_NUMBER, rows)
             return 0
-        with gil:
-            found = self.lookup(keys, 0, keys.length, ANY_NUMBER)
-            memcpy(rows, (<Ints>found).items(), 8 * keys.length)
-        return 0
+        return self.lookup_all_boxed(keys, rows)
 
-    cdef bint knows_all(self, WordRun run, int64_t* rows) noexcept nogil:
-        """Look up these keys, if the index is small or dense and has them all."""
-        if self.dense.span:
-            return run.form == INT_FORM and self.dense.knows_all(run, rows)
-        return are_sparse(&self.slots) and known_words(self.slots, self.keys.cells(), run, rows) == run.count
+    cdef int lookup_all_boxed(self, Keys keys, int64_t* rows) except -1 with gil:
+        """Apart from its caller, which would take the GIL on every return if it had an object of its own."""
+        cdef Ints found = self.lookup(keys, 0, keys.length, ANY_NUMBER)
+        memcpy(rows, found.items(), 8 * keys.length)
+        return 0
 
     cdef void find_cells(self, KeyRun keys, int64_t* rows) noexcept nogil:
         cdef KeyRun held = self.keys.run(0, self.keys.length), run

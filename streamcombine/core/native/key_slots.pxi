@@ -157,17 +157,6 @@ cdef Py_ssize_t known_cells(Slots slots, const Cell* held, KeyRun run, int64_t* 
     return run.count
 
 
-cdef Py_ssize_t known_words(Slots slots, const Cell* held, WordRun run, int64_t* rows) noexcept nogil:
-    """As `known_cells`."""
-    cdef Cell seeds = Cell(SEED_LOW, SEED_HIGH)
-    cdef Py_ssize_t at
-    for at in range(run.count):
-        rows[at] = sparse_row(&slots, held, Cell(run.words[at], run.form), seeds)
-        if sc_unlikely(rows[at] < 0):
-            return at
-    return run.count
-
-
 cdef inline void guess_row(
     const Slots* slots, const Cell* held, uint32_t hashed, int64_t* row
 ) noexcept nogil:

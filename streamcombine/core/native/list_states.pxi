@@ -1,9 +1,14 @@
 # Collect, Largest and exact quantiles, whose states are lists. Largest(by=) has two items for each entry.
 
+cdef enum:
+    FEW_ITEMS = 16
+
+
 cdef inline int make_item_room(Items* items, size_t needed, size_t most) except -1 nogil:
     if needed <= items.capacity:
         return 0
-    cdef size_t capacity = min(max(needed, 2 * <size_t>items.capacity, <size_t>4), max(needed, most))
+    cdef size_t capacity = (4 if items.capacity < 64 else 2) * <size_t>items.capacity  # moving is slow
+    capacity = max(min(max(capacity, <size_t>4), most), needed)
     cdef int64_t* words = <int64_t*>realloc(items.words, 9 * capacity) if needed <= MOST_ITEMS else NULL
     if words == NULL:
         out_of_memory()
@@ -20,6 +25,7 @@ cdef inline int insert_item(Items* items, size_t at, Lane value) except -1 nogil
         memmove(item_tags(items) + at + 1, item_tags(items) + at, items.count - at)
     items.words[at], item_tags(items)[at] = word, value.tag
     items.count += 1
+    items.had_text |= value.tag == TEXT
     return 0
 
 
@@ -33,13 +39,40 @@ cdef inline bint is_nan(Lane value) noexcept nogil:
     return value.tag == FLOAT and isnan(sc_real(value.word))
 
 
+cdef inline bint precedes(int tag, int64_t word, int64_t other) noexcept nogil:
+    return sc_real(word) < sc_real(other) if tag == FLOAT else word < other
+
+
 cdef inline bint is_below(Lane value, const Items* items, size_t at) noexcept nogil:
     """Whether a number is plainly less than an item."""
-    if value.tag != item_tags(items)[at]:
+    cdef bint is_comparable = value.tag == item_tags(items)[at] and value.tag in (INT, FLOAT)
+    return is_comparable and precedes(value.tag, value.word, items.words[at])
+
+
+cdef inline bint are_plain(const Items* items, int tag) noexcept nogil:
+    """Whether these are a few numbers of this type, in descending order, with no NaN at the front."""
+    cdef size_t at
+    if items.count > FEW_ITEMS or tag not in (INT, FLOAT):
         return False
-    if value.tag == FLOAT:
-        return sc_real(value.word) < sc_real(items.words[at])
-    return value.tag == INT and value.word < items.words[at]
+    for at in range(items.count):
+        if item_tags(items)[at] != tag:
+            return False
+    return items.count == 0 or not is_nan(item_lane(items, 0))
+
+
+cdef inline int offer_plain(Items* items, Lane value, size_t keep) except -1 nogil:
+    """As `ListStates.offer`, for plain items and one more of their kind."""
+    cdef size_t at = items.count
+    if at < keep:
+        make_item_room(items, at + 1, keep)
+        item_tags(items)[at], items.count = value.tag, at + 1
+    while at and precedes(value.tag, items.words[at - 1], value.word):
+        if at < keep:
+            items.words[at] = items.words[at - 1]
+        at -= 1
+    if at < keep:
+        items.words[at] = value.word
+    return 0
 
 
 cdef inline int rank_order(Lane a, Lane b) noexcept nogil:
@@ -178,16 +211,18 @@ cdef class ListStates(ItemStates):
                 insert_item(items, items.count, value)
             elif full and items.count == full and is_below(value, items, full - stride):
                 pass
+            elif stride == 1 and are_plain(items, value.tag) and not is_nan(value):
+                offer_plain(items, value, full)
             elif not self.offer(items, value, second):
                 return at
         return local.count
 
     cdef bint merge_items(self, Items* items, const Items* incoming) except -1 nogil:
         cdef size_t at
-        cdef Items merged = Items(NULL, 0, 0, False)
+        cdef Items merged = Items(NULL, 0, 0, False, False)
         if self.kind != LARGEST or items.count == 0:
             make_item_room(items, <size_t>items.count + incoming.count, 0 if items.count == 0 else MOST_ITEMS)
-            if incoming.count and not memchr(item_tags(incoming), TEXT, incoming.count):
+            if incoming.count and not incoming.had_text:
                 memcpy(items.words + items.count, incoming.words, 8 * <size_t>incoming.count)
                 memcpy(item_tags(items) + items.count, item_tags(incoming), incoming.count)
                 items.count += incoming.count
@@ -195,6 +230,11 @@ cdef class ListStates(ItemStates):
             for at in range(incoming.count):
                 insert_item(items, items.count, item_lane(incoming, at))
             return True
+        if self.stride == 1 and are_plain(items, item_tags(items)[0]):
+            if are_plain(incoming, item_tags(items)[0]):
+                for at in range(incoming.count):
+                    offer_plain(items, item_lane(incoming, at), self.keep)
+                return True
         if not self.interleave(&merged, items, incoming):
             self.clear(&merged)
             return False

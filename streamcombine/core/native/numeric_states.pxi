@@ -54,45 +54,66 @@ cdef inline bint add_total(int64_t* cell, int64_t head, int64_t word, int64_t er
     return True
 
 
-cdef Py_ssize_t add_alike(int64_t* cells, BlockPart part, Py_ssize_t at, Py_ssize_t stop) noexcept nogil:
-    """Add values of the first one's type to totals of that type, up to the first that is not such."""
-    cdef int64_t* cell
+cdef bint add_value(int64_t* cell, int tag, int64_t word) noexcept nogil:
+    """False leaves the value to Python."""
+    return tag == NONE or is_addable(tag) and add_total(cell, 8 | tag, word, 0)
+
+
+cdef inline bint add_float(int64_t* cell, int64_t word) noexcept nogil:
+    if sc_unlikely(tag_of(cell) != FLOAT):
+        return add_value(cell, FLOAT, word)
+    cell[0] = <int64_t>(<uint64_t>cell[0] + 8)
+    add_real(cell, sc_real(word))
+    return True
+
+
+cdef inline bint add_integer(int64_t* cell, int tag, int64_t word) noexcept nogil:
+    """Or a None, whose tag and word are 0, so that it needs no branch."""
     cdef int64_t total
-    cdef int tag = part.first.tags[at]
-    while at < stop and tag == FLOAT:
-        cell = cells + 3 * part.rows[at]
-        if not sc_unlikely(part.first.tags[at] != FLOAT or tag_of(cell) != FLOAT):
-            cell[0] = <int64_t>(<uint64_t>cell[0] + 8)
-            add_real(cell, sc_real(part.first.words[at]))
-        elif part.first.tags[at] != NONE:
-            break
-        at += 1
-    while at < stop and tag == INT:
-        cell = cells + 3 * part.rows[at]
-        if sc_unlikely(
-            part.first.tags[at] > INT or tag_of(cell) != INT
-            or sc_one_add_overflows(cell[1], part.first.words[at], &total)
-        ):
-            break
-        cell[0], cell[1] = <int64_t>(<uint64_t>cell[0] + 8 * part.first.tags[at]), total  # None adds nothing
-        at += 1
-    return at
+    if sc_unlikely(tag_of(cell) != INT or sc_one_add_overflows(cell[1], word, &total)):
+        return add_value(cell, tag, word)
+    cell[0], cell[1] = <int64_t>(<uint64_t>cell[0] + 8 * tag), total
+    return True
 
 
 @cython.final
 cdef class TotalStates(CellStates):
     """Sum and Mean."""
 
-    cdef Py_ssize_t fold_cached(self, BlockPart part, Py_ssize_t at, Py_ssize_t stop) noexcept nogil:
-        cdef int tag
-        while at < stop and (at := add_alike(self.cell(0), part, at, stop)) < stop:
-            tag = part.first.tags[at]
-            if tag != NONE and not (
-                is_addable(tag) and add_total(self.cell(part.rows[at]), 8 | tag, part.first.words[at], 0)
-            ):
-                break
-            at += 1
-        return at
+    cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
+        """Eight values at a time, whose tags are checked as one word."""
+        cdef int64_t* cells = self.cell(0)
+        cdef const int64_t* rows = part.rows
+        cdef const int64_t* words = part.first.words
+        cdef const uint8_t* tags = part.first.tags
+        cdef Py_ssize_t at, count = part.count, ahead = self.prefetch_until(count)
+        cdef uint64_t eight
+        while start + 8 <= count:
+            prefetch_eight(cells, 3, rows, words, start, ahead)
+            eight = sc_load64(tags + start)
+            if eight == FLOAT * EVERY_BYTE:
+                for at in range(8):
+                    if not add_float(cells + 3 * rows[start + at], words[start + at]):
+                        return start + at
+            elif not eight & ~(INT * EVERY_BYTE):
+                for at in range(8):
+                    if not add_integer(cells + 3 * rows[start + at], tags[start + at], words[start + at]):
+                        return start + at
+            elif (at := self.fold_cached(part[0], start, start + 8)) < start + 8:
+                return at
+            start += 8
+        return self.fold_cached(part[0], start, count)
+
+    cdef Py_ssize_t fold_cached(self, BlockPart part, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef int64_t* cells = self.cell(0)
+        cdef Py_ssize_t at
+        for at in range(start, stop):
+            if part.first.tags[at] == FLOAT:
+                if not add_float(cells + 3 * part.rows[at], part.first.words[at]):
+                    return at
+            elif not add_value(cells + 3 * part.rows[at], part.first.tags[at], part.first.words[at]):
+                return at
+        return stop
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
         return add_total(cell, incoming[0], incoming[1], incoming[2])

@@ -12,8 +12,10 @@
    finds that a function which only prefetches has no effect, and drops the calls to it. */
 #if defined(__GNUC__)
 #define sc_prefetch(address) do { __builtin_prefetch(address, 0, 2); __asm__ volatile(""); } while (0)
+#define sc_prefetch_near(address) __builtin_prefetch(address)
 #else
 #define sc_prefetch(address) ((void)(address))
+#define sc_prefetch_near sc_prefetch
 #endif
 
 #if defined(__GNUC__)
@@ -27,6 +29,9 @@ static inline int sc_trailing_zeros(uint64_t bits) {
     return count;
 }
 #endif
+
+/* The place need not exist, so its address is not worked out as a pointer. */
+#define sc_prefetch_after(address, bytes) sc_prefetch((const void *)((uintptr_t)(address) + (bytes)))
 
 /* The low half of the first of four slots whose high half is `hashed`, or 0. */
 #if defined(__SSE2__)

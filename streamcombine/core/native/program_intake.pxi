@@ -3,7 +3,6 @@
 
 cdef enum:
     RECORD_LANES = 128  # records whose objects stay in the processor's first cache from step to step
-    COLUMN_LANES = 1024
     VERDICT = 0
     KEY_OUTPUT = 1
     TIME_OUTPUT = 2

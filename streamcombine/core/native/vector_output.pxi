@@ -123,6 +123,7 @@ cdef Py_ssize_t put_short_texts(Cell* cells, Vector vector, Picks picks, Py_ssiz
         size, text = vector.words[picks.lanes[at]], vector.texts[picks.lanes[at]]
         if sc_unlikely(vector.tags[picks.lanes[at]] != TEXT or size >= 16 or not is_padded(&vector, text)):
             return at
+        sc_prefetch_after(text, 16 * COLUMN_LANES)  # the next run's texts lie about there
         cells[at] = Cell(
             sc_load64(text) & SHORT_MASKS[size].low, sc_load64(text + 8) & SHORT_MASKS[size].high | size << 56
         )
@@ -146,6 +147,7 @@ cdef Py_ssize_t put_keys(Keys keys, const Vector* vector, Picks picks) except -1
             at = put_short_texts(cells, vector[0], picks, at)
             continue
         if key.tag == TEXT and <uint64_t>key.word < MAX_KEY_BYTES:
+            sc_prefetch_after(key.text, (key.word + 8) * COLUMN_LANES)
             set_text(cells + at, &keys.arena, key.text, key.word)
         elif is_word(key.tag):
             set_scalar(cells + at, key.tag, key.word)

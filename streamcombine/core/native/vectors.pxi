@@ -220,11 +220,26 @@ cdef bint load_uniform(const ArrayView* array, int64_t first, Vector* out, Py_ss
     return array.form != NULLS
 
 
+cdef inline void prefetch_between(const char* start, const char* end) noexcept nogil:
+    while start < end:
+        sc_prefetch(start)
+        start += CACHE_LINE
+
+
+cdef void prefetch_rows(const ArrayView* array, int64_t start, int64_t count) noexcept nogil:
+    """The processor stops fetching ahead in a column whenever the work turns to another."""
+    cdef int64_t first = array.offset + start, width = 16 if array.form == VIEWS else array.width
+    if start + count <= array.length and array.form in (SIGNED, UNSIGNED, REALS, OFFSETS, VIEWS):
+        prefetch_between(array.data + first * width, array.data + (first + count) * width)
+
+
 cdef void load_column(const ArrayView* array, int64_t start, Vector* out, Py_ssize_t count) noexcept nogil:
     cdef const ArrayView* entries = array.dictionary
     cdef int64_t first = array.offset + start
     cdef int tag = entries.tag if entries else array.tag
     cdef Py_ssize_t at
+    if array.width != 8 or array.validity or tag == TEXT:  # words that stay in place are left to their reader
+        prefetch_rows(array, start + count, count)
     if tag == TEXT and not has_valid_text(array, start, count):
         set_tag(out, FAILED, count)
         return

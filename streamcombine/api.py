@@ -11,6 +11,7 @@ from streamcombine.combiners.builtin import Mean, Sum
 from streamcombine.errors import OptionError
 from streamcombine.plan.options import Options, document_options
 from streamcombine.plan.plan import plan_of
+from streamcombine.runtime import direct
 from streamcombine.runtime.run import Run
 
 K = TypeVar("K")
@@ -132,10 +133,16 @@ async def combine_by_key(source: object, /, *combiner: Any, **options: Unpack[Op
                 f"{name}= needs stream(); this function gives one value for each key, at the end"
             )
     combined: dict[Any, Any] = {}
-    run: Run[Any, Any] = Run(plan_of(source, as_combiner(combiner), options, returns_all=True))
-    async with run:
+    size = direct.direct_size(source, options)
+    is_tiny = size is not None and size < direct.FEWEST_TO_TRANSLATE and not options.get("compile")
+    plan = plan_of(source, as_combiner(combiner), options, returns_all=True, has_programs=not is_tiny)
+    if size is not None:
+        for batch in await direct.run_directly(plan):
+            batch.put_in(combined)
+        return combined
+    async with Run[Any, Any](plan) as run:
         async for batch in run.batches():
-            combined.update(batch.pairs())
+            batch.put_in(combined)
     return combined
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import reduce
+from types import FunctionType
 from typing import Any, Generic, TypeVar, overload
 
 from streamcombine.combiners.tree import Leaf, Mapped, Tree, filtered, functions_of, within
@@ -19,6 +20,10 @@ T = TypeVar("T")
 
 
 def plain_function(name: str, function: T) -> T:
+    # `inspect` is slow for a short run. A function that is only marked as async has attributes.
+    is_bare = type(function) is FunctionType and not vars(function)
+    if is_bare and not function.__code__.co_flags & inspect.CO_COROUTINE:  # type: ignore[attr-defined]
+        return function
     if not callable(function):
         raise OptionError(f"{name} must be a function, not {function!r:.80}")
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):

@@ -363,6 +363,8 @@ class Backend(Protocol):
     def tuples(self, kind: type[T], *columns: list[Any]) -> Iterator[T]:
         """Named tuples of `kind`, one from each row of the columns. `length_hint` says how many are left."""
 
+    def fill_dict(self, target: dict[Any, Any], keys: list[Any], values: list[Any]) -> None: ...
+
     @property
     def arrow_stream(self) -> Callable[[list[Any]], object] | None:
         """Makes a capsule with an Arrow C stream of struct arrays. None leaves that to arrow/export.py."""

@@ -175,13 +175,13 @@ def _path(name: str, path: Any) -> str:
 
 
 def _option(check: Callable[[str, Any], Any], default: Any = None) -> Any:
-    return field(default_factory=lambda: default, metadata={"check": check})
+    return field(default=default, metadata={"check": check})
 
 
 _callback = _instance_of(Callable, "a function, plain or async")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, init=False)
 class Settings:
     """Each option's check and default. Durations are in microseconds."""
 
@@ -222,6 +222,11 @@ class Settings:
     checkpoint: str | None = _option(_path)
     checkpoint_every: int = _option(micros, 10_000_000)
 
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        vars(self).update(given)  # the rest are read from the class, which spares a short run some time
+
+
+_CHECKS = {option.name: option.metadata["check"] for option in fields(Settings)}
 
 # Options that would do nothing without another.
 _REQUIRES = {
@@ -233,18 +238,17 @@ _REQUIRES = {
 
 
 def check(options: Mapping[str, Any]) -> Settings:
-    checks = {option.name: option.metadata["check"] for option in fields(Settings)}
-    for name in options.keys() - checks.keys():
-        close = get_close_matches(name, checks, n=1)
-        hint = f"did you mean {close[0]}=?" if close else f"the options are {', '.join(checks)}"
+    for name in options.keys() - _CHECKS.keys():
+        close = get_close_matches(name, _CHECKS, n=1)
+        hint = f"did you mean {close[0]}=?" if close else f"the options are {', '.join(_CHECKS)}"
         raise OptionError(f"there is no option {name}=; {hint}")
-    given = {name: checks[name](name, value) for name, value in options.items() if value is not None}
+    given = {name: _CHECKS[name](name, value) for name, value in options.items() if value is not None}
     for name in given.keys() & _REQUIRES.keys():
         if missing := [f"{needed}=" for needed in _REQUIRES[name] if needed not in given]:
             raise OptionError(
                 f"{name}= has no effect without {' and '.join(missing)}; add that, or leave it out"
             )
-    settings = Settings(**given)
+    settings = Settings(given)
     _check_together(settings)
     return settings
 

@@ -102,20 +102,22 @@ def plan_of(
     options: Options,
     returns_all: bool = False,
     flattens: bool = False,
+    has_programs: bool = True,
 ) -> Plan:
+    """Without `has_programs`, every function and expression is simply called."""
     settings, sources = check(options), plan_sources(source)
-    layout = Layout(combiner, settings.compile)
+    layout = Layout(combiner, settings.compile and has_programs)
     key, job = settings.key, Job.of(settings, layout, keeps_order=returns_all)
     _check_sources(sources, settings, job)
     splits_key = isinstance(key, tuple) and all(isinstance(part, str) for part in key)
-    record_plans = tuple(record_plan(settings, layout, source) for source in sources)
+    record_plans = tuple(record_plan(settings, layout, source, has_programs) for source in sources)
     on_late, on_error = settings.on_late, settings.on_error
     if copied := [name for plan in record_plans for name in plan.number_copies]:
         on_late = on_late and partial(_tell_without_copies, on_late, copied)
         on_error = on_error and partial(_tell_without_copies, on_error, copied)
     aggregation = Aggregation(
         name=ONLY_VIEW,
-        identity=_identity(settings, layout),
+        identity=_identity(settings, layout) if settings.checkpoint else {},
         record_plans=record_plans,
         layout=layout,
         job=job,
@@ -128,7 +130,7 @@ def plan_of(
         on_late=on_late,
         translates=settings.compile,
     )
-    if isinstance(settings.sink, Sink):
+    if settings.sink is not None and isinstance(settings.sink, Sink):
         aggregation.column_names()
     batching = Batching(
         batch_size=settings.batch_size,

@@ -20,7 +20,9 @@ _ARITHMETIC = (Role.NUMBER, Role.REAL, Role.FLOAT, Role.MACHINE, Role.INTEGER)
 _VERBATIM = (Role.ANY, Role.HASHABLE, Role.HASHED, Role.SIDED)
 
 
-def record_plan(settings: Settings, layout: Layout, source: SourcePlan) -> RecordPlan:
+def record_plan(
+    settings: Settings, layout: Layout, source: SourcePlan, has_program: bool = True
+) -> RecordPlan:
     window = rule_of(settings.window)
     shape, key, value = Shape.FREE, settings.key, settings.value
     if key is None:
@@ -48,6 +50,8 @@ def record_plan(settings: Settings, layout: Layout, source: SourcePlan) -> Recor
         report_late=settings.on_late is not None,
         unboxed_inputs=layout.unboxed_inputs(),
     )
+    if not has_program:  # all the rest is for the program, and for sources that decode
+        return plan
     if plan.is_computed:
         first_steps = [read.steps[0] for read in _reads(plan) if read.steps]
         has_function = any(map(_is_function, first_steps))

@@ -218,13 +218,12 @@ cdef class Intake:
 
     cdef Py_ssize_t read_compiled(self, list batch, Py_ssize_t start, Py_ssize_t stop) except -1:
         """Take a run of records through the program. If it fails for one, that one is next for `read`."""
-        cdef Py_ssize_t at, tried = min(stop - start, len(batch) - start, self.plain_run), count
+        cdef Py_ssize_t tried = min(stop - start, len(batch) - start, self.plain_run), count
         if self.record_reader is None or self.record_reader.evaluator.capacity < tried:
             self.record_reader = ProgramReader(
                 self.program, RECORD_LANES if tried > 1 else 1, len(self.inputs)
             )
-        for at in range(start, start + tried):
-            sc_prefetch_records(batch, at)
+        prefetch_records(batch, start, tried)
         count = self.record_reader.take_records(self, batch[start:start + tried])
         if count == tried:
             self.plain_run, self.failures = min(2 * self.plain_run, RECORD_LANES), 0
@@ -283,19 +282,20 @@ cdef class Intake:
 
     cdef Py_ssize_t read_plain(self, list batch, Py_ssize_t start, Py_ssize_t stop) except -1:
         """Take a run of plain records. Its length follows recent runs, so a failed try wastes little."""
-        cdef Py_ssize_t tried = min(stop - start, len(batch) - start, self.plain_run), count = 0, at
+        cdef Py_ssize_t tried = min(stop - start, len(batch) - start, self.plain_run), count = 0
         if tried > 0 and self.keys.objects is None:
             self.reserve_rows(tried)
-            for at in range(start, start + tried):
-                sc_prefetch_records(batch, at)
-            count = self.take_plain(PySequence_Fast_ITEMS(batch) + start, tried)
+            count = self.take_plain(batch, start, tried)
         if count and count == tried:
             self.plain_run = min(2 * self.plain_run, PLAIN_RUN)
         else:
             self.plain_run, self.plain_rest = max(count, 8), 1 if count >= 8 else 32
         return count
 
-    cdef Py_ssize_t take_plain(self, PyObject** batch, Py_ssize_t count) except -1:
+    cdef Py_ssize_t take_plain(self, list given, Py_ssize_t start, Py_ssize_t count) except -1:
+        """Later records are prefetched a few at a time, so that they arrive during the passes."""
+        cdef PyObject** batch = PySequence_Fast_ITEMS(given) + start
+        cdef Py_ssize_t quarter = count + 3 >> 2
         cdef PyObject* fields[PLAIN_RUN]
         cdef PyObject* picked[PLAIN_RUN]
         cdef PyObject** values = batch
@@ -304,16 +304,20 @@ cdef class Intake:
         cdef int64_t highest = self.highest
         cdef InputColumn column
         cdef FieldReader last = None
+        prefetch_records(given, start, quarter)
         count = plain_shapes(batch, count, self.shape)
         if self.value_reader is not None:
             values, count = picked, plain_fields(self.value_reader, batch, count, picked)
+        prefetch_records(given, start + quarter, quarter)
         for column in self.inputs:
             if column.reader is not None and (last is None or column.reader.field is not last.field):
                 last, count = column.reader, plain_fields(column.reader, values, count, fields)
             count = plain_values(column, values if column.reader is None else fields, count, first)
+        prefetch_records(given, start + 2 * quarter, quarter)
         if self.timed:
             count = plain_fields(self.time_reader, batch, count, fields)
             count = self.surely_on_time(times, plain_times(self.timestamps, fields, count, times))
+        prefetch_records(given, start + 3 * quarter, quarter)
         count = plain_keys(self.keys, fields, plain_fields(self.key_reader, batch, count, fields))
         for at in range(count if self.timed else 0):
             highest = max(highest, times[at])

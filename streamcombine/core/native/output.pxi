@@ -5,6 +5,7 @@ cdef extern from "portable.h":
     void PyTuple_SET_ITEM(object row, Py_ssize_t at, object item)
     void sc_untrack_if_acyclic(object row)
     void Py_INCREF(object item)
+    void sc_prefetch_place(object items, size_t hashed, int depth)
 
 cdef extern from "portable.h" nogil:
     struct ArrowSchema:
@@ -22,6 +23,7 @@ cdef extern from "portable.h" nogil:
         void* private_data
 
 cdef enum:
+    DICT_RUN = 32
     NULLABLE = 2
     ENOMEM = 12
 
@@ -72,6 +74,26 @@ cdef class Tuples:
 
 def tuples(kind, *columns):
     return Tuples(kind, *columns)
+
+
+@cython.boundscheck(True)
+def fill_dict(dict target not None, list keys not None, list values not None):
+    """A large dict waits for memory up to three times for each key, so a run of keys is prefetched first."""
+    cdef size_t hashes[DICT_RUN]
+    cdef Py_ssize_t start, at, count
+    cdef int depth
+    if len(keys) != len(values):
+        raise ValueError("there must be a value for each key")
+    for start in range(0, len(keys), DICT_RUN):
+        count = min(len(keys) - start, DICT_RUN)
+        if len(target) > CACHED_KEYS:
+            for at in range(count):
+                hashes[at] = <size_t><Py_ssize_t>hash(keys[start + at])
+            for depth in range(3):
+                for at in range(count):
+                    sc_prefetch_place(target, hashes[at], depth)
+        for at in range(start, start + count):
+            target[keys[at]] = values[at]
 
 
 # Exported data is in plain C memory, so that consumers can release it on any thread, at any time.

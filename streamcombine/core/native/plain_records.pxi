@@ -20,6 +20,12 @@ cdef enum:
     PLAIN_RUN = 32  # records whose objects stay in the processor's first cache from pass to pass
 
 
+cdef inline void prefetch_records(list batch, Py_ssize_t start, Py_ssize_t count) noexcept:
+    cdef Py_ssize_t at
+    for at in range(start, start + count):
+        sc_prefetch_records(batch, at)
+
+
 cdef inline int plain_number(PyObject* item, int64_t* word) noexcept:
     if PyFloat_CheckExact(item):
         word[0] = sc_word(sc_float(item))

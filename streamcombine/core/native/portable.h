@@ -198,7 +198,26 @@ static inline PyObject **sc_dict_entry(PyObject *dict, Py_ssize_t place) {
     PyObject **entry = (PyObject **)((char *)(keys + 1) + ((size_t)1 << keys->log2_index_bytes)) + 2 * place;
     return entry[1] == NULL ? NULL : entry;
 }
+
+/* Start loading what a dict reads to add a key: at depth 0 the places that it tries, at 1 their entries, and
+   at 2 the keys of those. Each depth reads what the one before has loaded. */
+static inline void sc_prefetch_place(PyObject *dict, size_t hash, int depth) {
+    struct sc_dict_keys *keys = (struct sc_dict_keys *)((PyDictObject *)dict)->ma_keys;
+    if (keys->log2_index_bytes != keys->log2_size + 2) return; /* its places are not of four bytes */
+    int32_t *places = (int32_t *)(keys + 1);
+    size_t mask = ((size_t)1 << keys->log2_size) - 1, at = hash & mask;
+    for (int tries = 0; tries < 3; tries++, hash >>= 5, at = (5 * at + hash + 1) & mask) {
+        if (depth == 0) {
+            sc_prefetch(places + at);
+            continue;
+        }
+        if (places[at] < 0) return;
+        PyObject **entry = (PyObject **)(places + mask + 1) + (keys->kind == 0 ? 3 : 2) * (size_t)places[at];
+        sc_prefetch(depth == 2 && keys->kind == 1 ? (char *)((uintptr_t)entry[0] + 24) : (char *)entry);
+    }
+}
 #else
+#define sc_prefetch_place(dict, hash, depth) ((void)0)
 #define sc_dict_entry(dict, place) NULL
 #endif
 

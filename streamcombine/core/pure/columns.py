@@ -188,3 +188,7 @@ def datetimes(times: interface.Ints, zone: tzinfo | None) -> list[datetime]:
 def tuples(kind: type[interface.T], *columns: list[Any]) -> Iterator[interface.T]:
     rows: Iterable[tuple[Any, ...]] = zip(*columns, strict=True)
     return iter(list(map(tuple.__new__, repeat(kind), rows)))
+
+
+def fill_dict(target: dict[Any, Any], keys: list[Any], values: list[Any]) -> None:
+    target.update(zip(keys, values, strict=True))

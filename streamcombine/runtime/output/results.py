@@ -118,6 +118,9 @@ class ResultBatch(ResultColumns[K, R]):
     def pairs(self) -> Iterator[tuple[K, R]]:
         return zip(self._piece.keys.tolist(), self._value_list(), strict=True)
 
+    def put_in(self, combined: dict[K, R]) -> None:
+        core.backend.fill_dict(combined, self._piece.keys.tolist(), self._value_list())
+
     def _windows(self) -> list[Any]:
         zone, piece = self._window.zone(), self._piece
         if not self._window.has_spans():

@@ -8,18 +8,19 @@ from streamcombine.errors import OptionError
 from streamcombine.model.lookups import root_of
 
 _BATCH_ROWS = 1 << 19  # enough to share out among threads
+_PACKAGES = {"LazyFrame": "polars", "Dataset": "pyarrow", "Scanner": "pyarrow"}
 
 
-def _is_a(source: Any, package: str, name: str) -> bool:
-    """Without importing the package."""
-    kinds = type(source).__mro__
-    return any(kind.__name__ == name and kind.__module__.partition(".")[0] == package for kind in kinds)
+def _kind_of(source: Any) -> str | None:
+    """Without importing either package."""
+    for kind in type(source).__mro__:
+        if (name := kind.__name__) in _PACKAGES and kind.__module__.partition(".")[0] == _PACKAGES[name]:
+            return name
+    return None
 
 
 def is_query(source: Any) -> bool:
-    return _is_a(source, "polars", "LazyFrame") or any(
-        _is_a(source, "pyarrow", name) for name in ("Dataset", "Scanner")
-    )
+    return _kind_of(source) is not None
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,9 @@ class Query:
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         source = self.source
-        if _is_a(source, "pyarrow", "Dataset"):
+        if _kind_of(source) == "Dataset":
             source = source.scanner(columns=self._chosen(source.schema.names), batch_size=_BATCH_ROWS)
-        if _is_a(source, "pyarrow", "Scanner"):
+        if _kind_of(source) == "Scanner":
             return source.to_reader().__arrow_c_stream__()
         if not hasattr(source, "collect_batches"):
             raise OptionError("this Polars cannot stream a lazy frame; upgrade it, or pass frame.collect()")

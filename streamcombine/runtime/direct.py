@@ -15,7 +15,7 @@ from streamcombine.plan.sources import Sources
 from streamcombine.runtime.input.batches import is_table
 from streamcombine.runtime.output.results import ResultBatch
 from streamcombine.runtime.tasks import Pacer
-from streamcombine.stages.merge import MergeStage, cost
+from streamcombine.stages.merge import ALL_RESULTS, MergeStage
 from streamcombine.stages.messages import Data, Watermark
 
 MOST_RECORDS = 1024
@@ -47,28 +47,24 @@ async def run_directly(plan: Plan) -> list[ResultBatch[Any, Any]]:
     (aggregation,) = plan.aggregations
     await asyncio.sleep(0)  # or a loop of such calls would keep the event loop to itself
     job, pacer = aggregation.job, Pacer()
-    stage = MergeStage(job, 0)
-    try:
-        for number, planned in enumerate(plan.input.sources):
-            records = list(planned.source.items() if type(planned.source) is dict else planned.source)
-            intake = core.backend.Intake(aggregation.record_plans[number], number, plan.clock.now)
-            while (at := intake.position) < len(records):
-                intake.read_list(records, at, min(at + _STEP, len(records)))
-                if intake.incident and (error := intake.incident[1]):
-                    if plan.input.batching.names_sources:
-                        error.args = (f"source {number}, {error}",)
-                    raise error
+    stage = MergeStage(job, 0)  # with no memory limit it opens no file, and so needs no closing
+    for number, planned in enumerate(plan.input.sources):
+        records = list(planned.source.items() if type(planned.source) is dict else planned.source)
+        intake = core.backend.Intake(aggregation.record_plans[number], number, plan.clock.now)
+        while (at := intake.position) < len(records):
+            intake.read_list(records, at, min(at + _STEP, len(records)))
+            if intake.incident and (error := intake.incident[1]):
+                if plan.input.batching.names_sources:
+                    error.args = (f"source {number}, {error}",)
+                raise error
+            await pacer.give_turn()
+        if block := intake.cut():
+            for _ in stage.add(Data(block)):
                 await pacer.give_turn()
-            if block := intake.cut():
-                for _ in stage.add(Data(block)):
-                    await pacer.give_turn()
-        stage.advance(Watermark(END))
-        batches: list[ResultBatch[Any, Any]] = []
-        for chunk in stage.emit():
-            if chunk is not None:
-                stage.credit += cost(job, chunk)
-                batches.append(ResultBatch(aggregation, chunk.piece, chunk.final))
-                await pacer.give_turn()
-        return batches
-    finally:
-        stage.close()
+    stage.advance(Watermark(END))
+    stage.credit = ALL_RESULTS
+    batches: list[ResultBatch[Any, Any]] = []
+    for chunk in filter(None, stage.emit()):
+        batches.append(ResultBatch(aggregation, chunk.piece, chunk.final))
+        await pacer.give_turn()
+    return batches

@@ -92,10 +92,14 @@ cdef class Grid:
 
     def slice_starts(self, Ints times not None):
         cdef Ints starts = new_ints(times.length)
+        cdef const int64_t* given = times.items()
+        cdef int64_t* made = starts.items()
+        cdef int64_t start = 0, end = 0
         cdef Py_ssize_t at
         with nogil:
             for at in range(times.length):
-                if not self.start <= times.items()[at] < self.end:
-                    self.move_to(times.items()[at])
-                starts.items()[at] = self.start
+                if not start <= given[at] < end:
+                    self.move_to(given[at])
+                    start, end = self.start, self.end
+                made[at] = start
         return starts

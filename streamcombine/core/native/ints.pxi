@@ -147,13 +147,15 @@ cdef class Ints:
 
     def groups(self):
         cdef const int64_t* labels = self.items()
-        cdef Py_ssize_t at = 1
-        if self.length == 0:
-            return []
-        while at < self.length and labels[at] == labels[0]:
-            at += 1
-        if at == self.length:
-            return [(labels[0], None)]
+        cdef Py_ssize_t at = 0, start, length = self.length
+        cdef list runs = []
+        while at < length and (at == 0 or labels[at] > labels[at - 1]):  # as times in order give them
+            start = at
+            while at < length and labels[at] == labels[start]:
+                at += 1
+            runs.append((labels[start], None if at - start == length else counting(start, at)))
+        if at == length:
+            return runs
         cdef KeyIndex index = KeyIndex()
         cdef Keys keys = keys_of_words(self.buffer.data, self.length)
         cdef Ints numbers = index.lookup(keys, 0, self.length, self.length)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar, cast
 
 from streamcombine import core
-from streamcombine.core.interface import Block, Grid, Ints, Keys, Span, States, take_optional
+from streamcombine.core.interface import Block, Grid, Ints, KeyIndex, Keys, Span, States, take_optional
 
-__all__ = ["Block", "Partial", "Piece", "Span", "by_slice", "divide", "ranges"]
+__all__ = ["Block", "Partial", "Piece", "Span", "by_slice", "divide", "index_of", "ranges", "with_keys"]
 
 
 @dataclass(slots=True)
@@ -64,6 +64,7 @@ class Partial:
 
 
 Piece: TypeAlias = Block | Partial
+P = TypeVar("P", bound=Piece)
 
 
 def ranges(start: int, stop: int, step: int) -> Iterator[Ints]:
@@ -75,6 +76,20 @@ def divide(piece: Piece, labels: Ints) -> Iterator[tuple[int, Piece]]:
     """The rows of each label, in their order."""
     for label, picks in labels.groups():
         yield label, piece if picks is None else piece.take(picks)
+
+
+def with_keys(piece: P, wanted: KeyIndex) -> P:
+    """The rows whose keys are in `wanted`, in their order."""
+    labels = wanted.find(piece.keys)
+    missing = len(piece) - len(labels.found())
+    picks = labels.plus(1).order().take(core.backend.Ints.range(missing, len(piece)))
+    return cast(P, piece.take(picks.take(picks.order())))
+
+
+def index_of(keys: Keys) -> KeyIndex:
+    index = core.backend.KeyIndex()
+    index.lookup(keys, 0, len(keys), len(keys))
+    return index
 
 
 def by_slice(piece: Piece, grid: Grid | None) -> Iterator[tuple[Span | None, Piece]]:

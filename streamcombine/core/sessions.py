@@ -70,7 +70,7 @@ class SessionTable(Table):
         return Partial(self.index.keys.take(owners), columns, None, starts, ends)
 
     def pieces(self, probe: Partial | None, rows: int, items: int = UNBOUNDED) -> Iterator[Partial]:
-        return self._chunks(self.rows() if probe is None else self.matching(probe), rows)
+        return self._chunks(self.rows() if probe is None else self.matching(probe), rows, items)
 
     def drain(self) -> Partial:
         drained = self.take(self.rows())

@@ -39,7 +39,7 @@ class ShardedTable:
         """False once equal keys, such as 1 and 1.0, might go to different shards."""
         return self._seen.shards_alike(piece.keys)
 
-    def add(self, piece: Piece) -> None:
+    def adopt(self, piece: Piece) -> None:
         if isinstance(piece, Block) and piece.shard_starts is None:
             piece = core.backend.sorted_by_shard(piece, self._keeps_order)
         if isinstance(piece, Block) and piece.shard_starts is not None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from streamcombine import core
 from streamcombine.core.interface import Ints, States, take_optional
-from streamcombine.core.pieces import Block, Partial, Piece, Span, ranges
-from streamcombine.core.spec import Kernel, Slot
+from streamcombine.core.pieces import Block, Partial, Piece, Span
+from streamcombine.core.spec import UNBOXED_KINDS, Kernel, Slot
 
 UNBOUNDED = sys.maxsize
 # Rows are worked through in steps that keep their scratch arrays in the processor's cache.
@@ -51,13 +51,16 @@ class Table:
                 break
         return start
 
-    def adopt(self, partial: Partial) -> None:
-        """As `add`, for an empty table. It takes the partial's columns as its own, which copies no value."""
-        rows = self.index.lookup(partial.keys, 0, len(partial), UNBOUNDED)
-        if len(self) == len(partial):
-            self.columns = partial.columns
+    def adopt(self, piece: Piece) -> None:
+        """As `add`, but an empty table takes a partial's columns as its own, which copies no value."""
+        if self or isinstance(piece, Block) or piece.starts is not None:
+            self.add(piece)
+            return
+        rows = self.index.lookup(piece.keys, 0, len(piece), UNBOUNDED)
+        if len(self) == len(piece):
+            self.columns = piece.columns[: len(self.slots)]
         else:
-            self._fold(rows, len(self), partial, 0)
+            self._fold(rows, len(self), piece, 0)
 
     def add_between(self, piece: Piece, start: int, stop: int, limit: int = UNBOUNDED) -> Ints:
         """Fold in a stretch of `piece`, up to a key that would exceed `limit` rows. Gives the row of each."""
@@ -105,11 +108,21 @@ class Table:
     def pieces(self, probe: Partial | None, rows: int, items: int = UNBOUNDED) -> Iterator[Partial]:
         """All rows, or those that match `probe`, in chunks. They share boxed state with the table."""
         if probe is not None:
-            return self._chunks(self.matching(probe), rows)
+            return self._chunks(self.matching(probe), rows, items)
         return Partial(self.index.keys, self.columns, self.span).chunks(rows, items)
 
-    def _chunks(self, picked: Ints, rows: int) -> Iterator[Partial]:
-        return (self.take(picked.take(part)) for part in ranges(0, len(picked), rows))
+    def _chunks(self, picked: Ints, rows: int, items: int) -> Iterator[Partial]:
+        """The first chunks are small, until one shows how many values the rows keep."""
+        start, size = 0, rows if items == UNBOUNDED or self._keeps_no_values else 1
+        while start < len(picked):
+            piece = self.take(picked.take(core.backend.Ints.range(start, min(start + size, len(picked)))))
+            start, fitting = start + size, piece.reach(0, size, items)
+            size = min(2 * size, rows) if fitting == size else fitting
+            yield piece
+
+    @property
+    def _keeps_no_values(self) -> bool:
+        return all(slot.kernel.kind in UNBOXED_KINDS for slot in self.slots)
 
     def drained(self) -> Iterator[Partial]:
         """As `drain`, in the form that a ShardedTable has too."""

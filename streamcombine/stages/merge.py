@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from streamcombine import core
-from streamcombine.core.pieces import Partial, ranges
+from streamcombine.core.pieces import Partial, index_of, ranges, with_keys
 from streamcombine.plan.job import Job
 from streamcombine.stages.messages import Action, Barrier, Chunk, Copy, Data, Message, StageStatus, Watermark
 from streamcombine.stages.pane import Bucket
@@ -34,12 +34,7 @@ def cost(job: Job, chunk: Chunk) -> int:
 
 def only_keys(piece: Partial, probe: Partial | None) -> Partial:
     """A copy of the rows of `piece` that have the keys of `probe`, or of all."""
-    if probe is None:
-        return piece.copy()
-    wanted = core.backend.KeyIndex()
-    wanted.lookup(probe.keys, 0, len(probe), len(probe))
-    found = wanted.find(piece.keys).tolist()
-    return piece.take(core.backend.Ints.of([row for row, hit in enumerate(found) if hit >= 0])).detached()
+    return piece.copy() if probe is None else with_keys(piece, index_of(probe.keys)).detached()
 
 
 @dataclass(slots=True)

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from streamcombine.core.hashing import within_process
-from streamcombine.core.pieces import Block, Partial, Piece, Span, divide
+from streamcombine.core.interface import Ints
+from streamcombine.core.pieces import Block, Partial, Piece, Span, divide, index_of, with_keys
 from streamcombine.core.shards import ShardedTable
 from streamcombine.core.table import STEP, Table
 from streamcombine.plan.job import Job
@@ -23,6 +24,8 @@ MAX_DEPTH = 4
 # Splitting a bucket that is smaller than this would cost more than it saves.
 LEAST_BUCKET_BYTES = 1 << 20
 _EMPTY_TABLE_BYTES = 1000
+_UNDIVIDED = -1  # the one bucket of a pane that has spilled so little that dividing it would not pay
+_MOST_UNDIVIDED_BYTES = 64 << 10
 
 
 class Pane:
@@ -36,7 +39,7 @@ class Pane:
         self.table: AnyTable = job.new_table(span)
         self.buckets: dict[int, list[Extent]] = {}
         self._uncombined: list[Piece] = []
-        self._added = self._added_when_measured = self._spilled_rows = 0
+        self._added = self._added_when_measured = self._spilled_rows = self._spilled_bytes = 0
         self._may_shard = True
         self.nbytes = 0
 
@@ -50,10 +53,7 @@ class Pane:
             self.nbytes += piece.nbytes()
             return
         self._suit_table_to(piece)
-        if isinstance(piece, Partial) and type(self.table) is Table and not self.table:
-            self.table.adopt(piece)
-        else:
-            self.table.add(piece)
+        self.table.adopt(piece)
         self._added += len(piece)
         if self._job.memory_limit and self._added > self._added_when_measured * 1.03:
             self.measure()
@@ -69,7 +69,7 @@ class Pane:
             held = Partial(old.index.keys, old.columns)
             self._may_shard = sharded.can_take(held) and sharded.can_take(piece)
             if self._may_shard:
-                sharded.add(held)
+                sharded.adopt(held)
                 self.table = sharded
 
     def measure(self) -> None:
@@ -85,15 +85,43 @@ class Pane:
         for extents in self.buckets.values():
             yield from map(self._spill.read, extents)
 
-    def spill(self) -> Iterator[None]:
+    def spill(self, divided: bool = False) -> Iterator[None]:
+        self._spilled_bytes += self.nbytes
+        divided = divided or self._is_divided or self._spilled_bytes > _MOST_UNDIVIDED_BYTES
+        for extent in self.buckets.pop(_UNDIVIDED, ()) if divided else ():
+            self._write(self._spill.read(extent), divided)
         for piece in self.in_memory(4 * STEP):
-            for bucket, part in divide(piece, piece.keys.places(BUCKETS, 1 + self._depth, within_process)):
-                self.buckets.setdefault(bucket, []).append(self._spill.write(part))
+            self._write(piece, divided)
             self._spilled_rows += len(piece)
             yield None
         self.table = self._job.new_table(self.span)
         self._uncombined = []
         self.nbytes = self._added = self._added_when_measured = 0
+
+    @property
+    def _is_divided(self) -> bool:
+        return bool(self.buckets) and _UNDIVIDED not in self.buckets
+
+    def _buckets_of(self, piece: Piece) -> Ints:
+        return piece.keys.places(BUCKETS, 1 + self._depth, within_process)
+
+    def _write(self, piece: Piece, divided: bool) -> None:
+        for bucket, part in divide(piece, self._buckets_of(piece)) if divided else [(_UNDIVIDED, piece)]:
+            self.buckets.setdefault(bucket, []).append(self._spill.write(part))
+
+    def copies_of(self, probe: Partial) -> Iterator[Piece]:
+        """The state of the keys in `probe`, in order. It reads no bucket that holds none of them."""
+        pieces = self.table.pieces(probe, self._job.chunk_rows, self._job.chunk_items)
+        if self.buckets:
+            wanted = index_of(probe.keys)
+            for bucket in self.buckets.keys() & {_UNDIVIDED, *self._buckets_of(probe).tolist()}:
+                yield from (with_keys(self._spill.read(extent), wanted) for extent in self.buckets[bucket])
+            # A session on disk may join two in memory, so all sessions of these keys are needed.
+            pieces = self.table.pieces(Partial(wanted.keys, []), self._job.chunk_rows, self._job.chunk_items)
+        yield from (piece.detached() for piece in pieces)
+        for piece in self._uncombined:
+            picked = with_keys(piece, wanted)
+            yield picked.detached() if isinstance(picked, Partial) else picked
 
     def merged_with(self, later: Sequence[Pane], span: Span | None) -> Iterator[AnyTable | None]:
         """Tables with disjoint keys that together hold these panes' state, leaving it in the panes.
@@ -104,6 +132,8 @@ class Pane:
         if any(pane.buckets for pane in panes):
             for pane in panes:
                 yield from pane.spill()
+            for pane in panes if any(pane._is_divided for pane in panes) else ():
+                yield from pane.spill(divided=True)
             for bucket in sorted({bucket for pane in panes for bucket in pane.buckets}):
                 yield from self._load(
                     [extent for pane in panes for extent in pane.buckets.get(bucket, ())], span
@@ -114,7 +144,7 @@ class Pane:
             table = self._job.new_table(span)
             for pane in panes:
                 for piece in pane.table.pieces(None, self._job.chunk_rows, self._job.chunk_items):
-                    table.add(piece.detached())
+                    table.adopt(piece.detached())
                     yield None
             yield table
 
@@ -135,7 +165,7 @@ class Pane:
             bucket.add(self._spill.read(extent))
             can_split = bucket.buckets or not isinstance(bucket.table, Table) or bucket.table.key_count > 1
             if bucket.nbytes > budget and can_split and self._depth < MAX_DEPTH:
-                yield from bucket.spill()
+                yield from bucket.spill(divided=True)
             yield None
         yield from bucket.merged_with((), span)
 

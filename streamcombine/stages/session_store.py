@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from streamcombine.core.pieces import Partial, Piece
 from streamcombine.core.sessions import SessionTable
 from streamcombine.core.spec import BEGIN, END
-from streamcombine.core.table import STEP
+from streamcombine.core.table import STEP, Table
 from streamcombine.plan.job import Job
 from streamcombine.stages.end_order import EndOrder
 from streamcombine.stages.messages import Chunk
@@ -21,7 +21,7 @@ class SessionStore(Store):
     def __init__(self, job: Job, spill: Spill) -> None:
         super().__init__(job, spill)
         self._pane = Pane(job, spill, None)
-        self._changed = job.window.new_change_table()
+        self._changed: Table | None = job.window.new_change_table()  # None if all have
         self._first_spilled_end = END
 
     def panes(self) -> Iterable[Pane]:
@@ -44,8 +44,10 @@ class SessionStore(Store):
         self._pane.add(piece)
         if self._pane.buckets:
             self._first_spilled_end = BEGIN  # a snapshot may spill these rows without their ends being noted
-        if self.job.tracks_changes:
+        if self.job.tracks_changes and self._changed is not None:
             self._changed.add(piece)
+            if self.job.memory_limit and not self._has_room_for_changes(self._changed.nbytes()):
+                self._changed = None
         yield None
 
     def _spill_pane(self, pane: Pane) -> Iterator[None]:
@@ -100,5 +102,7 @@ class SessionStore(Store):
         return self._copies([self._pane], None, probe)
 
     def changes(self) -> Iterator[Partial | None]:
-        probe, self._changed = self._changed.drain(), self.job.window.new_change_table()
-        return self.view(probe) if len(probe) else iter(())
+        changed, self._changed = self._changed, self.job.window.new_change_table()
+        if changed is None:
+            return self.view(None)
+        return self.view(changed.drain()) if changed else iter(())

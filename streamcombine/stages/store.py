@@ -6,9 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 
 from streamcombine.core.pieces import Partial, Piece, Span
+from streamcombine.core.table import STEP
 from streamcombine.plan.job import Job
 from streamcombine.stages.pane import Bucket, Pane
 from streamcombine.state.spill import Spill
+
+_CHANGES_SHARE, _LEAST_CHANGES_BYTES = 0.2, 1 << 20
 
 
 class Store(ABC):
@@ -71,17 +74,22 @@ class Store(ABC):
     def _copies(
         self, panes: Sequence[Pane], span: Span | None, probe: Partial | None
     ) -> Iterator[Partial | None]:
-        if probe is not None and not any(pane.buckets for pane in panes):
+        rows, items = self.job.chunk_rows, self.job.chunk_items
+        if probe is not None and (len(probe) <= STEP or not any(pane.buckets for pane in panes)):
             # Picking the rows first costs in proportion to the probe, not to the panes.
             table = self.job.new_table(span)
             for pane in panes:
-                for piece in pane.table.pieces(probe, self.job.chunk_rows):
-                    table.add(piece.detached())
+                for picked in pane.copies_of(probe):
+                    table.adopt(picked)
                     yield None
-            yield from table.pieces(None, self.job.chunk_rows)
+            yield from table.pieces(None if probe.starts is None else probe, rows, items)
             return
         for merged in panes[0].merged_with(panes[1:], span):
-            for piece in () if merged is None else merged.pieces(probe, self.job.chunk_rows):
+            for piece in () if merged is None else merged.pieces(probe, rows, items):
                 piece.span = span
                 yield piece.detached() if merged is panes[0].table else piece
             yield None
+
+    def _has_room_for_changes(self, nbytes: int) -> bool:
+        """If not, the store forgets which keys have changed, and takes it that all have."""
+        return nbytes <= max(self.job.stage_budget * _CHANGES_SHARE, _LEAST_CHANGES_BYTES)

@@ -4,16 +4,31 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import takewhile
+from typing import NamedTuple
 
 from streamcombine.core.pieces import Partial, Piece, Span, by_slice
 from streamcombine.core.spec import BEGIN, END
-from streamcombine.core.table import Table
+from streamcombine.core.table import UNBOUNDED, Table
 from streamcombine.plan.job import Job
 from streamcombine.stages.pane import Bucket, Pane
+from streamcombine.stages.slider import Slider
 from streamcombine.stages.store import Store
 from streamcombine.state.spill import Spill
 
 ALL_TIME = (BEGIN, END)
+_FEW_SLICES = 4  # a window with no more is quicker to merge from nothing
+_FEW_KEYS = 64  # so few fit in memory in every slice, whatever has spilled
+_SLIDER_GROWTH = 4  # how many times the slices' memory they may take together with a slider
+
+
+class _Window(NamedTuple):
+    """A sliding window, and where its slices lie among the store's."""
+
+    span: Span
+    first: int
+    stop: int
 
 
 class WindowStore(Store):
@@ -30,8 +45,9 @@ class WindowStore(Store):
         self._whole: list[Span] = []  # the spans of panes that are whole windows, in order
         self._slices: list[Span] = []  # and of those that are slices
         self._closed_through = job.resumed_at
-        self._changed: dict[Span, Table] = {}
-        self._rows = self._nbytes = 0
+        self._changed: dict[Span, Table] | None = {}  # the keys of each pane; None if all have
+        self._rows = self._nbytes = self._spilled_panes = self._changed_bytes = 0
+        self._slider: Slider | None = None  # for windows as they close
 
     def panes(self) -> Iterable[Pane]:
         return self._panes.values()
@@ -47,6 +63,7 @@ class WindowStore(Store):
     def _count(self, pane: Pane, sign: int) -> None:
         self._rows += sign * len(pane)
         self._nbytes += sign * pane.nbytes
+        self._spilled_panes += sign * bool(pane.buckets)
 
     def _recount(self, panes: Iterable[Pane], steps: Iterator[Partial | None]) -> Iterator[Partial | None]:
         """Run steps that may spill these panes."""
@@ -57,6 +74,7 @@ class WindowStore(Store):
             self._count(pane, +1)
 
     def _spill_pane(self, pane: Pane) -> Iterator[None]:
+        self._slider = None
         self._count(pane, -1)
         yield from pane.spill()
         self._count(pane, +1)
@@ -72,20 +90,26 @@ class WindowStore(Store):
             pane.add(part)
             self._count(pane, +1)
             if self.job.tracks_changes:
-                self._changed.setdefault(span, Table(())).add(part)
+                self._note_changed(span, part)
+            if self._slider and span[0] < self._slider.read_until:
+                self._slider = None
             yield None
 
-    def _windows(self) -> Iterator[tuple[Span, list[Span]]]:
-        """Each window that holds anything, in order, with the spans of its panes."""
-        for span in self._whole:
-            yield span, [span]
+    def _note_changed(self, span: Span, piece: Piece) -> None:
+        if self._changed is not None:
+            keys = self._changed.setdefault(span, Table(()))
+            self._changed_bytes -= keys.nbytes() if keys else 0
+            keys.add(piece)
+            self._changed_bytes += keys.nbytes()
+            if not self._has_room_for_changes(self._changed_bytes):
+                self._changed = None
+
+    def _sliding_windows(self) -> Iterator[_Window]:
+        """Each window that holds a slice, in order."""
         after = self._closed_through
         while self._grid and (first := self._first_needed(after)) < len(self._slices):
             after = self._grid.first_end(max(after, self._slices[first][0]))
-            yield (
-                (after - self._sliding_size, after),
-                self._slices[first : bisect_left(self._slices, (after,))],
-            )
+            yield _Window((after - self._sliding_size, after), first, bisect_left(self._slices, (after,)))
 
     def _first_needed(self, after: int) -> int:
         """The index of the first slice that is in a window ending after `after`."""
@@ -94,23 +118,29 @@ class WindowStore(Store):
         return bisect_left(self._slices, (self._grid.first_end(after) - self._sliding_size,))
 
     def is_due(self) -> bool:
-        first = next(self._windows(), None)
-        return first is not None and first[0][1] <= self.watermark
+        if self._whole:
+            return self._whole[0][1] <= self.watermark
+        first = next(self._sliding_windows(), None)
+        return first is not None and first.span[1] <= self.watermark
 
     def close_next(self) -> Iterator[Partial | Bucket | None]:
-        window, spans = next(self._windows())
         if self._whole:
             yield from self._drop(self._whole.pop(0)).closed()
             return
-        yield from self._read(window, spans, None)
-        self._closed_through = window[1]
-        finished = self._first_needed(window[1])
+        window = next(self._sliding_windows())
+        self._slider = (self._slider or self._new_slider(None)) if self._may_slide(window) else None
+        yield from self._read_sliding(window, None, self._slider)
+        self._closed_through = window.span[1]
+        finished = self._first_needed(window.span[1])
         for span in self._slices[:finished]:
             self._drop(span)
         del self._slices[:finished]
+        if not self._slices:
+            self._slider = None
 
     def _drop(self, span: Span) -> Pane:
-        self._changed.pop(span, None)
+        if self._changed and (keys := self._changed.pop(span, None)):
+            self._changed_bytes -= keys.nbytes()
         self._count(self._panes[span], -1)
         return self._panes.pop(span)
 
@@ -118,25 +148,74 @@ class WindowStore(Store):
         panes = [self._panes[span] for span in spans]
         return self._recount(panes, self._copies(panes, None if window == ALL_TIME else window, probe))
 
+    def _may_slide(self, window: _Window) -> bool:
+        """A slider's tables are never spilled, so under a memory limit there must be room to spare."""
+        has_room = not self._spilled_panes and _SLIDER_GROWTH * self._nbytes <= self.job.stage_budget
+        return has_room and window.stop - window.first > _FEW_SLICES
+
+    def _new_slider(self, probe: Partial | None) -> Slider:
+        job, panes = self.job, self._panes
+
+        @cache
+        def picked(span: Span) -> Table:
+            assert probe is not None
+            table = job.new_table()
+            for piece in panes[span].copies_of(probe):
+                table.adopt(piece)
+            return table
+
+        return Slider(job, job.slots, (lambda span: panes[span].table) if probe is None else picked)
+
+    def _read_sliding(
+        self, window: _Window, probe: Partial | None, slider: Slider | None
+    ) -> Iterator[Partial | None]:
+        """Copies of the window's rows, or of those with the keys of `probe`."""
+        if slider is None:
+            yield from self._read(window.span, self._slices[window.first : window.stop], probe)
+            return
+        table = yield from slider.merged(self._slices, window.first, window.stop)
+        table.span = window.span
+        if probe is None:
+            yield table.drain()
+        else:
+            yield from table.pieces(probe, self.job.chunk_rows, self.job.chunk_items)
+
+    def _read_windows(
+        self, windows: Iterable[_Window], probe: Partial | None, changed: Slider | None = None
+    ) -> Iterator[Partial | None]:
+        """`changed` narrows the probe to the keys that have changed in each window."""
+        slider, is_narrow = self._new_slider(probe), probe is not None and len(probe) <= _FEW_KEYS
+        for window in windows:
+            if changed is not None:
+                probe = (yield from changed.merged(self._slices, window.first, window.stop)).drain()
+            if probe is None or len(probe):
+                slides = is_narrow or self._may_slide(window)
+                yield from self._read_sliding(window, probe, slider if slides else None)
+
     def view(self, probe: Partial | None) -> Iterator[Partial | None]:
-        for window, spans in self._windows():
-            yield from self._read(window, spans, probe)
+        for span in self._whole:
+            yield from self._read(span, [span], probe)
+        for piece in self._read_windows(self._sliding_windows(), probe):
+            yield from piece.chunks(self.job.chunk_rows, self.job.chunk_items) if piece else [None]
 
     def changes(self) -> Iterator[Partial | None]:
-        changed = {span: table.drain() for span, table in self._changed.items()}
-        self._changed = {}
-        for window, spans in self._windows() if changed else ():
-            probe = Table(())
-            for span in changed.keys() & spans:
-                probe.add(changed[span])
-            if len(probe) and window[1] > self.watermark:
-                yield from self._read(window, spans, probe.drain())
+        changed, self._changed, self._changed_bytes = self._changed, {}, 0
+        for span in self._whole if changed is None else sorted(changed.keys() - set(self._slices)):
+            if span[1] > self.watermark:
+                yield from self._read(span, [span], None if changed is None else changed.pop(span).drain())
+        windows = (window for window in self._sliding_windows() if window.span[1] > self.watermark)
+        if changed is None:
+            yield from self._read_windows(windows, None)
+        elif changed and self._slices:
+            in_any, none = Table(()), Table(())
+            for keys in changed.values():
+                in_any.add(Partial(keys.index.keys, []))
+            by_window = Slider(self.job, (), lambda span: changed.get(span, none))
+            yield from self._read_windows(windows, in_any.drain(), by_window)
 
     def save(self) -> Iterator[Piece | None]:
         # On resuming, slices make only the windows that end after the watermark.
-        for window, spans in self._windows():
-            if window[1] > self.watermark:
-                break
-            if spans != [window]:
-                yield from self._read(window, spans, None)
+        closed = takewhile(lambda window: window.span[1] <= self.watermark, self._sliding_windows())
+        for piece in self._read_windows(closed, None):
+            yield from piece.chunks(8 * self.job.chunk_rows, UNBOUNDED) if piece else [None]
         yield from super().save()

@@ -96,7 +96,7 @@ class Job:
     def stages(self) -> int:
         return 1 if self.window.counts_arrivals() else min(self.workers, self.partitions)
 
-    @property
+    @cached_property
     def stage_budget(self) -> int:
         return int(self.memory_limit * _STAGE_SHARE / self.stages) if self.memory_limit else UNBOUNDED
 

@@ -13,6 +13,7 @@ import pickle
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from time import monotonic
 from typing import Any, NamedTuple, Self
 
 from streamcombine.core.instants import SECOND, to_datetime, to_micros
@@ -34,10 +35,11 @@ from streamcombine.runtime.input.inlet import InletSource
 from streamcombine.runtime.input.opening import SplitRegister, open_feed
 from streamcombine.runtime.input.pump import Pump
 from streamcombine.runtime.input.splits import SplitFeed, is_local
+from streamcombine.runtime.naps import Naps
 from streamcombine.runtime.output.delivery import SINK, Delivery
 from streamcombine.runtime.output.outbox import Outbox
 from streamcombine.runtime.saving import Saver
-from streamcombine.runtime.tasks import LONGEST_NAP, Periodic, Signal, Tasks
+from streamcombine.runtime.tasks import Periodic, Signal, Tasks
 from streamcombine.runtime.threads import dismiss
 from streamcombine.stages.coordinator import Coordinator, Letter
 from streamcombine.stages.merge import only_keys
@@ -58,7 +60,6 @@ from streamcombine.state.serializers import Pickle
 from streamcombine.wording import log
 
 _STATS_PERIOD = SECOND
-_SHORTEST_NAP = SECOND // 200
 _STUCK_SINK_SECONDS = 1.0
 _UNTAKEN_SECONDS = 10.0
 _MANY_REJECTED = 1000
@@ -203,12 +204,12 @@ class Driver:
             self.periodic.append(
                 Periodic(self.now, _STATS_PERIOD, lambda: call("on_stats", on_stats, self.stats()))
             )
+        naps = Naps(plan.clock, window, has_arrival_time, plan.input.idle_timeout)
         for periodic in self.periodic:
-            self._tasks.spawn(periodic.run())
+            self._tasks.spawn(periodic.run(naps.longest))
         has_windows = window.has_spans() or window.counts_arrivals()
         if has_windows:
-            period = window.period() if has_arrival_time or window.counts_arrivals() else END
-            self._tasks.spawn(self._follow_clock(min(period, plan.input.idle_timeout or END)))
+            self._tasks.spawn(self._follow_clock(naps))
         if aggregation.sink is not None:
             self._tasks.spawn(self._delivery.run(self.outbox, self._changed))
         elif has_windows or aggregation.emit_every:
@@ -364,10 +365,14 @@ class Driver:
                 STALL_WARNING // SECOND,
             )
 
-    async def _follow_clock(self, period: int) -> None:
-        nap = min(max(period // 20, _SHORTEST_NAP), LONGEST_NAP) if period < END else SECOND
+    async def _follow_clock(self, naps: Naps) -> None:
+        def next_look(was_held_up: bool) -> float:
+            return monotonic() + naps.after(self.now(), was_held_up) / SECOND
+
+        due = next_look(was_held_up=True)  # windows may have ended while the job was down
         while not self._coordinator.has_ended:
-            await asyncio.sleep((nap - self.now() % nap) / SECOND)  # windows tend to end on round times
+            await asyncio.sleep(due - monotonic())
+            due = next_look(was_held_up=not self._pump.is_open)
             await self.tick()
 
     # Commands, each of which is a barrier

@@ -12,7 +12,6 @@ T = TypeVar("T")
 
 SLICE_SECONDS = 0.001  # how long one task keeps the loop
 STOP_SECONDS = 5.0  # how long to wait for a user's code that ignores a request to stop
-LONGEST_NAP = SECOND // 10  # between looks at the clock, since a user's own may run at any pace
 
 
 class Tasks:
@@ -127,7 +126,7 @@ class Periodic:
                 rested = 2 * self._now() - began
                 self._due += self._period * (max(rested - self._due, 0) // self._period + 1)
 
-    async def run(self) -> None:
+    async def run(self, longest_nap: int) -> None:
         while True:
-            await asyncio.sleep(min(max(self._due - self._now(), 1000), LONGEST_NAP) / SECOND)
+            await asyncio.sleep(min(max(self._due - self._now(), 1000), longest_nap) / SECOND)
             await self.do_if_due()

@@ -25,6 +25,7 @@ ALL_RESULTS = 1 << 60  # the credit from a consumer that keeps them all
 _BULK_ITEMS = 1 << 20
 _HEAVY_ROWS = 32_768
 _LARGE_STORE = 50_000  # past the processor's cache, where each row costs several times more
+_MANY_VALUES = 100_000  # copying, rehashing or freeing so many takes several milliseconds
 
 
 def cost(job: Job, chunk: Chunk) -> int:
@@ -53,6 +54,7 @@ class MergeStage:
         self._watermarks = [job.resumed_at] * job.workers
         self._ready: deque[_Ready] = deque()
         self._shuffled_records = self._shuffled_bytes = 0
+        self._values_added = 0  # since the store was last empty
         self._frontier = StageStatus(number).frontier
         self._started = False
         self._may_overlap = core.backend.RELEASES_GIL and job.is_builtin
@@ -99,6 +101,11 @@ class MergeStage:
             self._spill.bytes_written,
         )
 
+    @property
+    def keeps_many_values(self) -> bool:
+        """Whether any step on its state may take too long for the event loop."""
+        return self._may_overlap and not self._job.is_unboxed and self._values_added >= _MANY_VALUES
+
     def is_heavy(self, message: Message) -> bool:
         """Whether this is data whose compiled work outweighs a trip to another thread.
 
@@ -106,7 +113,7 @@ class MergeStage:
         """
         if not (self._may_overlap and isinstance(message, Data)):
             return False
-        piece, is_small = message.piece, self._store.rows < _LARGE_STORE
+        piece, is_small = message.piece, self._store.rows < _LARGE_STORE and not self.keeps_many_values
         if isinstance(piece, Partial) and not self._job.is_unboxed:  # a few rows may keep many values
             return len(piece) >= _HEAVY_ROWS // 8 or piece.nbytes() >= 8 * _HEAVY_ROWS
         return len(piece) >= (_HEAVY_ROWS if is_small else _HEAVY_ROWS // 8)
@@ -115,6 +122,9 @@ class MergeStage:
         if not (self._job.fused or data.restored):
             self._shuffled_records += len(data.piece)
             self._shuffled_bytes += data.size or data.piece.nbytes()
+        if not self._job.is_unboxed:
+            values = data.piece.nbytes() // 8 if isinstance(data.piece, Partial) else len(data.piece)
+            self._values_added = values + (self._values_added if self._store.rows or self._ready else 0)
         return self._store.add(data.piece)
 
     def relieve(self) -> Iterator[None]:
@@ -161,7 +171,8 @@ class MergeStage:
                 self._ready.append(_Ready(piece, final))
             elif piece:
                 held += piece.nbytes() if self._spill.in_use else 0
-                if self._spill.in_use and held > self._job.stage_budget // 2:
+                is_next = not self._ready and len(piece) <= self._job.chunk_rows  # so it leaves at once
+                if self._spill.in_use and held > self._job.stage_budget // 2 and not is_next:
                     for rows in ranges(0, len(piece), 8 * self._job.chunk_rows):
                         self._ready.append(_Ready(self._spill.write(piece.take(rows)), final))
                 else:

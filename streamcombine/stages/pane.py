@@ -76,9 +76,13 @@ class Pane:
         self.nbytes = self.table.nbytes() + _EMPTY_TABLE_BYTES
         self._added_when_measured = self._added = min(self._added, 32 * STEP)
 
-    def in_memory(self, rows: int) -> Iterator[Piece]:
-        """The pieces that are not on disk. They share boxed state with the pane."""
-        yield from self.table.pieces(None, rows)
+    def in_memory(self, rows: int, only_read: bool = False) -> Iterator[Piece]:
+        """The pieces that are not on disk. They share boxed state with the pane; all state, if `only_read`."""
+        table = self.table
+        if type(table) is Table and 0 < len(table) <= rows and only_read:
+            yield Partial(table.index.keys, table.columns, self.span)
+        else:
+            yield from table.pieces(None, rows)
         yield from self._uncombined
 
     def on_disk(self) -> Iterator[Piece]:
@@ -90,7 +94,7 @@ class Pane:
         divided = divided or self._is_divided or self._spilled_bytes > _MOST_UNDIVIDED_BYTES
         for extent in self.buckets.pop(_UNDIVIDED, ()) if divided else ():
             self._write(self._spill.read(extent), divided)
-        for piece in self.in_memory(4 * STEP):
+        for piece in self.in_memory(4 * STEP, only_read=True):
             self._write(piece, divided)
             self._spilled_rows += len(piece)
             yield None
@@ -153,9 +157,20 @@ class Pane:
         if not self.buckets:
             yield from self.table.drained()
             return
+        if not self._is_divided and self.nbytes <= _MOST_UNDIVIDED_BYTES:
+            yield self._joined([*self.on_disk(), *self.in_memory(STEP)])
+            return
         yield from self.spill()
         while self.buckets:
             yield Bucket(self, self.buckets.popitem()[1])
+
+    def _joined(self, pieces: list[Piece]) -> Partial:
+        if len(pieces) == 1 and isinstance(pieces[0], Partial):
+            return pieces[0]
+        table = self._job.new_table(self.span)
+        for piece in pieces:
+            table.adopt(piece)
+        return table.drain()
 
     def _load(self, extents: list[Extent], span: Span | None) -> Iterator[AnyTable | None]:
         """A bucket that is too large spills in its turn, by other bits of the hash."""

@@ -8,13 +8,15 @@ from collections.abc import Iterable, Iterator
 from streamcombine.core.pieces import Partial, Piece
 from streamcombine.core.sessions import SessionTable
 from streamcombine.core.spec import BEGIN, END
-from streamcombine.core.table import STEP, Table
+from streamcombine.core.table import STEP, UNBOUNDED, Table
 from streamcombine.plan.job import Job
 from streamcombine.stages.end_order import EndOrder
 from streamcombine.stages.messages import Chunk
 from streamcombine.stages.pane import Pane
 from streamcombine.stages.store import Store
 from streamcombine.state.spill import Extent, Spill
+
+_RUNS_AT_ONCE = 32  # merging sorted runs holds a piece of each in memory
 
 
 class SessionStore(Store):
@@ -42,8 +44,9 @@ class SessionStore(Store):
 
     def add(self, piece: Piece) -> Iterator[None]:
         self._pane.add(piece)
-        if self._pane.buckets:
-            self._first_spilled_end = BEGIN  # a snapshot may spill these rows without their ends being noted
+        if self._pane.buckets:  # a snapshot may spill these rows, so their ends are noted now
+            first_end = BEGIN if self.job.needs_records else self._table.next_end()
+            self._first_spilled_end = min(self._first_spilled_end, first_end)
         if self.job.tracks_changes and self._changed is not None:
             self._changed.add(piece)
             if self.job.memory_limit and not self._has_room_for_changes(self._changed.nbytes()):
@@ -84,7 +87,13 @@ class SessionStore(Store):
             yield None
         if not self._pane.buckets:
             self._first_spilled_end = END
-        yield from self._in_order([run for run in runs if run])
+        waiting = deque(filter(None, runs))
+        while len(waiting) > _RUNS_AT_ONCE:
+            waiting.append(longer := deque())
+            for piece in self._in_order([waiting.popleft() for _ in range(_RUNS_AT_ONCE)]):
+                longer.extend(map(self.spill.write, piece.chunks(self.job.chunk_rows // 4, UNBOUNDED)))
+                yield None
+        yield from self._in_order(list(waiting))
 
     def _in_order(self, runs: list[deque[Extent]]) -> Iterator[Partial]:
         order = EndOrder(self.job, len(runs))

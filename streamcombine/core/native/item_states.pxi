@@ -52,6 +52,9 @@ cdef class ItemStates(ObjectStates):
     cdef size_t item_bytes  # for each item that a row has room for
 
     def __dealloc__(self):
+        if self.holds_over(16 * LONG_LOOP):
+            with nogil:
+                self.drop_rows()
         self.drop_rows()
         sc_free(self.buffer.data)
 
@@ -76,6 +79,14 @@ cdef class ItemStates(ObjectStates):
         free_texts(items, 0, items.count)
         free(items.words)
         items[0] = Items(NULL, 0, 0, False, False)
+
+    @cython.final
+    cdef bint holds_over(self, int64_t blocks) noexcept:
+        """Whether it may have more than so many blocks of memory to free."""
+        cdef Py_ssize_t row
+        for row in range(min(self.item_rows, blocks)):
+            blocks -= self.items(row).count if self.items(row).had_text else 0
+        return self.item_rows > blocks
 
     @cython.final
     cdef void drop_rows(self) noexcept nogil:

@@ -16,6 +16,7 @@ from streamcombine.stages.merge import MergeStage
 from streamcombine.stages.messages import (
     Action,
     Barrier,
+    Chunk,
     Credit,
     Data,
     Message,
@@ -36,11 +37,13 @@ _THREAD_SLICE_OUTPUTS = 4
 def _advance(steps: Iterator[T | None]) -> tuple[list[T], bool]:
     """What the next few steps yield, and whether there may be more."""
     outputs: list[T] = []
+    held = 0  # credit bounds the chunks of results, so only other outputs count
     deadline = perf_counter() + _THREAD_SLICE_SECONDS
     for output in steps:
         if output is not None:
             outputs.append(output)
-        if len(outputs) >= _THREAD_SLICE_OUTPUTS or perf_counter() > deadline:
+            held += not isinstance(output, Chunk)
+        if held >= _THREAD_SLICE_OUTPUTS or perf_counter() > deadline:
             return outputs, True
     return outputs, False
 
@@ -168,7 +171,7 @@ class StageNode(_Stepper):
     async def _pass(self, barrier: Barrier) -> None:
         await self._emit(urgent=True)
         if barrier.action != Action.SETTLE:
-            await self._drive(self._stage.act(barrier), self._replies.put)
+            await self._drive(self._stage.act(barrier), self._replies.put, self._stage.keeps_many_values)
         self._frozen = barrier.action in (Action.SNAPSHOT, Action.SAVE)
         await self._emit(urgent=True)
         await self._replies.put(Passed())
@@ -179,7 +182,7 @@ class StageNode(_Stepper):
             costly = stage.closing_reads_everything
             if urgent or not (costly and self._rest):
                 started = perf_counter()
-                await self._drive(stage.emit(), self._replies.put)
+                await self._drive(stage.emit(), self._replies.put, stage.keeps_many_values)
                 if costly:
                     self._rest_for(perf_counter() - started)
         if (status := stage.status()) != self._status:

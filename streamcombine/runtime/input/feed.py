@@ -1,6 +1,6 @@
 """What all feeds share: the intake, the account of progress, and when to hand blocks on.
 
-A feed may read while the pump is paused, since `cut` takes blocks and progress in one step.
+A feed may read while the pump is paused, since `cut` takes pieces and progress in one step.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ class SplitPlan(NamedTuple):
     in_turn: bool  # it is read after the earlier splits of its source, not beside them
     in_worker: bool
     is_text: bool = False  # so the types of its Arrow batches are only guessed
+    can_wait: bool = False  # it is stored and has an end, so nothing is lost while others are read first
 
     @property
     def name(self) -> str:

@@ -83,8 +83,11 @@ class SplitRegister:
         needs_our_clock = records.arrival or job.window.counts_arrivals()
         needs_our_clock |= records.max_future is not None and not isinstance(self._plan.clock, SystemClock)
         in_worker = job.remote and not (split is None or is_local(split) or needs_our_clock)
-        is_text = self._plan.input.sources[source].is_text
-        self.by_label[label] = SplitPlan(source, split, records, start, in_turn, in_worker, is_text)
+        planned = self._plan.input.sources[source]
+        can_wait = planned.is_finite and not (split is None or is_local(split))
+        self.by_label[label] = SplitPlan(
+            source, split, records, start, in_turn, in_worker, planned.is_text, can_wait
+        )
         return self.by_label[label]
 
 

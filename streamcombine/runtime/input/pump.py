@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from time import monotonic
 from typing import Any, Protocol
 
@@ -20,6 +20,7 @@ from streamcombine.stages.messages import Progress
 from streamcombine.wording import log
 
 _MOST_TURNS_GIVEN = 200  # so that a source whose time stands still cannot starve the others
+MOST_OPEN_FILES = 32  # each takes a descriptor, a thread or two, and the blocks that it reads ahead
 
 
 class Outlet(Protocol):
@@ -46,6 +47,8 @@ class Pump:
         self._feeds: list[Feed] = []
         self._queues: dict[object, deque[Feed]] = {}  # the feeds that each reader has yet to finish
         self._readers: list[asyncio.Task[None]] = []
+        self._running: list[Feed] = []
+        self._room_for_files = asyncio.Semaphore(MOST_OPEN_FILES)
         self._has_started = False
         self._floor = BEGIN
         self._open, self._lingering = asyncio.Event(), asyncio.Event()
@@ -70,8 +73,10 @@ class Pump:
 
     async def _read(self, queue: deque[Feed]) -> None:
         while queue:
-            await queue[0].run()
-            queue.popleft()
+            async with self._room_for_files if queue[0].plan.can_wait else nullcontext():
+                self._running.append(queue[0])
+                await queue[0].run()
+                self._running.remove(queue.popleft())
 
     async def stop(self) -> None:
         """Stop reading, and send on all that was read."""
@@ -151,7 +156,7 @@ class Pump:
             await self._open.wait()
             async with self._lock:
                 self._lingering.clear()
-                for feed in self._feeds:
+                for feed in self._running.copy():
                     if feed.has_news:
                         await self._flush(feed)
 
@@ -174,10 +179,11 @@ class Pump:
 
     async def give_way(self, feed: Feed) -> None:
         """Let feeds that are behind in time and have records go first, so that fewer windows are open."""
-        if len(self._readers) > 1:
+        # A file that waits to be opened keeps every window open anyway.
+        if len(self._running) > 1 and not self._room_for_files.locked():
             for _ in range(_MOST_TURNS_GIVEN):
                 own = feed.watermark
-                if not any(f.is_reading and not f.is_waiting and f.watermark < own for f in self._feeds):
+                if not any(f.is_reading and not f.is_waiting and f.watermark < own for f in self._running):
                     break
                 await asyncio.sleep(0)
 

@@ -80,10 +80,7 @@ def divide(piece: Piece, labels: Ints) -> Iterator[tuple[int, Piece]]:
 
 def with_keys(piece: P, wanted: KeyIndex) -> P:
     """The rows whose keys are in `wanted`, in their order."""
-    labels = wanted.find(piece.keys)
-    missing = len(piece) - len(labels.found())
-    picks = labels.plus(1).order().take(core.backend.Ints.range(missing, len(piece)))
-    return cast(P, piece.take(picks.take(picks.order())))
+    return cast(P, piece.take(wanted.find(piece.keys).found_at()))
 
 
 def index_of(keys: Keys) -> KeyIndex:

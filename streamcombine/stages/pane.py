@@ -77,7 +77,7 @@ class Pane:
         self._added_when_measured = self._added = min(self._added, 32 * STEP)
 
     def in_memory(self, rows: int, only_read: bool = False) -> Iterator[Piece]:
-        """The pieces that are not on disk. They share boxed state with the pane; all state, if `only_read`."""
+        """The pieces that are not on disk. They share the pane's boxed state; or all, if `only_read`."""
         table = self.table
         if type(table) is Table and 0 < len(table) <= rows and only_read:
             yield Partial(table.index.keys, table.columns, self.span)

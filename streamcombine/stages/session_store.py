@@ -89,7 +89,7 @@ class SessionStore(Store):
             self._first_spilled_end = END
         waiting = deque(filter(None, runs))
         while len(waiting) > _RUNS_AT_ONCE:
-            waiting.append(longer := deque())
+            waiting.append(longer := deque[Extent]())
             for piece in self._in_order([waiting.popleft() for _ in range(_RUNS_AT_ONCE)]):
                 longer.extend(map(self.spill.write, piece.chunks(self.job.chunk_rows // 4, UNBOUNDED)))
                 yield None

@@ -20,7 +20,7 @@ from streamcombine.stages.pane import AnyTable
 Steps = Generator[None, None, Table]
 
 
-class _Block(NamedTuple):
+class _MergedBlock(NamedTuple):
     size: int  # in slices
     table: Table
 
@@ -31,7 +31,7 @@ class Slider:
     def __init__(self, job: Job, slots: Sequence[Slot], table_of: Callable[[Span], AnyTable]) -> None:
         self._job, self._slots, self._table_of = job, slots, table_of
         self._heads: list[tuple[Span, Table]] = []  # each with its first slice; the longest is last
-        self._blocks: dict[Span, _Block] = {}  # by first slice
+        self._blocks: dict[Span, _MergedBlock] = {}  # by first slice
         self._body = Table(self._slots)
         self.read_until = BEGIN
 
@@ -62,7 +62,7 @@ class Slider:
                     later = [head for _, head in self._heads[-1:]]
                     self._heads.append((slices[at], (yield from self._joined([tables[at], *later]))))
             elif block or stop < len(slices):
-                block = block or _Block(stop - start, (yield from self._joined(tables[start:stop])))
+                block = block or _MergedBlock(stop - start, (yield from self._joined(tables[start:stop])))
                 self._blocks[slices[start]] = block
                 yield from self._add(self._body, [block.table])
             else:  # this block may still grow

@@ -23,7 +23,7 @@ _FEW_KEYS = 64  # so few fit in memory in every slice, whatever has spilled
 _SLIDER_GROWTH = 4  # how many times the slices' memory they may take together with a slider
 
 
-class _Window(NamedTuple):
+class _SlidingWindow(NamedTuple):
     """A sliding window, and where its slices lie among the store's."""
 
     span: Span
@@ -104,12 +104,14 @@ class WindowStore(Store):
             if not self._has_room_for_changes(self._changed_bytes):
                 self._changed = None
 
-    def _sliding_windows(self) -> Iterator[_Window]:
+    def _sliding_windows(self) -> Iterator[_SlidingWindow]:
         """Each window that holds a slice, in order."""
         after = self._closed_through
         while self._grid and (first := self._first_needed(after)) < len(self._slices):
             after = self._grid.first_end(max(after, self._slices[first][0]))
-            yield _Window((after - self._sliding_size, after), first, bisect_left(self._slices, (after,)))
+            yield _SlidingWindow(
+                (after - self._sliding_size, after), first, bisect_left(self._slices, (after,))
+            )
 
     def _first_needed(self, after: int) -> int:
         """The index of the first slice that is in a window ending after `after`."""
@@ -148,7 +150,7 @@ class WindowStore(Store):
         panes = [self._panes[span] for span in spans]
         return self._recount(panes, self._copies(panes, None if window == ALL_TIME else window, probe))
 
-    def _may_slide(self, window: _Window) -> bool:
+    def _may_slide(self, window: _SlidingWindow) -> bool:
         """A slider's tables are never spilled, so under a memory limit there must be room to spare."""
         has_room = not self._spilled_panes and _SLIDER_GROWTH * self._nbytes <= self.job.stage_budget
         return has_room and window.stop - window.first > _FEW_SLICES
@@ -167,7 +169,7 @@ class WindowStore(Store):
         return Slider(job, job.slots, (lambda span: panes[span].table) if probe is None else picked)
 
     def _read_sliding(
-        self, window: _Window, probe: Partial | None, slider: Slider | None
+        self, window: _SlidingWindow, probe: Partial | None, slider: Slider | None
     ) -> Iterator[Partial | None]:
         """Copies of the window's rows, or of those with the keys of `probe`."""
         if slider is None:
@@ -181,7 +183,7 @@ class WindowStore(Store):
             yield from table.pieces(probe, self.job.chunk_rows, self.job.chunk_items)
 
     def _read_windows(
-        self, windows: Iterable[_Window], probe: Partial | None, changed: Slider | None = None
+        self, windows: Iterable[_SlidingWindow], probe: Partial | None, changed: Slider | None = None
     ) -> Iterator[Partial | None]:
         """`changed` narrows the probe to the keys that have changed in each window."""
         slider, is_narrow = self._new_slider(probe), probe is not None and len(probe) <= _FEW_KEYS

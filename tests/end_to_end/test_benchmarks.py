@@ -14,6 +14,7 @@ from benchmarks.__main__ import main
 from benchmarks.checking import WrongAnswer, check, unique_dict
 from benchmarks.contenders import loops
 from benchmarks.datasets import FEW_KEYS
+from benchmarks.judging import in_close_races, judge
 from benchmarks.model import OURS, Contender, Target, Workload, speedup
 from benchmarks.report import all_answers_right, summarize
 from benchmarks.runner import Settings, measure
@@ -135,7 +136,18 @@ def test_names_are_unique_and_targets_name_real_contenders() -> None:
     for workload in workloads:
         names = {contender.name for contender in workload.contenders}
         assert len(names) == len(workload.contenders)
-        assert all({target.of, *target.against} <= names for target in workload.targets)
+        races = [part for target in workload.targets for part in target.parts or [target]]
+        assert all({race.of, *race.against} <= names for race in races)
+
+
+def test_speedups_are_summed_up_and_only_close_races_go_on() -> None:
+    seconds = {"a": [1, 1.1, 0.9], "b": [1, 1.1, 0.9], "slow": [8, 8.1, 7.9], "near": [0.5, 0.6, 0.4]}
+    samples = {name: {"seconds": values} for name, values in seconds.items()}
+    parts = speedup("slow", of="a"), speedup("near", of="b")
+    assert judge(Target("geometric mean", 1, parts=parts), samples).value == pytest.approx(2)
+    assert judge(Target("worst", 1, parts=parts), samples).value == 0.5
+    assert in_close_races([Target("worst", 0.52, parts=parts)], samples) == {"b", "near"}
+    assert in_close_races([speedup("slow", of="a", at_least=2)], samples) == set()
 
 
 @pytest.mark.parametrize("argument", ["no-such-*", "--peers=abacus", "--repeats=0", "--scale=0"])

@@ -77,6 +77,12 @@ class JitStates:
         taken._hold(self._words.reshape(-1, self._program.width).take(_array(picks), axis=0).ravel())
         return taken
 
+    def release(self, rows: Ints) -> None:
+        """A row holds nothing but its words."""
+
+    def reach(self, start: int, stop: int, items: int) -> int:
+        return stop
+
     def detach(self) -> None:
         """Taking rows copies them."""
 

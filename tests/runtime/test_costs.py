@@ -15,7 +15,7 @@ from streamcombine.stages.end_order import EndOrder
 from streamcombine.state.spill import Spill
 from streamcombine.testing import ManualClock
 from streamcombine.windows.kinds import rule_of
-from tests.support import by_key, described, need, run_code, run_to_end, tick, windows_of
+from tests.support import by_key, described, need, run_code, run_to_end, send_all, tick, windows_of
 
 pytestmark = pytest.mark.one_loop
 
@@ -50,7 +50,7 @@ async def test_a_snapshot_of_one_key_reads_only_its_bucket(window, monkeypatch):
     inlet = stc.Inlet()
     async with stc.stream(inlet, stc.Sum(), key=0, value=1, memory_limit="100kB", **options) as run:
         for time in (0, 8, 4):
-            await inlet.send_many([(key, 1, time) for key in range(6400)])
+            await send_all(inlet, [(key, 1, time) for key in range(6400)])
             await run.snapshot(keys=[])
         read = spy(monkeypatch, Spill, "read", lambda piece, *_: len(piece))
         assert by_key(await run.snapshot(keys=[77.0, "absent"])) == {77: 3}
@@ -64,7 +64,7 @@ async def test_when_the_changed_keys_outgrow_the_limit_all_keys_count_as_changed
     options = {"window": window, "memory_limit": "50kB", "emit_every": 1, "clock": clock, "sink": seen.extend}
     async with stc.stream(inlet := stc.Inlet(), stc.Sum(), **options) as run:
         for keys, expected in ([[-1], {-1}], [range(2000), {-1, *range(2000)}], [[5], {5}]):
-            await inlet.send_many([(key, 1) for key in keys])
+            await send_all(inlet, [(key, 1) for key in keys])
             await tick(run, clock, 1)
             assert {result.key for result in seen} == expected
             seen.clear()

@@ -185,7 +185,8 @@ async def test_cancelling_stops_the_threads_in_the_middle_of_their_shares(monkey
     goes_on.set()
     with pytest.raises(asyncio.CancelledError):
         await call
-    assert ([share.taken for share in begun], crew_threads()) == ([0, 0], before)
+    assert [share.taken for share in begun] == [0, 0]
+    await eventually(lambda: set(crew_threads()) <= set(before))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

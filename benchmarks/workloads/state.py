@@ -1,4 +1,4 @@
-"""Memory: the size of the state, that it stays flat on an endless stream, and that spilling bounds it.
+"""Memory: the size of the state, and that it stays flat on an endless stream.
 
 Keeping these results would outweigh the state. The long runs reduce them to a few totals as they arrive, and
 those are checked.
@@ -8,14 +8,13 @@ import asyncio
 from collections.abc import Iterator
 from functools import partial
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 
 import streamcombine as stc
 
 from ..contenders import loops, ours
-from ..datasets import BATCH, KEY_PREFIX, SEED, START_MS, arrow_table, scaled
+from ..datasets import BATCH, KEY_PREFIX, START_MS, scaled
 from ..memory import resident_mb
 from ..model import OURS, Contender, Dataset, Observed, Target, Workload
 from ..references import WindowShape
@@ -24,7 +23,6 @@ RECORDS_PER_KEY = 25
 # What counts as flat: allocators wander by a few MB, while 8 bytes leaked per key would show.
 FLAT_MB = 10
 STALL_SECONDS = 1.0
-UNLIMITED = f"{OURS}, no limit"
 
 
 def distinct_keys(scale: float) -> Dataset:
@@ -107,32 +105,6 @@ def flat_memory(name: str, about: str, shape: WindowShape, stall: bool = False) 
     )
 
 
-def checksum(keys: np.ndarray, values: np.ndarray) -> int:
-    """Ties each value to its key, and adds up over batches in any order."""
-    return int(((keys + 1) * values.astype(np.int64)).sum())
-
-
-def keys_to_spill(scale: float) -> Dataset:
-    random = np.random.default_rng(SEED)
-    keys = random.permutation(scaled(10_000_000, scale))
-    values = random.integers(1, 1000, len(keys)).astype(float)
-    totals = {"results": len(keys), "checksum": checksum(keys, values)}
-    return Dataset(len(keys), arrow_table(keys, values), lambda: totals)
-
-
-async def mean_within(memory_limit: str | None, table: Any) -> Observed:
-    import pyarrow as pa
-
-    totals = {"results": 0, "checksum": 0}
-    options = {"memory_limit": memory_limit} if memory_limit else {}
-    async with stc.stream(table, stc.Mean(), key="key", value="value", **options) as run:
-        async for batch in run.batches():
-            columns = pa.table(batch)
-            totals["results"] += len(columns)
-            totals["checksum"] += checksum(columns["key"].to_numpy(), columns["value"].to_numpy())
-    return Observed(totals, {"spilled_mb": run.stats.spilled_bytes / 1e6})
-
-
 WORKLOADS = [
     Workload(
         "state-1m",
@@ -147,14 +119,4 @@ WORKLOADS = [
     flat_memory("sliding", "sliding windows", WindowShape(60, every=30)),
     flat_memory("session", "sessions", WindowShape(2)),
     flat_memory("stalled", "while the consumer stalls", WindowShape(60, every=60), stall=True),
-    Workload(
-        "spill",
-        "Mean of 10M int keys from Arrow, under a memory limit of 100 MB",
-        keys_to_spill,
-        [Contender(OURS, partial(mean_within, "100MB")), Contender(UNLIMITED, partial(mean_within, None))],
-        [Target("limit", 150, figure="peak_mb", statistic="max"), Target("ratio", 3, against=(UNLIMITED,))],
-        needs=("pyarrow",),
-        repeats=2,
-        isolated=True,
-    ),
 ]

@@ -51,6 +51,10 @@ class Partial:
             stop = self.reach(start, rows, items)
             yield self.take(core.backend.Ints.range(start, stop))
 
+    def use_up(self) -> None:
+        """Let go of its states, so that the thread that merged them frees them, and not the event loop."""
+        self.columns = []
+
     def detached(self) -> Partial:
         for column in self.columns:
             column.detach()

@@ -54,6 +54,8 @@ class Pane:
             return
         self._suit_table_to(piece)
         self.table.adopt(piece)
+        if isinstance(piece, Partial):
+            piece.use_up()
         self._added += len(piece)
         if self._job.memory_limit and self._added > self._added_when_measured * 1.03:
             self.measure()

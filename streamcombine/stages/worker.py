@@ -7,7 +7,7 @@ import heapq
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from streamcombine.core.pieces import Block, Piece, Span, by_slice, divide, ranges
+from streamcombine.core.pieces import Block, Partial, Piece, Span, by_slice, divide, ranges
 from streamcombine.core.spec import END
 from streamcombine.core.table import STEP, Table
 from streamcombine.plan.job import Job
@@ -44,6 +44,8 @@ class PartitionWorker:
                 if done < len(part) and self._is_full():
                     fills_quickly = fills_quickly or self._taken < _LEAST_REDUCTION * self.held
                     yield from self.flush()
+        if isinstance(piece, Partial):
+            piece.use_up()
         if fills_quickly and self._job.is_unboxed and isinstance(piece, Block):
             yield from self.flush()
             self._passing = _PASSED_TABLES * self._job.max_keys

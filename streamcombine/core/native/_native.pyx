@@ -36,6 +36,7 @@ from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strlen
 import os
 from datetime import date, datetime, timezone
 from math import nan
+from time import sleep
 from zoneinfo import ZoneInfo
 
 from streamcombine.core import encoding, hashing, instants, records, sketches, spec

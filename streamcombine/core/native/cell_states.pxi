@@ -6,6 +6,7 @@ cpdef enum:  # from core/encoding.py
 
 cdef enum:
     FOLD_RUN = 32
+    BOXED_RUN = 4096  # steps on boxed states that take about a millisecond
     NEAR_CELLS = 2048  # fewer are in the processor's first cache
     CELL_LOOKAHEAD = 24
 
@@ -39,6 +40,7 @@ cdef class CellStates(States):
     cdef Buffer buffer
     cdef Py_ssize_t width  # words in a cell
     cdef dict boxed  # by row
+    cdef size_t boxed_steps
 
     def __cinit__(self, kernel):
         self.width = spec.CELL_WORDS[kernel.kind]
@@ -89,7 +91,16 @@ cdef class CellStates(States):
         return self.set_boxed(row, self.with_value(self.state(row), kernel_value(part, at), row, key_at))
 
     @cython.final
+    cdef inline int share_gil(self) except -1:
+        """A compiled loop keeps the GIL, so on another thread it would stall the event loop."""
+        self.boxed_steps += 1
+        if self.boxed_steps % BOXED_RUN == 0:
+            sleep(0)
+        return 0
+
+    @cython.final
     cdef object state(self, int64_t row):
+        self.share_gil()
         cdef const int64_t* cell = self.cell(row)
         if cell[0] == BOXED:
             return self.boxed[row]
@@ -99,6 +110,7 @@ cdef class CellStates(States):
 
     @cython.final
     cdef int set_boxed(self, int64_t row, object state) except -1:
+        self.share_gil()
         self.boxed[row] = state
         memset(self.cell(row), BOXED, 8 * self.width)
         return 0

@@ -152,7 +152,7 @@ def _micros(duration: timedelta) -> int:
 
 def _decimals(values: list[Any]) -> tuple[str, bytes]:
     """Also for integers past 64 bits, which stay exact this way."""
-    numbers = [Decimal(value or 0) for value in values]
+    numbers = [Decimal(0 if value is None else value) for value in values]
     if not all(number.is_finite() for number in numbers):
         raise ValueError("an Arrow decimal cannot be NaN or infinite")
     scale = max(0, -min(int(number.as_tuple().exponent) for number in numbers))

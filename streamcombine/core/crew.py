@@ -33,7 +33,7 @@ class Crew:
         return self._pool.submit(copy_context().run, function, *arguments)
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """The caller takes part, and waits only for calls that have begun. So its threads may call this."""
+        """The caller takes part, and waits only for calls that have begun, so a crew's thread may be one."""
         places, results = deque(range(len(items))), dict[int, R]()
 
         def work() -> None:

@@ -184,7 +184,7 @@ class KeyIndex(Protocol):
     def find(self, keys: Keys) -> Ints:
         """The row of each key, or -1."""
 
-    def shards_alike(self, keys: Keys) -> bool:
+    def note_for_shards(self, keys: Keys) -> bool:
         """Whether any equal keys, among these and those that it was asked about before, have one shard."""
 
 
@@ -346,7 +346,7 @@ class Backend(Protocol):
         """Between a call with True and one with False, the memory of large blocks is kept for the next."""
 
     def shards_of(self, keys: Keys) -> Ints:
-        """For each key, one of SHARDS. See `KeyIndex.shards_alike`."""
+        """For each key, one of SHARDS. See `KeyIndex.note_for_shards`."""
 
     def sorted_by_shard(self, block: Block, with_origins: bool) -> Block:
         """The records of each shard in their order; or the block as it is, if its keys have no shards."""

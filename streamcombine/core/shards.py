@@ -37,7 +37,7 @@ class ShardedTable:
 
     def can_take(self, piece: Piece) -> bool:
         """False once equal keys, such as 1 and 1.0, might go to different shards."""
-        return self._seen.shards_alike(piece.keys)
+        return self._seen.note_for_shards(piece.keys)
 
     def adopt(self, piece: Piece) -> None:
         if isinstance(piece, Block) and piece.shard_starts is None:

@@ -30,9 +30,12 @@ class ShareTable:
     def key_at(self, row: int) -> Any:
         return self.index.keys[row if self._grid is None else self.owners[row]]
 
+    def close(self) -> None:
+        """No more rows will come. `folding` refers to this table, so both would wait for the collector."""
+        self.folding = None
+
     def partials(self) -> Iterator[Piece]:
         """One for each slice, with its keys in the order first seen."""
-        self.folding = None  # it refers to this table
         if self._grid is None:
             yield from [Partial(self.index.keys, self.columns)] if self else []
             return

@@ -110,7 +110,7 @@ class Job:
 
     @cached_property
     def is_builtin(self) -> bool:
-        """Whether folding calls none of a user's functions, so that any thread may do it."""
+        """Whether folding calls nothing of a user's but the methods of values, so any thread may do it."""
         return all(slot.kernel.kind != Kind.CUSTOM for slot in self.slots)
 
     @property

@@ -18,6 +18,7 @@ from streamcombine.model.protocols import Clock, Serializer, Sink
 from streamcombine.model.results import Stats
 from streamcombine.plan.job import Job
 from streamcombine.plan.options import Options, Settings, check
+from streamcombine.plan.queries import Query
 from streamcombine.plan.reading import record_plan
 from streamcombine.plan.sources import LiveSource, SourcePlan, plan_sources
 from streamcombine.state.format_1 import ONLY_VIEW
@@ -189,5 +190,10 @@ def _check_sources(sources: tuple[SourcePlan, ...], settings: Settings, job: Job
             'max_delay="5s", max_delay=0 for records in time order, or max_delay=math.inf to wait for the end'
         )
     for planned in sources:
+        if settings.checkpoint and isinstance(planned.source, Query) and not planned.source.keeps_order:
+            raise OptionError(
+                "a lazy frame may give its rows in another order each time, so a run could not resume from "
+                "checkpoint=; write it to Parquet with sink_parquet(), and pass read_parquet()"
+            )
         if isinstance(planned.source, LiveSource):
             planned.source.check(settings.checkpoint is not None)

@@ -30,6 +30,11 @@ class Query:
     source: Any
     fields: Collection[str] | None = None
 
+    @property
+    def keeps_order(self) -> bool:
+        """Whether running it again gives its rows in the same order."""
+        return _kind_of(self.source) != "LazyFrame"
+
     def _chosen(self, names: list[str]) -> list[str]:
         """All columns if a field is missing, so that the error or warning can suggest near names."""
         roots = {root_of(field, names) for field in self.fields or ()}
@@ -43,5 +48,10 @@ class Query:
             return source.to_reader().__arrow_c_stream__()
         if not hasattr(source, "collect_batches"):
             raise OptionError("this Polars cannot stream a lazy frame; upgrade it, or pass frame.collect()")
-        frame = source.select(self._chosen(source.collect_schema().names()))
+        import polars
+
+        names = source.collect_schema().names()
+        chosen = self._chosen(names)
+        # By position, since Polars takes a name such as `*` for a pattern.
+        frame = source if chosen == names else source.select(polars.nth([*map(names.index, chosen)]))
         return frame.collect_batches(chunk_size=_BATCH_ROWS).__arrow_c_stream__()

@@ -148,7 +148,7 @@ class Driver:
         self._start_timers(any(split.records.arrival for split in splits))
 
     async def _open_split(self, split: SplitPlan) -> None:
-        self._coordinator.add_split(split.name, split.start, self.now(), split.in_worker)
+        self._coordinator.add_split(split.name, split.start, self.now(), split.in_worker, split.can_wait)
         if not split.in_worker:
             feed = await open_feed(self._plan.input.sources[split.source], self._pump, split)
             self._cleanup.push_async_callback(self._callbacks.close, split.name, feed.close)

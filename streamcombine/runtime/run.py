@@ -58,6 +58,7 @@ class Run(Generic[K, R]):
         (self._aggregation,) = plan.aggregations
         self._supervisor = Supervisor(plan)
         self._read = 0
+        self._collected: list[ResultBatch[K, R]] | None = None  # kept here, so that cancelling loses none
 
     def __streamcombine_source__(self) -> ChainSource:
         return ChainSource(self._supervisor)
@@ -115,6 +116,8 @@ class Run(Generic[K, R]):
 
     def _check_iterable(self) -> None:
         self._check_has_no_sink()
+        if self._collected is not None:
+            raise RunStateError("this run's results are being collected, so await run.collect() for them")
         self._supervisor.check_callable("iterating")
 
     def __aiter__(self) -> Self:
@@ -147,6 +150,8 @@ class Run(Generic[K, R]):
     async def collect(self) -> Results:
         """Read the source to its end, entering the run if need be, and give all its finals at once.
 
+        If it is cancelled in a run that stays entered, call it again; the run can no longer be iterated.
+
         Returns:
             `Results`: sized, iterable, and an Arrow stream with one schema.
 
@@ -157,8 +162,15 @@ class Run(Generic[K, R]):
         """
         self._check_has_no_sink()
         self._supervisor.return_all()
+        batches = self._collected = [] if self._collected is None else self._collected
         async with nullcontext() if self._supervisor.is_entered else self:
-            batches = [batch async for batch in self.batches() if batch.final]
+            self._supervisor.check_callable("collect")
+            while (batch := await self._supervisor.next_batch()) is not None:
+                batches += [batch] if batch.final else []
+        if not self._supervisor.has_given_all:
+            raise RunStateError(
+                "the run was stopped or suspended before its end, so it has no results to collect"
+            )
         if self._aggregation.job.finishes_in_bulk:
             await finish_all(batches, self._aggregation.job)
         return AllResults(self._aggregation, batches, self._supervisor.types)

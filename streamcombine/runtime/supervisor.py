@@ -247,6 +247,10 @@ class Supervisor:
     def types(self) -> ResultTypes | None:
         return self._driver.outbox.types if self._driver else None
 
+    @property
+    def has_given_all(self) -> bool:
+        return self._driver is not None and self._driver.outbox.is_exhausted
+
     def return_all(self) -> None:
         """See `Driver.return_all`."""
         self._returns_all = True

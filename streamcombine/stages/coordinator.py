@@ -61,15 +61,18 @@ class Coordinator:
         self._worker_rows = [0] * job.workers
         self._stalled_at: int | None = None
         self._unreported: set[int] = set()  # splits that a worker reads, and has yet to report on
+        self._stored: set[int] = set()  # files that a worker reads; one that waits its turn is not idle
         self._waiting_readers: list[int] = []  # workers whose reports backpressure leaves unanswered
         self._credits: list[Letter] = []
 
     # Splits and their records
 
-    def add_split(self, name: str, progress: Progress, now: int, in_worker: bool = False) -> None:
+    def add_split(
+        self, name: str, progress: Progress, now: int, in_worker: bool = False, can_wait: bool = False
+    ) -> None:
         self._watermarks.tracks[progress.split] = Track(name, progress, now)
         if in_worker:
-            self._unreported.add(progress.split)
+            (self._stored if can_wait else self._unreported).add(progress.split)
 
     def next_reader(self) -> int:
         """The worker that should read the next split."""
@@ -125,7 +128,7 @@ class Coordinator:
     def advance(self, now: int, busy: Set[int]) -> list[Letter]:
         """Move event time as far as the splits allow. `busy` are those that have records in hand."""
         at = now if self._stalled_at is None else self._stalled_at
-        target = self._watermarks.proposal(at, busy | self._unreported)
+        target = self._watermarks.proposal(at, self._with_workers(busy))
         if target <= self.event_time:
             return []
         self._watermarks.current = target
@@ -140,7 +143,10 @@ class Coordinator:
         return self._send_watermark(END)
 
     def newly_stalling(self, now: int, busy: Set[int]) -> Iterator[str]:
-        return self._watermarks.newly_stalling(now, busy | self._unreported)
+        return self._watermarks.newly_stalling(now, self._with_workers(busy))
+
+    def _with_workers(self, busy: Set[int]) -> Set[int]:
+        return busy | self._unreported | self._stored
 
     def _send_watermark(self, watermark: int) -> list[Letter]:
         if watermark <= self._sent:

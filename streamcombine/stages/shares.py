@@ -4,12 +4,14 @@ A share is a run of consecutive rows. With few keys its thread combines them, as
 gives partials. With many it gives a block, sorted so that the threads can fold it into a ShardedTable.
 
 Invariants:
-- A share is read as if all earlier rows had been ordinary. It counts only if they were, and else is dropped.
+- A share is read without waiting for earlier ones. It is dropped, and its rows are read again, if one
+  of those stops early, or holds a time that makes one of its rows late.
 - Sizes and methods follow from the rows and the number of threads, never from a timing. So floats are
   added in the same order in every run.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -26,7 +28,8 @@ LEAST_ROWS = 16_384  # fewer are not worth a trip to another thread
 MOST_COMBINED_ROWS = 1 << 22
 TRIAL_KEYS = 32_768  # a share's table is judged when it has this many
 MOST_KEYS = 262_144
-_MOST_NEW = 0.88  # if more of the trial's rows had a new key, there are about MOST_KEYS / 2 keys or more
+# With MOST_KEYS / 2 equally common keys, this share of the trial's rows has a new key. With more, blocks win.
+_MOST_NEW = 0.88
 _ROWS_PER_KEY = 4  # that make up for looking the key up again in the merge stage
 _BLOCK_ROWS, _SORTED_ROWS = 131_072, 524_288
 _BYTES_PER_ROW, _SHARE_OF_LIMIT = 64, 0.1
@@ -77,11 +80,17 @@ class Share:
     def read(self) -> None:
         """Read until the end, a row that needs Python, or a full table."""
         self._begin()
-        job, limit = self._job, min(TRIAL_KEYS, self._most_keys or 0)
-        table = ShareTable(job.slots, job.window.new_grid()) if self.combines else None
-        step = _FIRST_STEP
+        table = ShareTable(self._job.slots, self._job.window.new_grid()) if self.combines else None
         if table is None:
             self._intake.expect(self.rows)
+        with closing(table) if table is not None else nullcontext():
+            self._read_into(table)
+        if not self.is_dropped:  # or else nothing will look at it
+            self.keys = len(table or ())
+            self.pieces = list(filter(None, self._blocks() if table is None else table.partials()))
+
+    def _read_into(self, table: ShareTable | None) -> None:
+        limit, step = min(TRIAL_KEYS, self._most_keys or 0), _FIRST_STEP
         for open_columns, at, end in self._stretches:
             columns = open_columns()
             while at < end and columns is not None and not (self.is_dropped or self.is_full):
@@ -98,9 +107,6 @@ class Share:
                 step = min(max(fitting // RUN, 1) * RUN, _LONGEST_STEP)
             if at < end:
                 break
-        if not self.is_dropped:  # or else nothing will look at it
-            self.keys = len(table or ())
-            self.pieces = list(filter(None, self._blocks() if table is None else table.partials()))
 
     def _blocks(self) -> Iterator[Piece]:
         job, block = self._job, self._intake.cut()
@@ -158,11 +164,7 @@ class Division:
         self._rows = MOST_COMBINED_ROWS  # less while shares stop early
         self._combining = _Backoff(4 * MOST_COMBINED_ROWS, 1 << 30)
         self._sharing = _Backoff(LEAST_ROWS, 1 << 20)
-
-    @property
-    def shares_from(self) -> int:
-        """Records before this number are left to the feed, since rows that need Python are frequent."""
-        return self._sharing.until
+        self.shares_from = 0  # the feed reads earlier records itself: they are few, or many need Python
 
     def next_shares(self, position: int) -> tuple[int, int | None]:
         """The most rows, and the most keys, of shares that begin at this record. None: do not combine."""
@@ -183,3 +185,4 @@ class Division:
             self._rows = max(share.taken * 3 // 4, LEAST_ROWS)
             if share.taken < LEAST_ROWS and not share.is_full:
                 self._sharing.fail(end)
+                self.shares_from = self._sharing.until

@@ -19,7 +19,7 @@ from streamcombine.state.spill import Spill
 
 ALL_TIME = (BEGIN, END)
 _FEW_SLICES = 4  # a window with no more is quicker to merge from nothing
-_FEW_KEYS = 64  # so few fit in memory in every slice, whatever has spilled
+_FEW_KEYS = 64  # a snapshot of no more keys copies them out of every slice, even under a memory limit
 _SLIDER_GROWTH = 4  # how many times the slices' memory they may take together with a slider
 
 

@@ -1,12 +1,15 @@
 """`run.collect()`, the schema of what it gives, and queries as sources."""
 
+import asyncio
 from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import pytest
 
 import streamcombine as stc
+from tests.arrow_support import parquet_of
 from tests.bulk_support import CONTAINERS, NUMBERS, assert_as_rows, bulk_table
-from tests.support import by_key, need
+from tests.support import by_key, eventually, need, send_all, spin
 
 pytestmark = pytest.mark.one_loop
 
@@ -134,3 +137,46 @@ async def test_a_lazy_frame_computes_only_the_columns_that_are_read():
     }
     with pytest.raises(stc.ConnectorError, match="conversion"):
         await stc.combine_by_key(frame, stc.Count(), key="broken")
+
+
+async def test_names_that_polars_takes_for_patterns_are_only_names():
+    frame = need("polars").DataFrame({"*": ["a"], "^x.*$": [2], "xy": [5], "other": [7]})
+    assert await stc.combine_by_key(frame.lazy(), stc.Sum("^x.*$"), key="*") == {"a": 2}
+
+
+async def test_a_lazy_frame_cannot_be_resumed(tmp_path):
+    with pytest.raises(stc.OptionError, match="another order"):
+        stc.stream(need("polars").from_arrow(orders()).lazy(), stc.Count(), key="shop", checkpoint=tmp_path)
+
+
+async def test_decimals_keep_their_scale_with_no_values_and_so_does_an_empty_parquet_file(tmp_path):
+    pa = need("pyarrow")
+    table = pa.table({"k": ["a", "b"], "v": pa.array([None, Decimal("1.25")], pa.decimal128(10, 2))})
+    sources = [table, table.slice(0, 1), parquet_of(table.slice(0, 0), tmp_path)]
+    schemas = [
+        pa.table(await stc.stream(source, stc.Sum("v"), key="k").collect()).schema for source in sources
+    ]
+    assert (schemas[0].types[1].scale, schemas) == (2, [schemas[0]] * 3)
+
+
+async def test_collecting_again_after_a_cancellation_loses_nothing():
+    async with stc.stream(inlet := stc.Inlet(), stc.Sum(), window=stc.CountWindow(1)) as run:
+        collecting = asyncio.create_task(run.collect())
+        await send_all(inlet, [("a", 1), ("a", 2)])
+        await eventually(lambda: run.stats.results_out == 2)
+        collecting.cancel()
+        with pytest.raises(stc.RunStateError, match="being collected"):
+            await anext(run)
+        await inlet.send(("a", 3))
+        inlet.close()
+        for _ in range(2):
+            assert [result.value for result in await run.collect()] == [1, 2, 3]
+
+
+async def test_a_run_that_is_left_early_gives_no_part_of_its_results_for_the_whole():
+    async with stc.stream(inlet := stc.Inlet(), stc.Sum()) as run:
+        collecting = asyncio.create_task(run.collect())
+        await inlet.send(("a", 1))
+        await spin()
+    with pytest.raises(stc.RunStateError, match="before its end"):
+        await collecting

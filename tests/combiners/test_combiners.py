@@ -223,3 +223,9 @@ def test_checker_finds_a_small_counterexample(fault):
     with pytest.raises(AssertionError) as caught:
         check_combiner(LAWLESS[fault](), list(range(1000, 1200)))
     assert 0 < len(str(caught.value)) < 600
+
+
+async def test_an_exact_quantile_keeps_zeros_in_their_order():
+    pairs = [("a", 0.0), ("a", -0.0), ("a", 0.0)]
+    found = await stc.combine_by_key(pairs, stc.Quantile([0, 0.5, 1], exact=True), memory_limit="1MB")
+    assert repr(found) == "{'a': [0.0, -0.0, 0.0]}"

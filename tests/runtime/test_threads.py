@@ -1,6 +1,7 @@
 """Bulk input on several threads gives what its rows give one by one."""
 
 import asyncio
+import itertools
 import os
 import threading
 
@@ -8,6 +9,7 @@ import pytest
 
 import streamcombine as stc
 from streamcombine.core.shards import ShardedTable
+from streamcombine.runtime.input import batches
 from streamcombine.stages.shares import Share
 from tests.bulk_support import CONTAINERS, NUMBERS, ROWS, assert_as_rows, bulk_table, outcome
 from tests.compiler.comparing import needs_core
@@ -143,6 +145,29 @@ async def test_one_call_gives_the_same_bits_in_the_same_order(keys):
         pa.table(await stc.stream(table, combiner, key="k", threads=4).collect()) for _ in range(4)
     ]
     assert all(first.equals(other) for other in others)
+
+
+@needs_core
+async def test_shares_begin_at_the_same_rows_however_fast_the_loop_reads(shares, monkeypatch):
+    times = [0 if 5000 <= n < 9000 or n == 70_000 else 1000 + n for n in range(MANY)]
+    table, begun = need("pyarrow").table({"k": [1] * MANY, "t": times}), []
+    options = {"key": "k", "timestamp": "t", "window": stc.Tumbling(1000), "max_delay": 0, "threads": 1}
+    for seconds in (1e-5, 1):
+        monkeypatch.setattr(batches, "_COLUMN_STEP_SECONDS", seconds)
+        await outcome(table, stc.Count(), on_late=lambda _: None, **options)
+        begun.append([(share.first, share.taken) for share in shares if not share.is_dropped])
+        shares.clear()
+    assert begun[0] == begun[1]
+    assert len(begun[0]) > 2
+
+
+async def test_windows_by_arrival_take_every_row_though_each_ends_at_once():
+    class Racing:
+        now = staticmethod(itertools.count(1000).__next__)
+
+    table = bulk_table(1, ["dense"], MANY)
+    found, _ = await outcome(table, stc.Count(), key="k0", window=stc.Tumbling(0.01), clock=Racing())
+    assert sum(found.values()) == MANY
 
 
 async def test_a_users_functions_stay_on_the_loops_thread_and_get_values_in_order():

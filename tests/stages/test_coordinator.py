@@ -104,3 +104,10 @@ def test_count_windows_take_the_clock_for_their_watermark_and_it_never_goes_back
     assert [letter.message for letter in coordinator.share_out(first, 20)] == [Data(first), Watermark(20)]
     assert [letter.message for letter in coordinator.share_out(second, 15)] == [Data(second)]
     assert (first.arrived, second.arrived) == (20, 20)
+
+
+def test_a_file_that_a_worker_reads_is_never_taken_for_idle():
+    coordinator = coordinator_of(splits=1, idle_timeout=SECOND)
+    coordinator.add_split("a file", Progress(1), now=0, in_worker=True, can_wait=True)
+    coordinator.report(Progress(1), 0, worker=0)
+    assert report(coordinator, 0, 25, now=60 * SECOND) == []

@@ -11,7 +11,7 @@ cdef class SlotFeed:
 
 @cython.final
 cdef class Folding:
-    """Empties an intake's block into a ShareTable of core/shares.py. The table keeps it, for one block."""
+    """Empties an intake's block into a ShareTable of core/shares.py. The table keeps this until a `cut`."""
 
     cdef Intake intake
     cdef KeyIndex index, pairs  # `pairs` is None unless time is cut into slices

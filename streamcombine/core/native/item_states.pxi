@@ -21,10 +21,8 @@ cdef inline Lane item_lane(const Items* items, size_t at) noexcept nogil:
     return Lane(item_tags(items)[at], items.words[at], NULL)
 
 
-cdef inline int64_t owned_word(Lane value) except? -1 nogil:
-    """The word of an item. A text is copied."""
-    if value.tag != TEXT:
-        return value.word
+cdef int64_t copied_text(Lane value) except 0 nogil:
+    """The word of a TEXT item."""
     cdef char* text = <char*>malloc(8 + value.word)
     if text == NULL:
         out_of_memory()
@@ -110,7 +108,7 @@ cdef class ItemStates(ObjectStates):
             if items.count:
                 sample = item_lane(items, items.count - 1)
                 size += 16 + self.item_bytes * items.capacity
-                size += (24 + sample.word) * items.count * (sample.tag == TEXT)
+                size += (24 + sample.word) * items.count if sample.tag == TEXT else 0
         return size + sampled_size(self.states)
 
     cdef object state(self, int64_t row):

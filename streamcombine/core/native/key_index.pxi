@@ -139,7 +139,7 @@ cdef class KeyIndex:
         return self.lookup_all_boxed(keys, rows)
 
     cdef int lookup_all_boxed(self, Keys keys, int64_t* rows) except -1 with gil:
-        """Apart from its caller, which would take the GIL on every return if it had an object of its own."""
+        """Kept out of `lookup_all`, which would take the GIL on every return if it held an object."""
         cdef Ints found = self.lookup(keys, 0, keys.length, ANY_NUMBER)
         memcpy(rows, found.items(), 8 * keys.length)
         return 0
@@ -168,6 +168,6 @@ cdef class KeyIndex:
         self.find_cells(keys.run(0, keys.length), rows.items())
         return rows
 
-    def shards_alike(self, Keys keys not None):
+    def note_for_shards(self, Keys keys not None):
         self.keys.kinds |= keys.kinds
         return self.can_use_cells(keys)

@@ -19,7 +19,7 @@ cdef inline int make_item_room(Items* items, size_t needed, size_t most) except 
 
 cdef inline int insert_item(Items* items, size_t at, Lane value) except -1 nogil:
     """There is room for it."""
-    cdef int64_t word = owned_word(value)
+    cdef int64_t word = copied_text(value) if value.tag == TEXT else value.word
     if at < items.count:
         memmove(items.words + at + 1, items.words + at, 8 * (items.count - at))
         memmove(item_tags(items) + at + 1, item_tags(items) + at, items.count - at)
@@ -84,7 +84,7 @@ cdef inline int rank_order(Lane a, Lane b) noexcept nogil:
 
 
 cdef inline int tie_order(Lane a, Lane b) noexcept nogil:
-    """As `tie_order` of core/ranking.py; 0 where only Python can tell."""
+    """As `tie_order` of core/folds.py; 0 where only Python can tell."""
     return IS_EQUAL if a.tag == NONE and b.tag == NONE else rank_order(a, b)
 
 
@@ -125,10 +125,10 @@ cdef inline int64_t sortable(int64_t word) noexcept nogil:
 cdef bint select_ranks(
     const Items* items, Ints ranks, Py_ssize_t first, Py_ssize_t width, Ints scratch, Values found
 ) except -1 nogil:
-    """The items at `width` ranks from `first` on. False unless all are integers, or floats other than NaN."""
+    """The items at `width` ranks from `first` on. False unless all are integers, or all plain floats."""
     cdef Py_ssize_t at, count = items.count
     cdef int tag = item_tags(items)[0] if count else NONE
-    cdef bint has_nan = False
+    cdef bint has_odd = False  # a NaN; or -0.0, which a sort leaves in its place among zeros
     cdef int64_t word
     if count and (tag not in (INT, FLOAT) or memcmp(item_tags(items), item_tags(items) + 1, count - 1)):
         return False
@@ -136,12 +136,12 @@ cdef bint select_ranks(
     cdef int64_t* words = scratch.items()
     for at in range(count):
         word = items.words[at]
-        has_nan |= tag == FLOAT and isnan(sc_real(word))
+        has_odd |= tag == FLOAT and (isnan(sc_real(word)) or word == INT64_MIN)
         words[at] = sortable(word) if tag == FLOAT else word
     for at in range(first, first + width):
         word = nth_word(words, count, ranks.items()[at]) if count else 0
         found.put_lane(at, lane(tag, sortable(word) if tag == FLOAT else word))
-    return not has_nan
+    return not has_odd
 
 
 @cython.final

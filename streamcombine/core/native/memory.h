@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define SC_HEADER 16 /* before each block: the size of its mapping, or 0 if it is on the heap */
+#define SC_ANY_PAGE ((size_t)64 << 10) /* a multiple of the size of a page on every machine */
 #define SC_HUGE_PAGE ((size_t)2 << 20)
 
 #if defined(__linux__)
@@ -97,10 +98,10 @@ static void sc_free(void *block) {
 static inline size_t sc_size_to_map(size_t size) {
     size_t whole = size + SC_HEADER, rest = whole % SC_HUGE_PAGE;
     if (!SC_MAPS || size < SC_HUGE_PAGE) return 0;
-    return rest >= SC_HUGE_PAGE / 2 ? whole - rest + SC_HUGE_PAGE : (whole + 4095) & ~(size_t)4095;
+    return rest >= SC_HUGE_PAGE / 2 ? whole - rest + SC_HUGE_PAGE : (whole + SC_ANY_PAGE - 1) & -SC_ANY_PAGE;
 }
 
-/* Has the pages of a block that is about to be filled made in one call, at half the cost of their faults. */
+/* For a block that is about to be filled. Making its pages in one call costs half as much as their faults. */
 static inline void *sc_populated(void *block, size_t size) {
 #if defined(MADV_POPULATE_WRITE)
     if (block != NULL && size >= SC_HUGE_PAGE / 16 && size < SC_HUGE_PAGE)

@@ -68,7 +68,7 @@ cdef inline bint add_float(int64_t* cell, int64_t word) noexcept nogil:
 
 
 cdef inline bint add_integer(int64_t* cell, int tag, int64_t word) noexcept nogil:
-    """Or a None, whose tag and word are 0, so that it needs no branch."""
+    """`tag` is INT, which is 1, or NONE, which is 0 and has the word 0; so a None needs no branch."""
     cdef int64_t total
     if sc_unlikely(tag_of(cell) != INT or sc_one_add_overflows(cell[1], word, &total)):
         return add_value(cell, tag, word)

@@ -5,6 +5,7 @@
 
 cdef enum:
     FEWEST_CODE_BITS = 12
+    NEAR_CODE_BITS = 13  # so small a table is in the processor's cache
     MOST_CODED_PARTS = 5  # of a tuple; each has PART_BITS of its code
     PART_BITS = 12
     CODE_LOOKAHEAD = 16
@@ -13,9 +14,10 @@ cdef enum:
 cdef inline bint find_code(
     const uint64_t* slots, uint64_t pairs, int shift, uint64_t code, int64_t* row
 ) noexcept nogil:
+    """XOR with `rest` leaves a small number, the row + 1, only of the slot that holds this code."""
     cdef uint64_t product = code * GOLDEN_RATIO, rest = product * pairs
     cdef const uint64_t* pair = slots + 2 * (product >> shift)
-    row[0] = min(pair[0] ^ rest, pair[1] ^ rest) - 1
+    row[0] = min((pair[0] ^ rest) - 1, (pair[1] ^ rest) - 1)
     return not sc_unlikely(<uint64_t>row[0] >= pairs - 1)
 
 
@@ -56,7 +58,7 @@ cdef class CodeRows:
         cdef const uint64_t* slots = self.slots
         cdef uint64_t pairs = <uint64_t>1 << self.bits
         cdef int shift = 64 - self.bits
-        cdef Py_ssize_t start, at, misses = 0, ahead = count - CODE_LOOKAHEAD - 8 if self.bits > 13 else 0
+        cdef Py_ssize_t start, at, misses = 0, ahead = count - CODE_LOOKAHEAD - 8 if self.bits > NEAR_CODE_BITS else 0
         for start in range(0, count & ~7, 8):
             sc_prefetch_after(codes + start, 8 * COLUMN_LANES)  # in case they are Arrow's own words
             if start < ahead:
@@ -74,12 +76,12 @@ cdef class CodeRows:
 @cython.final
 cdef class Shortcuts:
     """A number, date or time is its own code. That of a tuple is made of the rows of its items, in an
-    index for each place, for as long as those are small.
+    index for each position, for as long as those are small.
     """
 
     cdef CodeRows known
     cdef int tag  # of the keys that are their own codes; NONE until one is seen
-    cdef tuple parts  # a KeyIndex for each place
+    cdef tuple parts  # a KeyIndex for each position in a tuple
     cdef Keys items
     cdef Ints tuple_codes, item_rows, missed
     cdef const int64_t* codes  # of the last lanes; NULL if they have none
@@ -94,11 +96,14 @@ cdef class Shortcuts:
         self.tuple_codes, self.item_rows, self.missed = [new_ints(COLUMN_LANES) for _ in range(3)]
 
     cdef int find(self, ProgramReader reader, Picks* picks, int64_t* rows) except -1 nogil:
-        """`picks` are the first so many lanes. It is left with those whose rows are not written."""
+        """`picks` are the first so many lanes. On return it holds those whose rows are not written."""
         cdef const Vector* keys = reader.output(KEY_OUTPUT)
         cdef int64_t* missed = self.missed.items()
         cdef Py_ssize_t misses
-        self.codes = self.own_codes(keys, picks[0]) if keys else self.codes_of_tuples(reader, picks[0])
+        if keys:
+            self.codes = self.own_codes(keys, picks[0])
+        else:
+            self.codes = self.tuple_codes.items() if self.code_tuples(reader, picks[0]) else NULL
         if self.codes == NULL or self.known.slots == NULL or keys and keys.tag == MIXED and self.null_row < 0:
             return 0
         misses = self.known.find(self.codes, picks.count, rows, missed)
@@ -144,7 +149,7 @@ cdef class Shortcuts:
             self.tag = tag
         return keys.words if tag == self.tag and tag != NONE else NULL
 
-    cdef const int64_t* codes_of_tuples(self, ProgramReader reader, Picks picks) except? NULL nogil:
+    cdef bint code_tuples(self, ProgramReader reader, Picks picks) except -1 nogil:
         cdef int64_t* codes = self.tuple_codes.items()
         cdef int64_t* rows = self.item_rows.items()
         cdef Py_ssize_t place, at
@@ -153,10 +158,10 @@ cdef class Shortcuts:
         for place in range(0 if self.is_exhausted else reader.key_parts.length):
             items = reader.evaluator.vectors + reader.key_parts.items()[place]
             if not self.look_up_items(<KeyIndex>PyTuple_GET_ITEM(<PyObject*>self.parts, place), items, picks):
-                return NULL
+                return False
             for at in range(picks.count):
                 codes[at] = codes[at] << PART_BITS | rows[at]
-        return NULL if self.is_exhausted else codes
+        return not self.is_exhausted
 
     cdef bint look_up_items(self, KeyIndex index, const Vector* items, Picks picks) except -1 nogil:
         cdef int64_t* rows = self.item_rows.items()

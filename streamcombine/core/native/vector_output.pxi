@@ -115,7 +115,7 @@ cdef inline WordRun word_keys(const Vector* vector, Picks picks) noexcept nogil:
 
 
 cdef Py_ssize_t put_short_texts(Cell* cells, Vector vector, Picks picks, Py_ssize_t start) noexcept nogil:
-    """From `start` on, up to the first key that is another. Masking needs no branch on the size."""
+    """From `start` on, up to a key that is no short, padded text. Masking needs no branch on the size."""
     cdef Py_ssize_t at
     cdef uint64_t size
     cdef const char* text

@@ -160,7 +160,7 @@ class KeyIndex:
     def find(self, keys: interface.Keys) -> Ints:
         return Ints([self._rows.get(key, -1) for key in between(keys, 0, len(keys))])
 
-    def shards_alike(self, keys: interface.Keys) -> bool:
+    def note_for_shards(self, keys: interface.Keys) -> bool:
         return True
 
 

@@ -120,6 +120,8 @@ class BatchFeed(Feed):
         pump = self._pump
         if not (records.has_columns and pump.job.reads_in_shares and pump.batching.share_rows >= LEAST_ROWS):
             return False
+        if self.plan.records.arrival:  # the clock could end a share's window while it is being read
+            return False
         self._sharing = self._sharing or Sharing(pump, self.plan, self.intake)
         self._end_block()
         if (pieces := await self._sharing.next_pieces(records, ahead)) is None:
@@ -131,11 +133,13 @@ class BatchFeed(Feed):
 
     async def _read_rows(self, records: ArrowRecords, first: int) -> None:
         """One step on the loop, through the batch whose first record has the number `first`."""
-        at = self.intake.position - first
+        at, end = self.intake.position - first, len(records)
+        if self._sharing and at < (shares_at := self._sharing.resumes_at - first):
+            end = min(end, shares_at)  # or the clock would decide where the next share begins
         # Wide or nested rows are slow to make, so their number follows the clock.
         count = min(max(self._step, _FEWEST_OBJECT_ROWS), _MOST_OBJECT_ROWS)
         if records.has_columns:
-            stop, began = min(at + self._column_rows, len(records)), perf_counter()
+            stop, began = min(at + self._column_rows, end), perf_counter()
             taken = records.read_columns(self.intake, at, stop)
             if (at := at + taken) == stop:
                 self._size_column_step(taken, perf_counter() - began)
@@ -144,7 +148,7 @@ class BatchFeed(Feed):
             # Where many rows need Python, making them in runs is quicker than one by one.
             count = self._detour = min(2 * self._detour + 1, count) if taken < _LONE_ROW_COST else 1
         self._offset = first + at
-        await self._read_list(records.rows(at, min(at + count, len(records))))
+        await self._read_list(records.rows(at, min(at + count, end)))
         self._warn_of_nanos(records.new_nanos())
 
     def stop(self) -> None:

@@ -56,6 +56,11 @@ class Sharing:
             self._keeps_spares = False
             core.backend.keep_spares(False)
 
+    @property
+    def resumes_at(self) -> int:
+        """The number of the first record that may begin a share."""
+        return self._division.shares_from
+
     async def next_pieces(self, records: ArrowRecords, ahead: Lookahead) -> list[Piece] | None:
         """The pieces of the next share, whose records the intake has now counted.
 
@@ -93,7 +98,7 @@ class Sharing:
             if first < self._division.shares_from:
                 return
             rows, most_keys = self._division.next_shares(first)
-            if most_keys is None:  # blocks are large, and half of the threads can read all that the rest fold
+            if most_keys is None:  # blocks take memory, and the other threads are busy folding them
                 threads = -(-self._job.crew.size // 2)
                 if len(in_flight) > threads:
                     return
@@ -106,6 +111,8 @@ class Sharing:
                     await self._pacer.give_turn()
             total = min(ahead.end - first, rows * threads)
             if total < LEAST_ROWS * (1 if in_flight else min(threads, 2)):
+                if not in_flight:
+                    self._division.shares_from = ahead.end
                 return
             # Blocks are kept large, since the threads will divide each one again.
             count = -(-total // rows) if most_keys is None else min(total // LEAST_ROWS, threads)

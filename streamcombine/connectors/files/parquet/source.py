@@ -103,7 +103,7 @@ class _ParquetSplit:
                 groups = range(reader.metadata.num_row_groups)[self.groups]
                 first = reader.first_rows[groups.start]
                 start = first if position is None else position[0]
-                yield Batch([], [start, *fingerprint])
+                yield Batch([], [start, *fingerprint]) if reader.first_rows[-1] else reader.no_rows()
                 for batch in in_order(reader.steps(groups, start)):
                     share = (batch.position[0] - first) / reader.first_rows[-1]
                     self.scan.bytes_read[self.name] = round(share * size)
@@ -145,6 +145,10 @@ class _RowGroupDecoder:
                     and chunk.total_uncompressed_size < 4 * chunk.num_values
                 ]
                 yield partial(self._whole, group, coded)
+
+    def no_rows(self) -> Batch:
+        """For an empty file, whose types still decide those of the results."""
+        return self._batch([self._opened(**options).read(names) for names, options in self._columns.reads], 0)
 
     def _opened(self, **options: Any) -> Any:
         return _parquet().ParquetFile(self._file, metadata=self.metadata, pre_buffer=False, **options)

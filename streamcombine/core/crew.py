@@ -23,6 +23,7 @@ class Crew:
     def __init__(self, size: int) -> None:
         self.size = size
         self._pool: ThreadPoolExecutor | None = None
+        self._unfinished: set[Future[Any]] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Crew, (self.size,)
@@ -30,7 +31,10 @@ class Crew:
     def start(self, function: Callable[..., R], *arguments: Any) -> Future[R]:
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self.size, "streamcombine")
-        return self._pool.submit(copy_context().run, function, *arguments)
+        call = self._pool.submit(copy_context().run, function, *arguments)
+        self._unfinished.add(call)
+        call.add_done_callback(self._unfinished.discard)
+        return call
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """The caller takes part, and waits only for calls that have begun, so a crew's thread may be one."""
@@ -53,11 +57,11 @@ class Crew:
         return [results[at] for at in range(len(items))]
 
     @property
-    def has_threads(self) -> bool:
-        return self._pool is not None
+    def is_busy(self) -> bool:
+        return bool(self._unfinished)
 
     def close(self) -> None:
-        """Wait for the calls in progress, and end the threads."""
+        """Wait for any calls in progress, and have the threads end."""
         while (pool := self._pool) is not None:
             self._pool = None  # a call in progress that offers work makes another pool
-            pool.shutdown()
+            pool.shutdown(wait=self.is_busy)

@@ -24,6 +24,7 @@ class Partial:
     span: Span | None = None
     starts: Ints | None = None
     ends: Ints | None = None
+    index: KeyIndex | None = None  # of `keys`, if a table that adopts them may have it too
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -53,7 +54,7 @@ class Partial:
 
     def use_up(self) -> None:
         """Let go of its states, so that the thread that merged them frees them, and not the event loop."""
-        self.columns = []
+        self.columns, self.index = [], None
 
     def detached(self) -> Partial:
         for column in self.columns:

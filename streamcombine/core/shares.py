@@ -37,7 +37,7 @@ class ShareTable:
     def partials(self) -> Iterator[Piece]:
         """One for each slice, with its keys in the order first seen."""
         if self._grid is None:
-            yield from [Partial(self.index.keys, self.columns)] if self else []
+            yield from [Partial(self.index.keys, self.columns, index=self.index)] if self else []
             return
         for start, part in divide(Partial(self.index.keys.take(self.owners), self.columns), self.starts):
             assert isinstance(part, Partial)

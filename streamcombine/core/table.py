@@ -56,6 +56,9 @@ class Table:
         if self or isinstance(piece, Block) or piece.starts is not None:
             self.add(piece)
             return
+        if piece.index is not None:
+            self.index, self.columns = piece.index, piece.columns
+            return
         rows = self.index.lookup(piece.keys, 0, len(piece), UNBOUNDED)
         if len(self) == len(piece):
             self.columns = piece.columns[: len(self.slots)]

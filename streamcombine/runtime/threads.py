@@ -56,5 +56,7 @@ async def on_thread(function: Callable[..., T], *arguments: Any) -> T:
 
 async def dismiss(crew: Crew) -> None:
     """Wait for the calls that cancelled tasks left running, and end the crew's threads."""
-    if crew.has_threads:
+    if crew.is_busy:
         await on_thread(crew.close)
+    else:
+        crew.close()

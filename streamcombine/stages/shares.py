@@ -31,7 +31,7 @@ MOST_KEYS = 262_144
 # With MOST_KEYS / 2 equally common keys, this share of the trial's rows has a new key. With more, blocks win.
 _MOST_NEW = 0.88
 _ROWS_PER_KEY = 4  # that make up for looking the key up again in the merge stage
-_BLOCK_ROWS, _SORTED_ROWS = 131_072, 524_288
+_BLOCK_ROWS, _SORTED_ROWS = 131_072, 1 << 20
 _BYTES_PER_ROW, _SHARE_OF_LIMIT = 64, 0.1
 RUN = 1024  # the rows that the core carries together; steps are whole runs, so they cannot affect a result
 _STEP_SECONDS, _FIRST_STEP, _LONGEST_STEP = 0.002, 16 * RUN, 1024 * RUN

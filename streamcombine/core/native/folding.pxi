@@ -74,7 +74,7 @@ cdef class Folding:
             if self.index.dense.knows_all(word_keys(reader.output(KEY_OUTPUT), picks), rows):
                 return True
         cdef Picks missed = picks
-        self.shortcuts.find(reader, &missed, rows)
+        self.shortcuts.find(self.index, reader, &missed, rows)
         self.intake.keys.length = reader.put_key_lanes(self.intake.keys, missed)
         cdef bint has_all = self.intake.keys.length == missed.count
         if has_all and missed.count:

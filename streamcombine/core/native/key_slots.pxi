@@ -10,7 +10,7 @@ cdef extern from "portable.h" nogil:
 cdef enum:
     KEY_RUN = 1024
     SPARSE_KEYS = 4096  # up to here slots are kept so sparse that nearly every key is in its home slot
-    SPARSE_SPREAD = 8  # slots for each key
+    SPARSE_SPREAD = 16  # slots for each key
 
 cdef struct Slots:
     uint64_t* items  # 2**bits of them, aligned to a cache line

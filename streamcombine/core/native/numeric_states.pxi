@@ -76,44 +76,44 @@ cdef inline bint add_integer(int64_t* cell, int tag, int64_t word) noexcept nogi
     return True
 
 
+cdef Py_ssize_t add_by_eights "sc_add_by_eights"(
+    int64_t* cells, const int64_t* rows, const uint8_t* tags, const int64_t* words, Py_ssize_t start,
+    Py_ssize_t stop, Py_ssize_t ahead,
+) noexcept nogil:
+    """Up to the first value that needs Python. The tags of eight values are checked as one word."""
+    cdef Py_ssize_t at
+    cdef uint64_t eight
+    while start < stop:
+        eight = sc_load64(tags + start) if start + 8 <= stop else ~0
+        prefetch_eight(cells, 3, rows, words, start, ahead)
+        if eight == FLOAT * EVERY_BYTE:
+            for at in range(8):
+                if not add_float(cells + 3 * rows[start + at], words[start + at]):
+                    return start + at
+        elif not eight & ~(INT * EVERY_BYTE):
+            for at in range(8):
+                if not add_integer(cells + 3 * rows[start + at], tags[start + at], words[start + at]):
+                    return start + at
+        else:
+            for at in range(start, min(start + 8, stop)):
+                if tags[at] == FLOAT:
+                    if not add_float(cells + 3 * rows[at], words[at]):
+                        return at
+                elif not add_value(cells + 3 * rows[at], tags[at], words[at]):
+                    return at
+        start += 8
+    return stop
+
+
 @cython.final
 cdef class TotalStates(CellStates):
     """Sum and Mean."""
 
     cdef Py_ssize_t fold_unboxed(self, const BlockPart* part, Py_ssize_t start) except -1 nogil:
-        """Eight values at a time, whose tags are checked as one word."""
-        cdef int64_t* cells = self.cell(0)
-        cdef const int64_t* rows = part.rows
-        cdef const int64_t* words = part.first.words
-        cdef const uint8_t* tags = part.first.tags
-        cdef Py_ssize_t at, count = part.count, ahead = self.prefetch_until(count)
-        cdef uint64_t eight
-        while start + 8 <= count:
-            prefetch_eight(cells, 3, rows, words, start, ahead)
-            eight = sc_load64(tags + start)
-            if eight == FLOAT * EVERY_BYTE:
-                for at in range(8):
-                    if not add_float(cells + 3 * rows[start + at], words[start + at]):
-                        return start + at
-            elif not eight & ~(INT * EVERY_BYTE):
-                for at in range(8):
-                    if not add_integer(cells + 3 * rows[start + at], tags[start + at], words[start + at]):
-                        return start + at
-            elif (at := self.fold_cached(part[0], start, start + 8)) < start + 8:
-                return at
-            start += 8
-        return self.fold_cached(part[0], start, count)
-
-    cdef Py_ssize_t fold_cached(self, BlockPart part, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        cdef int64_t* cells = self.cell(0)
-        cdef Py_ssize_t at
-        for at in range(start, stop):
-            if part.first.tags[at] == FLOAT:
-                if not add_float(cells + 3 * part.rows[at], part.first.words[at]):
-                    return at
-            elif not add_value(cells + 3 * part.rows[at], part.first.tags[at], part.first.words[at]):
-                return at
-        return stop
+        return add_by_eights(
+            self.cell(0), part.rows, part.first.tags, part.first.words, start, part.count,
+            self.prefetch_until(part.count),
+        )
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:
         return add_total(cell, incoming[0], incoming[1], incoming[2])

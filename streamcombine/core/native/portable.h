@@ -30,6 +30,17 @@ static inline int sc_trailing_zeros(uint64_t bits) {
 }
 #endif
 
+/* The hottest loops are also built for AVX2 and BMI2, and the loader picks one. Their results are the same.
+   Each is defined in Cython, under this name. */
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12 && !defined(__SANITIZE_ADDRESS__) && \
+    !defined(__SANITIZE_THREAD__)
+#define SC_CLONED __attribute__((target_clones("arch=x86-64-v3", "default"))) static
+SC_CLONED Py_ssize_t sc_add_by_eights(int64_t *, const int64_t *, const uint8_t *, const int64_t *, Py_ssize_t,
+                                      Py_ssize_t, Py_ssize_t);
+SC_CLONED Py_ssize_t sc_find_codes(const uint64_t *, int, const int64_t *, Py_ssize_t, int64_t *, int64_t *);
+SC_CLONED Py_ssize_t sc_find_short_texts(const void *, const void *, const void *, Py_ssize_t, int64_t *, int64_t *);
+#endif
+
 /* The place need not exist, so its address is not worked out as a pointer. */
 #define sc_prefetch_after(address, bytes) sc_prefetch((const void *)((uintptr_t)(address) + (bytes)))
 

@@ -114,19 +114,30 @@ cdef inline WordRun word_keys(const Vector* vector, Picks picks) noexcept nogil:
     return WordRun(vector.words + picks.lanes[0], <uint64_t>(SCALAR + vector.tag) << 56, picks.count)
 
 
+cdef inline bint is_short_text(const Vector* vector, Py_ssize_t at) noexcept nogil:
+    """Whether a lane is a text that fits a cell, and from which 16 bytes can be read."""
+    return not sc_unlikely(
+        vector.tags[at] != TEXT or <uint64_t>vector.words[at] >= 16 or not is_padded(vector, vector.texts[at])
+    )
+
+
+cdef inline Cell short_text_cell(const Vector* vector, Py_ssize_t at) noexcept nogil:
+    """Masking needs no branch on the size."""
+    cdef uint64_t size = vector.words[at]
+    cdef const char* text = vector.texts[at]
+    sc_prefetch_after(text, 16 * COLUMN_LANES)  # the next run's texts lie about there
+    return Cell(
+        sc_load64(text) & SHORT_MASKS[size].low, sc_load64(text + 8) & SHORT_MASKS[size].high | size << 56
+    )
+
+
 cdef Py_ssize_t put_short_texts(Cell* cells, Vector vector, Picks picks, Py_ssize_t start) noexcept nogil:
-    """From `start` on, up to a key that is no short, padded text. Masking needs no branch on the size."""
+    """From `start` on, up to a key that is no short text."""
     cdef Py_ssize_t at
-    cdef uint64_t size
-    cdef const char* text
     for at in range(start, picks.count):
-        size, text = vector.words[picks.lanes[at]], vector.texts[picks.lanes[at]]
-        if sc_unlikely(vector.tags[picks.lanes[at]] != TEXT or size >= 16 or not is_padded(&vector, text)):
+        if not is_short_text(&vector, picks.lanes[at]):
             return at
-        sc_prefetch_after(text, 16 * COLUMN_LANES)  # the next run's texts lie about there
-        cells[at] = Cell(
-            sc_load64(text) & SHORT_MASKS[size].low, sc_load64(text + 8) & SHORT_MASKS[size].high | size << 56
-        )
+        cells[at] = short_text_cell(&vector, picks.lanes[at])
     return picks.count
 
 
@@ -143,7 +154,7 @@ cdef Py_ssize_t put_keys(Keys keys, const Vector* vector, Picks picks) except -1
         return picks.count
     while at < picks.count:
         key = lane_at(vector, picks.lanes[at])
-        if key.tag == TEXT and <uint64_t>key.word < 16 and is_padded(vector, key.text):
+        if is_short_text(vector, picks.lanes[at]):
             at = put_short_texts(cells, vector[0], picks, at)
             continue
         if key.tag == TEXT and <uint64_t>key.word < MAX_KEY_BYTES:

@@ -9,6 +9,7 @@ from .model import OURS
 from .report import Json
 from .tables import number, setting_line
 
+MOST_BARS = 8
 OUR_COLOUR = "#1f6feb"
 THEIR_COLOUR = "#9aa4af"
 # Real text and fixed ids keep the file small, and the same for the same figures.
@@ -20,6 +21,7 @@ def races(report: Json) -> list[Json]:
         workload
         for workload in report["workloads"]
         if any(target["kind"] == "speedup" and target["value"] for target in workload["targets"])
+        and len(workload["contenders"]) <= MOST_BARS
     ]
 
 

@@ -185,7 +185,7 @@ class KeyIndex(Protocol):
         """The row of each key, or -1."""
 
     def note_for_shards(self, keys: Keys) -> bool:
-        """Whether any equal keys, among these and those that it was asked about before, have one shard."""
+        """Note the types of these keys. False if two equal keys that it has noted may differ in shard."""
 
 
 class States(Takeable, Protocol):

@@ -40,7 +40,7 @@ def sharded(monkeypatch):
 
 @needs_core
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("keys", [300, 6000])
+@pytest.mark.parametrize("keys", [300, pytest.param(6000, marks=pytest.mark.slow)])
 async def test_each_kind_of_key(kind, keys, shares):
     await assert_as_rows(bulk_table(1, [kind], keys=keys), NUMBERS, key="k0")
     assert sum(share.taken for share in shares) == 2 * ROWS
@@ -214,6 +214,7 @@ async def test_cancelling_stops_the_threads_in_the_middle_of_their_shares(monkey
     await eventually(lambda: set(crew_threads()) <= set(before))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_that_is_forked_during_a_run_can_make_its_own():
     need("pyarrow")

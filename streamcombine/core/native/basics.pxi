@@ -21,6 +21,7 @@ cdef extern from "memory.h" nogil:
     void* sc_zeroed(size_t size)
     void* sc_grown(void* block, size_t old_size, size_t size)
     void sc_free(void* block)
+    void sc_join_freed()
     void sc_count_spare_users(int change)
 
 cdef extern from "portable.h":
@@ -28,6 +29,7 @@ cdef extern from "portable.h":
     object sc_list_item(object items, Py_ssize_t at, object missing)
     object sc_dict_item(object items, object key, object missing)
     Py_ssize_t sc_slot_offset(object kind, object descriptor)
+    void sc_untrack_if_acyclic(object row)
     bint sc_is_ascii(PyObject* item)
     const char* sc_ascii(PyObject* text, size_t* size)
     const char* sc_utf8(object text, Py_ssize_t* size)

@@ -6,7 +6,7 @@ cpdef enum:  # from core/encoding.py
 
 cdef enum:
     FOLD_RUN = 32
-    BOXED_RUN = 4096  # steps on boxed states that take about a millisecond
+    BOXED_RUN = 512  # steps on boxed states that take up to a millisecond
     NEAR_CELLS = 2048  # fewer are in the processor's first cache
     CELL_LOOKAHEAD = 24
 
@@ -111,6 +111,8 @@ cdef class CellStates(States):
     @cython.final
     cdef int set_boxed(self, int64_t row, object state) except -1:
         self.share_gil()
+        if type(state) is tuple:  # or each full collection would stop the event loop to visit it
+            sc_untrack_if_acyclic(state)
         self.boxed[row] = state
         memset(self.cell(row), BOXED, 8 * self.width)
         return 0

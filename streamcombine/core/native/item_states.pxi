@@ -50,9 +50,12 @@ cdef class ItemStates(ObjectStates):
     cdef size_t item_bytes  # for each item that a row has room for
 
     def __dealloc__(self):
+        cdef bint is_vast = self.holds_over(128 * LONG_LOOP)
         if self.holds_over(16 * LONG_LOOP):
             with nogil:
                 self.drop_rows()
+                if is_vast:
+                    sc_join_freed()
         self.drop_rows()
         sc_free(self.buffer.data)
 

@@ -14,6 +14,14 @@
 #include <sys/mman.h>
 #endif
 
+/* glibc puts off joining small blocks that are freed. After many, that would stall a thread that has the GIL. */
+#if defined(__GLIBC__)
+#include <malloc.h>
+#define sc_join_freed() ((void)malloc_trim(0))
+#else
+#define sc_join_freed() ((void)0)
+#endif
+
 /* Sanitizers can only watch the heap. */
 #if defined(MADV_HUGEPAGE) && defined(MREMAP_FIXED) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 #define SC_MAPS 1

@@ -271,7 +271,7 @@ cdef class EdgeStates(CellStates):
         for at in range(part.count):
             cell = self.cell(part.rows[at])
             if cell[0] == BOXED:
-                cell[2], cell[3], _ = self.boxed[part.rows[at]]
+                cell[2], cell[3], _ = self.state(part.rows[at])
         return 0
 
     cdef bint merge_cell(self, int64_t* cell, const int64_t* incoming) noexcept nogil:

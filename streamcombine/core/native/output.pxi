@@ -3,7 +3,6 @@
 cdef extern from "portable.h":
     object sc_new_tuple(object kind, Py_ssize_t size)
     void PyTuple_SET_ITEM(object row, Py_ssize_t at, object item)
-    void sc_untrack_if_acyclic(object row)
     void Py_INCREF(object item)
     void sc_prefetch_place(object items, size_t hashed, int depth)
 

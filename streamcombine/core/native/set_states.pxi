@@ -36,7 +36,7 @@ cdef inline bint holds_item(const Items* items, size_t at, Lane wanted) noexcept
 
 
 cdef inline int tie_class(Lane item) noexcept nogil:
-    """Its rank among the kinds of value in `tie_order` of core/folds.py."""
+    """Orders kinds of value as `tie_order` of core/folds.py does: the last three by type name."""
     if is_number(item.tag):
         return is_nan(item)
     return 2 if item.tag == TEXT else 3 if item.tag == NONE else 4 if item.tag == DATE else 5

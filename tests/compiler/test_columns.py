@@ -83,3 +83,27 @@ async def test_a_function_of_a_column(name):
         if not hasattr(f, "__code__"):
             compiled = await compare(lambda f=f: (table, [stc.Collect()], {"key": "id", "value": f}))
             assert compiled.seen == called.seen, f
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda row: row["text"] == "JFK",
+        lambda row: row["text"] != "",
+        lambda row: row["text"] is None or not row["real"],
+        lambda row: row["whole"] is not None and row["whole"] > 0.5,
+        lambda row: (row["whole"] or 1) * 1.0 if row["text"] else row["text"],
+        stc.expr("text == 'JFK' or not real"),
+        stc.expr("text != 'JFK'"),
+    ],
+)
+@pytest.mark.parametrize("whole", [[None, 0, -3, 2**51 - 1, -(2**51)], [2**51, -(2**53), 1], [2**53 + 1, 0]])
+async def test_the_usual_tests_of_columns_with_nulls(function, whole):
+    columns = {
+        "text": ["JFK", None, "JFK\0", "", "JF", "JFK" * 9, "é"],
+        "real": [None, -0.0, 0.5, float("nan")],
+    }
+    columns["whole"] = whole
+    table = pa.table({name: (values * 70)[:140] for name, values in columns.items()})
+    outcome = await compare(lambda: (table, [stc.Collect()], {"key": (), "value": function}))
+    assert outcome.is_translated

@@ -121,12 +121,24 @@ cdef class Evaluator:
                 self.reach_into_columns(number, start, count)
             elif step.has_path and a.tag == OBJECT and self.reach_into_plain(number, count):
                 pass
+            elif count > 1 and self.run_test(number, count):
+                pass
             elif count == 1 or not on_uniform(
                 step.op, a, self.vectors + step.operands[1], self.vectors + step.operands[2], out,
                 self.spare, count
             ) and not self.run_around_nulls(number, count):
                 self.run_lanes(number, count, -1)
         return 0
+
+    cdef inline bint run_test(self, int number, Py_ssize_t count) noexcept nogil:
+        cdef const Instruction* step = self.routine.steps + number
+        cdef const Vector* a = self.vectors + step.operands[0]
+        cdef const Vector* b = self.vectors + step.operands[1]
+        if step.op == OP_TRUTH and a.tag == BOOL or step.skips_none and (
+            b.tag == NONE or may_hold(a, NONE, count)
+        ):
+            return False
+        return on_nullable(step.op, a, b, self.is_fixed(b), self.vectors + number, count)
 
     cdef bint run_around_nulls(self, int number, Py_ssize_t count) except -1 nogil:
         """Arithmetic on numbers among which some are None: all lanes in one loop, and then those again."""
@@ -143,7 +155,7 @@ cdef class Evaluator:
         if not on_uniform_numbers(step.op, &a, &b, out, self.spare, count):
             return False
         for at in range(count):
-            if a.tags[at] == NONE or b.tags[at] == NONE:
+            if sc_unlikely((a.tags[at] == NONE) | (b.tags[at] == NONE)):
                 result = operate(step, lane_at(&a, at), lane_at(&b, at), lane_at(&a, at), &self.scratch)
                 if result.tag == UNSETTLED:
                     return False
@@ -175,9 +187,20 @@ cdef class Evaluator:
         find_tag(out, count)
         return 0
 
+    cdef bint is_folded_in_place(self, int number) noexcept nogil:
+        """Whether a column goes straight to the loops of a table, which prefetch it as they go."""
+        cdef const ArrayView* column = self.views + number
+        cdef Py_ssize_t at
+        for at in range(self.routine.outputs.length):
+            if self.routine.outputs.items()[at] == number:
+                return column.width == 8 and column.tag != TEXT and not column.validity
+        return False
+
     cdef int reach_into_columns(self, int number, int64_t start, Py_ssize_t count) except -1 nogil:
         cdef const Instruction* step = self.routine.steps + number
         if self.views[number].form != NO_COLUMN:
+            if not self.is_folded_in_place(number):
+                prefetch_rows(self.views + number, start + count, count)
             load_column(self.views + number, start, self.vectors + number, count)
         else:
             set_tag(

@@ -37,6 +37,7 @@ static inline int sc_trailing_zeros(uint64_t bits) {
 #define SC_CLONED __attribute__((target_clones("arch=x86-64-v3", "default"))) static
 SC_CLONED Py_ssize_t sc_add_by_eights(int64_t *, const int64_t *, const uint8_t *, const int64_t *, Py_ssize_t,
                                       Py_ssize_t, Py_ssize_t);
+SC_CLONED void sc_compare_vectors(int, int, const int64_t *, const int64_t *, int64_t *, Py_ssize_t);
 SC_CLONED Py_ssize_t sc_find_codes(const uint64_t *, int, const int64_t *, Py_ssize_t, int64_t *, int64_t *);
 SC_CLONED Py_ssize_t sc_find_short_texts(const void *, const void *, const void *, Py_ssize_t, int64_t *, int64_t *);
 #endif

@@ -4,13 +4,18 @@ cdef const int64_t* as_reals(const Vector* vector, int64_t* spare, Py_ssize_t co
     """The words of the numbers as floats; NULL if one would be rounded."""
     cdef const int64_t* words = vector.words
     cdef uint64_t large = 0
+    cdef double offset = 3LL << 51  # a float of this size has an integer below 2**51 as its last bits
     cdef Py_ssize_t at
     if vector.tag == FLOAT:
         return words
-    for at in range(count):
-        large |= (<uint64_t>words[at] + EXACT_IN_FLOAT) >> 54
+    for at in range(count):  # unlike a cast, this is vectorized
+        large |= (<uint64_t>words[at] + (1ULL << 51)) >> 52
+        spare[at] = sc_word(sc_real(<int64_t>(<uint64_t>words[at] + <uint64_t>sc_word(offset))) - offset)
+    for at in range(count if large else 0):
+        if not fits_float(words[at]):
+            return NULL
         spare[at] = sc_word(<double>words[at])
-    return NULL if large else spare
+    return spare
 
 
 cdef bint on_word_vectors(
@@ -51,7 +56,7 @@ cdef bint on_real_vectors(
     return not divides_by_zero
 
 
-cdef void compare_vectors(
+cdef void compare_vectors "sc_compare_vectors"(
     int op, bint are_reals, const int64_t* a, const int64_t* b, int64_t* out, Py_ssize_t count
 ) noexcept nogil:
     cdef int wanted = wanted_order(op)
@@ -90,22 +95,77 @@ cdef bint on_uniform_numbers(
     return on_word_vectors(op, left, right, out.words, count)
 
 
+cdef void blend(
+    const int64_t* chosen, const int64_t* yes, const int64_t* no, int64_t* out, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t at
+    for at in range(count):
+        out[at] = no[at] ^ (no[at] ^ yes[at]) & -chosen[at]
+
+
 cdef void select_vectors(
     const Vector* test, const Vector* a, const Vector* b, Vector* out, Py_ssize_t count
 ) noexcept nogil:
     """With no branch for each lane, since a test's outcomes are often as good as random."""
-    cdef Vector sides[2]
     cdef const int64_t* chosen = test.words
+    cdef const uint8_t* yes = a.tags
+    cdef const uint8_t* no = b.tags
+    cdef uint8_t* tags = out.tags
     cdef Py_ssize_t at
-    sides[0], sides[1] = b[0], a[0]
-    for at in range(count):
-        out.words[at] = sides[chosen[at]].words[at]
+    blend(chosen, a.words, b.words, out.words, count)
     if a.tag == b.tag and is_word(a.tag):
         set_tag(out, a.tag, count)
         return
     for at in range(count):
-        out.tags[at], out.texts[at] = sides[chosen[at]].tags[at], sides[chosen[at]].texts[at]
+        tags[at] = no[at] ^ (no[at] ^ yes[at]) & -<uint8_t>chosen[at]
     find_tag(out, count)
+    for at in range(0 if is_word(out.tag) else count):
+        out.texts[at] = (a.texts if chosen[at] else b.texts)[at]
+
+
+cdef void compare_with_text(const Vector* texts, Lane wanted, Vector* out, Py_ssize_t count) noexcept nogil:
+    """Whether each lane, a text or None, equals `wanted`, which has fewer than 16 bytes."""
+    cdef Vector given = texts[0]
+    cdef int64_t* words = out.words
+    cdef Cell cell, wanted_cell
+    cdef Py_ssize_t at
+    set_short(&wanted_cell, wanted.text, wanted.word, 0)
+    for at in range(count):
+        if is_short_text(&given, at):
+            cell = short_text_cell(&given, at)
+            words[at] = (cell.low ^ wanted_cell.low | cell.high ^ wanted_cell.high) == 0
+        else:
+            words[at] = given.tags[at] == TEXT and given.words[at] == wanted.word and holds_at(
+                lane_at(&given, at), 0, wanted
+            )
+
+
+cdef bint on_nullable(
+    int op, const Vector* a, const Vector* b, bint is_b_fixed, Vector* out, Py_ssize_t count
+) noexcept nogil:
+    """The usual tests of a column that may hold Nones, for a step that takes None as a value."""
+    if op not in (OP_IS, OP_TRUTH, OP_NOT, OP_EQUAL, OP_UNEQUAL):
+        return False
+    cdef int tag = only_tag(a, count) if a.tag == MIXED else a.tag
+    cdef const uint8_t* tags = a.tags
+    cdef const int64_t* given = a.words
+    cdef int64_t* words = out.words
+    cdef uint64_t mask = ~(<uint64_t>(tag == FLOAT) << 63)  # -0.0 is false
+    cdef Py_ssize_t at
+    if op == OP_IS and b.tag == NONE and is_item(tag):
+        for at in range(count):
+            words[at] = tags[at] == NONE
+    elif op in (OP_TRUTH, OP_NOT) and (is_number(tag) or tag == TEXT):
+        for at in range(count):
+            words[at] = given[at] & mask != 0
+    elif op in (OP_EQUAL, OP_UNEQUAL) and is_b_fixed and tag == b.tag == TEXT and b.words[0] < 16:
+        compare_with_text(a, lane_at(b, 0), out, count)
+    else:
+        return False
+    for at in range(count if op in (OP_NOT, OP_UNEQUAL) else 0):
+        words[at] ^= 1
+    set_tag(out, BOOL, count)
+    return True
 
 
 cdef bint on_uniform(
@@ -124,13 +184,11 @@ cdef bint on_uniform(
         out[0] = a[0]
     elif op == OP_SELECT and a.tag == BOOL:
         select_vectors(a, b, c, out, count)
-    elif a.tag == BOOL and b.tag == BOOL and op in (OP_BOTH, OP_BIT_AND, OP_EITHER, OP_BIT_OR, OP_NOT):
-        for at in range(count):
-            out.words[at] = (
-                a.words[at] ^ 1 if op == OP_NOT
-                else a.words[at] & b.words[at] if op == OP_BOTH or op == OP_BIT_AND
-                else a.words[at] | b.words[at]
-            )
+    elif a.tag == BOOL and b.tag == BOOL and op in (OP_BOTH, OP_BIT_AND, OP_EITHER, OP_BIT_OR):
+        if op == OP_BOTH or op == OP_BIT_AND:
+            blend(a.words, b.words, a.words, out.words, count)
+        else:
+            blend(a.words, a.words, b.words, out.words, count)
         set_tag(out, BOOL, count)
     elif a.tag == TEXT and b.tag == TEXT and (op == OP_EQUAL or op == OP_UNEQUAL):
         for at in range(count):

@@ -3,11 +3,6 @@
 # `picks` are the lanes to take. Each function writes into the room after its column's last row, and returns
 # how many lanes in a row it could take. The next one needs Python.
 
-cdef Cell SHORT_MASKS[16]  # the bytes of a cell that text of each size fills
-memset(SHORT_MASKS, 0, sizeof(SHORT_MASKS))
-for _size in range(16):
-    memset(&SHORT_MASKS[<int>_size], 0xFF, _size)
-
 cdef enum:  # sets of tags, with a bit for each
     WORD_TAGS = (1 << OBJECT) - 1
     ITEM_TAGS = WORD_TAGS | 1 << TEXT
@@ -92,10 +87,6 @@ cdef Py_ssize_t put_times(
     return picks.count
 
 
-cdef inline bint is_padded(const Vector* vector, const char* text) noexcept nogil:
-    return <uintptr_t>text - vector.padded_start < vector.padded_size
-
-
 cdef Py_ssize_t leading_items(const Vector* vector, Picks picks, int64_t longest) noexcept nogil:
     """How many of the picks in a row are words, or texts of at most `longest` bytes."""
     cdef Py_ssize_t at
@@ -112,23 +103,6 @@ cdef inline WordRun word_keys(const Vector* vector, Picks picks) noexcept nogil:
     if vector.tag == FLOAT or not is_word(vector.tag) or not are_consecutive(picks):
         return WordRun(NULL, 0, 0)
     return WordRun(vector.words + picks.lanes[0], <uint64_t>(SCALAR + vector.tag) << 56, picks.count)
-
-
-cdef inline bint is_short_text(const Vector* vector, Py_ssize_t at) noexcept nogil:
-    """Whether a lane is a text that fits a cell, and from which 16 bytes can be read."""
-    return not sc_unlikely(
-        vector.tags[at] != TEXT or <uint64_t>vector.words[at] >= 16 or not is_padded(vector, vector.texts[at])
-    )
-
-
-cdef inline Cell short_text_cell(const Vector* vector, Py_ssize_t at) noexcept nogil:
-    """Masking needs no branch on the size."""
-    cdef uint64_t size = vector.words[at]
-    cdef const char* text = vector.texts[at]
-    sc_prefetch_after(text, 16 * COLUMN_LANES)  # the next run's texts lie about there
-    return Cell(
-        sc_load64(text) & SHORT_MASKS[size].low, sc_load64(text + 8) & SHORT_MASKS[size].high | size << 56
-    )
 
 
 cdef Py_ssize_t put_short_texts(Cell* cells, Vector vector, Picks picks, Py_ssize_t start) noexcept nogil:

@@ -1,5 +1,10 @@
 # A vector holds one value for each of many records. It can be loaded from an Arrow column.
 
+cdef Cell SHORT_MASKS[16]  # the bytes of a cell that text of each size fills
+memset(SHORT_MASKS, 0, sizeof(SHORT_MASKS))
+for _size in range(16):
+    memset(&SHORT_MASKS[<int>_size], 0xFF, _size)
+
 cdef struct Vector:
     int tag  # of all its lanes, or MIXED
     uint8_t* tags
@@ -14,6 +19,27 @@ cdef inline Lane lane_at(const Vector* vector, Py_ssize_t at) noexcept nogil:
 
 cdef inline void set_lane(Vector* vector, Py_ssize_t at, Lane value) noexcept nogil:
     vector.tags[at], vector.words[at], vector.texts[at] = value.tag, value.word, value.text
+
+
+cdef inline bint is_padded(const Vector* vector, const char* text) noexcept nogil:
+    return <uintptr_t>text - vector.padded_start < vector.padded_size
+
+
+cdef inline bint is_short_text(const Vector* vector, Py_ssize_t at) noexcept nogil:
+    """Whether a lane is a text that fits a cell, and from which 16 bytes can be read."""
+    return not sc_unlikely(
+        vector.tags[at] != TEXT or <uint64_t>vector.words[at] >= 16 or not is_padded(vector, vector.texts[at])
+    )
+
+
+cdef inline Cell short_text_cell(const Vector* vector, Py_ssize_t at) noexcept nogil:
+    """Masking needs no branch on the size."""
+    cdef uint64_t size = vector.words[at]
+    cdef const char* text = vector.texts[at]
+    sc_prefetch_after(text, 16 * COLUMN_LANES)  # the next run's texts lie about there
+    return Cell(
+        sc_load64(text) & SHORT_MASKS[size].low, sc_load64(text + 8) & SHORT_MASKS[size].high | size << 56
+    )
 
 
 cdef inline void set_tag(Vector* vector, int tag, Py_ssize_t count) noexcept nogil:
@@ -238,8 +264,6 @@ cdef void load_column(const ArrayView* array, int64_t start, Vector* out, Py_ssi
     cdef int64_t first = array.offset + start
     cdef int tag = entries.tag if entries else array.tag
     cdef Py_ssize_t at
-    if array.width != 8 or array.validity or tag == TEXT:  # words that stay in place are left to their reader
-        prefetch_rows(array, start + count, count)
     if tag == TEXT and not has_valid_text(array, start, count):
         set_tag(out, FAILED, count)
         return

@@ -18,7 +18,7 @@ from streamcombine.stages.store import Store
 from streamcombine.state.spill import Spill
 
 ALL_TIME = (BEGIN, END)
-_FEW_SLICES = 4  # a window with no more is quicker to merge from nothing
+_FEW_SLICES = 6  # a window with no more is quicker to merge from nothing
 _FEW_KEYS = 64  # a snapshot of no more keys copies them out of every slice, even under a memory limit
 _SLIDER_GROWTH = 4  # how many times the slices' memory they may take together with a slider
 

@@ -212,7 +212,7 @@ class RecordPlan:
     @property
     def is_computed(self) -> bool:
         """Whether reading takes more than plain names and indexes."""
-        steps = [*self.key, self.value, self.timestamp, self.where, *[field for field, _ in self.inputs]]
+        steps = (step for read in self.reads for step in read.steps)
         return any(callable(step) or (isinstance(step, str) and "." in step) for step in steps)
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 from streamcombine import core
 from streamcombine.core.interface import Ints, States, take_optional
 from streamcombine.core.pieces import Block, Partial, Piece, Span
-from streamcombine.core.spec import UNBOXED_KINDS, Kernel, Slot
+from streamcombine.core.spec import Kernel, Slot
 
 UNBOUNDED = sys.maxsize
 # Rows are worked through in steps that keep their scratch arrays in the processor's cache.
@@ -61,7 +61,7 @@ class Table:
             return
         rows = self.index.lookup(piece.keys, 0, len(piece), UNBOUNDED)
         if len(self) == len(piece):
-            self.columns = piece.columns[: len(self.slots)]
+            self.columns = piece.columns
         else:
             self._fold(rows, len(self), piece, 0)
 
@@ -116,16 +116,12 @@ class Table:
 
     def _chunks(self, picked: Ints, rows: int, items: int) -> Iterator[Partial]:
         """The first chunks are small, until one shows how many values the rows keep."""
-        start, size = 0, rows if items == UNBOUNDED or self._keeps_no_values else 1
+        start, size = 0, rows if items == UNBOUNDED else 1
         while start < len(picked):
             piece = self.take(picked.take(core.backend.Ints.range(start, min(start + size, len(picked)))))
             start, fitting = start + size, piece.reach(0, size, items)
             size = min(2 * size, rows) if fitting == size else fitting
             yield piece
-
-    @property
-    def _keeps_no_values(self) -> bool:
-        return all(slot.kernel.kind in UNBOXED_KINDS for slot in self.slots)
 
     def drained(self) -> Iterator[Partial]:
         """As `drain`, in the form that a ShardedTable has too."""

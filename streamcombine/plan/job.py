@@ -55,7 +55,7 @@ class Job:
     tracks_changes: bool
     keeps_order: bool  # results must come in the order in which their keys were first seen
     has_map: bool  # finishing calls a user's function
-    chunk_items: int  # about how many of the values that rows keep are copied or finished at a time
+    joins: bool  # each result pairs two of the values that a row keeps
     resumed_at: int = BEGIN
     ambient: Ambient | None = None
 
@@ -87,9 +87,7 @@ class Job:
             tracks_changes=settings.emit_every is not None,
             keeps_order=keeps_order,
             has_map=has_map(layout.tree),
-            chunk_items=_JOINED_ITEMS
-            if any(role == Role.SIDED for _, role in layout.inputs)
-            else _CHUNK_ITEMS,
+            joins=any(role == Role.SIDED for _, role in layout.inputs),
         )
 
     @property
@@ -138,6 +136,11 @@ class Job:
     def chunk_rows(self) -> int:
         """How many rows are copied or finished at a time, between turns of the event loop."""
         return 4096 if self.is_unboxed else 256
+
+    @property
+    def chunk_items(self) -> int:
+        """About how many of the values that rows keep are copied or finished at a time."""
+        return UNBOUNDED if self.is_unboxed else _JOINED_ITEMS if self.joins else _CHUNK_ITEMS
 
     @property
     def needs_records(self) -> bool:

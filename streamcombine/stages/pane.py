@@ -117,14 +117,14 @@ class Pane:
 
     def copies_of(self, probe: Partial) -> Iterator[Piece]:
         """The state of the keys in `probe`, in order. It reads no bucket that holds none of them."""
-        pieces = self.table.pieces(probe, self._job.chunk_rows, self._job.chunk_items)
         if self.buckets:
             wanted = index_of(probe.keys)
             for bucket in self.buckets.keys() & {_UNDIVIDED, *self._buckets_of(probe).tolist()}:
                 yield from (with_keys(self._spill.read(extent), wanted) for extent in self.buckets[bucket])
             # A session on disk may join two in memory, so all sessions of these keys are needed.
-            pieces = self.table.pieces(Partial(wanted.keys, []), self._job.chunk_rows, self._job.chunk_items)
-        yield from (piece.detached() for piece in pieces)
+            probe = Partial(wanted.keys, [])
+        for held in self.table.pieces(probe, self._job.chunk_rows, self._job.chunk_items):
+            yield held.detached()
         for piece in self._uncombined:
             picked = with_keys(piece, wanted)
             yield picked.detached() if isinstance(picked, Partial) else picked

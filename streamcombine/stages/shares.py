@@ -164,7 +164,14 @@ class Division:
         self._rows = MOST_COMBINED_ROWS  # less while shares stop early
         self._combining = _Backoff(4 * MOST_COMBINED_ROWS, 1 << 30)
         self._sharing = _Backoff(LEAST_ROWS, 1 << 20)
-        self.shares_from = 0  # the feed reads earlier records itself: they are few, or many need Python
+
+    @property
+    def shares_from(self) -> int:
+        """The feed reads earlier records itself: they are few, or many need Python."""
+        return self._sharing.until
+
+    def leave_to_feed(self, until: int) -> None:
+        self._sharing.until = until
 
     def next_shares(self, position: int) -> tuple[int, int | None]:
         """The most rows, and the most keys, of shares that begin at this record. None: do not combine."""
@@ -185,4 +192,3 @@ class Division:
             self._rows = max(share.taken * 3 // 4, LEAST_ROWS)
             if share.taken < LEAST_ROWS and not share.is_full:
                 self._sharing.fail(end)
-                self.shares_from = self._sharing.until

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from streamcombine.core.pieces import Partial, Piece, Span, by_slice
 from streamcombine.core.spec import BEGIN, END
-from streamcombine.core.table import UNBOUNDED, Table
+from streamcombine.core.table import Table
 from streamcombine.plan.job import Job
 from streamcombine.stages.pane import Bucket, Pane
-from streamcombine.stages.slider import Slider
+from streamcombine.stages.slider import Slider, Steps
 from streamcombine.stages.store import Store
 from streamcombine.state.spill import Spill
 
@@ -131,7 +131,10 @@ class WindowStore(Store):
             return
         window = next(self._sliding_windows())
         self._slider = (self._slider or self._new_slider(None)) if self._may_slide(window) else None
-        yield from self._read_sliding(window, None, self._slider)
+        if self._slider:
+            yield (yield from self._slid(window, self._slider)).drain()
+        else:
+            yield from self._read(window.span, self._slices[window.first : window.stop], None)
         self._closed_through = window.span[1]
         finished = self._first_needed(window.span[1])
         for span in self._slices[:finished]:
@@ -168,19 +171,10 @@ class WindowStore(Store):
 
         return Slider(job, job.slots, (lambda span: panes[span].table) if probe is None else picked)
 
-    def _read_sliding(
-        self, window: _SlidingWindow, probe: Partial | None, slider: Slider | None
-    ) -> Iterator[Partial | None]:
-        """Copies of the window's rows, or of those with the keys of `probe`."""
-        if slider is None:
-            yield from self._read(window.span, self._slices[window.first : window.stop], probe)
-            return
+    def _slid(self, window: _SlidingWindow, slider: Slider) -> Steps:
         table = yield from slider.merged(self._slices, window.first, window.stop)
         table.span = window.span
-        if probe is None:
-            yield table.drain()
-        else:
-            yield from table.pieces(probe, self.job.chunk_rows, self.job.chunk_items)
+        return table
 
     def _read_windows(
         self, windows: Iterable[_SlidingWindow], probe: Partial | None, changed: Slider | None = None
@@ -190,15 +184,18 @@ class WindowStore(Store):
         for window in windows:
             if changed is not None:
                 probe = (yield from changed.merged(self._slices, window.first, window.stop)).drain()
-            if probe is None or len(probe):
-                slides = is_narrow or self._may_slide(window)
-                yield from self._read_sliding(window, probe, slider if slides else None)
+            if probe is not None and not len(probe):
+                continue
+            if is_narrow or self._may_slide(window):
+                table = yield from self._slid(window, slider)
+                yield from table.pieces(probe, self.job.chunk_rows, self.job.chunk_items)
+            else:
+                yield from self._read(window.span, self._slices[window.first : window.stop], probe)
 
     def view(self, probe: Partial | None) -> Iterator[Partial | None]:
         for span in self._whole:
             yield from self._read(span, [span], probe)
-        for piece in self._read_windows(self._sliding_windows(), probe):
-            yield from piece.chunks(self.job.chunk_rows, self.job.chunk_items) if piece else [None]
+        yield from self._read_windows(self._sliding_windows(), probe)
 
     def changes(self) -> Iterator[Partial | None]:
         changed, self._changed, self._changed_bytes = self._changed, {}, 0
@@ -218,6 +215,5 @@ class WindowStore(Store):
     def save(self) -> Iterator[Piece | None]:
         # On resuming, slices make only the windows that end after the watermark.
         closed = takewhile(lambda window: window.span[1] <= self.watermark, self._sliding_windows())
-        for piece in self._read_windows(closed, None):
-            yield from piece.chunks(8 * self.job.chunk_rows, UNBOUNDED) if piece else [None]
+        yield from self._read_windows(closed, None)
         yield from super().save()

@@ -112,7 +112,7 @@ class Sharing:
             total = min(ahead.end - first, rows * threads)
             if total < LEAST_ROWS * (1 if in_flight else min(threads, 2)):
                 if not in_flight:
-                    self._division.shares_from = ahead.end
+                    self._division.leave_to_feed(ahead.end)
                 return
             # Blocks are kept large, since the threads will divide each one again.
             count = -(-total // rows) if most_keys is None else min(total // LEAST_ROWS, threads)

@@ -64,7 +64,7 @@ from streamcombine.pairs import (
     stream_join,
 )
 from streamcombine.plan.options import Options
-from streamcombine.plan.sources import from_batches, merge
+from streamcombine.plan.sources import from_batches, map_batches, merge
 from streamcombine.runtime.input.inlet import Inlet
 from streamcombine.runtime.loops import run_sync
 from streamcombine.runtime.run import Run
@@ -143,6 +143,7 @@ __all__ = [
     "group_by_key",
     "jit",
     "join",
+    "map_batches",
     "merge",
     "reduce_by_key",
     "run_sync",

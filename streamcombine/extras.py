@@ -7,12 +7,12 @@ from streamcombine.errors import MissingExtraError
 
 # Advice names these, which install from any index and however streamcombine itself was installed.
 PACKAGES = {
-    "files": "msgspec pyarrow",
+    "files": "pyarrow",
     "jit": "numba",
-    "kafka": "confluent-kafka msgspec",
+    "kafka": "confluent-kafka",
     "prometheus": "prometheus-client",
     "ray": "ray",
-    "redis": "msgspec redis",
+    "redis": "redis",
 }
 
 

@@ -9,11 +9,12 @@ from collections import Counter
 import pytest
 
 import streamcombine as stc
+from streamcombine import core
 from streamcombine.connectors import read_csv, read_jsonl, read_parquet
-from streamcombine.connectors.files import inputs
+from streamcombine.connectors.files import shared, text
 from streamcombine.connectors.files.csv import source as csv_source
-from streamcombine.connectors.files.csv.by_column import ColumnParser
 from streamcombine.connectors.files.jsonl import source as jsonl
+from streamcombine.connectors.files.logs import source as logs
 from streamcombine.connectors.files.parquet import source as parquet
 from tests.support import need
 
@@ -35,19 +36,21 @@ def shrink(monkeypatch, chunk=256, split=2048):
     """Makes a small file many blocks and several splits."""
     monkeypatch.setattr(csv_source, "CHUNK_BYTES", chunk)
     monkeypatch.setattr(jsonl, "CHUNK_BYTES", chunk)
-    monkeypatch.setattr(inputs, "SPLIT_BYTES", split)
+    monkeypatch.setattr(logs, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(text, "SCANNED_BYTES", chunk)
+    monkeypatch.setattr(shared, "SPLIT_BYTES", split)
     monkeypatch.setattr(parquet, "STREAMED_ROWS", 16)
 
 
-def decline(*_):
-    """In the place of `ColumnParser.read`, this has every block read row by row."""
-    raise ValueError
+def without_scanner(monkeypatch):
+    """Leaves every row to the general reader."""
+    monkeypatch.setattr(core.backend, "new_scanner", lambda plan: None)
 
 
-@pytest.fixture(params=["by column", "by row"])
+@pytest.fixture(params=["scanned", "by row"])
 def either_way(request, monkeypatch):
     if request.param == "by row":
-        monkeypatch.setattr(ColumnParser, "read", decline)
+        without_scanner(monkeypatch)
 
 
 def keep_all(row):
@@ -71,9 +74,9 @@ def sums_of(rows):
 def as_text(kind, rows, header=True):
     if kind == "jsonl":
         return "".join(json.dumps(row) + "\n" for row in rows)
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([*[list(rows[0])] * header, *map(dict.values, rows)])
-    return text.getvalue()
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows([*[list(rows[0])] * header, *map(dict.values, rows)])
+    return out.getvalue()
 
 
 def write(kind, path, rows):

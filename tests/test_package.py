@@ -38,7 +38,7 @@ LAYERS = [
     {"cli", "testing", "__init__", "__main__"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-EXTRAS = "confluent_kafka msgspec numba numpy prometheus_client pyarrow pyspark ray redis typer"
+EXTRAS = "confluent_kafka fsspec msgspec numba numpy prometheus_client pyarrow pyspark ray redis typer"
 
 
 def imports_of(path):
@@ -100,8 +100,7 @@ def test_importing_loads_no_extra_and_changes_nothing_of_the_hosts():
 @pytest.mark.parametrize(
     ("module", "extra", "use"),
     [
-        ("pyarrow", "files", lambda: connectors.read_csv("absent.csv")),
-        ("msgspec", "files", lambda: connectors.read_jsonl("absent.jsonl")),
+        ("pyarrow", "files", lambda: connectors.read_parquet("absent.parquet")),
         ("prometheus_client.core", "prometheus", lambda: connectors.prometheus_collector({})),
     ],
 )

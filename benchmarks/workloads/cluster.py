@@ -13,9 +13,9 @@ from streamcombine.connectors import read_parquet
 from streamcombine.runtime.executors.wire import Wire
 
 from ..checking import unique_dict
+from ..file_data import orders
 from ..model import CORES, OURS, Contender, Observed, Target, Workload
 from ..ray_nodes import ON_LOOPBACK, two_nodes
-from .files import requests
 
 ON_RAY, IN_PROCESSES = f"{OURS}, Ray", f"{OURS}, processes"
 A_TENTH = f"{ON_RAY}, a tenth of the files"
@@ -40,7 +40,7 @@ def counting_bytes(sizes: list[int]) -> Iterator[None]:
 
 async def means(executor: str, paths: list[Path]) -> Observed:
     sizes: list[int] = []
-    options: dict[str, Any] = {"key": "user", "value": "ms", "workers": CORES, "executor": executor}
+    options: dict[str, Any] = {"key": "shop", "value": "price", "workers": CORES, "executor": executor}
     with counting_bytes(sizes):
         async with stc.stream(read_parquet(paths), stc.Mean(), **options) as run:
             while not run.stats.records_in:  # start-up, the import of pyarrow included, ends here
@@ -81,7 +81,7 @@ WORKLOADS = [
     Workload(
         "ray",
         f"Mean per key of a Parquet file read {FILES} times by two workers, start-up aside",
-        partial(requests, "parquet", 1),
+        partial(orders, "parquet", 10_000_000),
         [
             contender(ON_RAY, "ray", FILES),
             contender(IN_PROCESSES, "process", FILES),

@@ -1,6 +1,6 @@
 """An Arrow batch as the records of a plan: straight into a block where possible, else as objects."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import repeat
 from typing import Any
 
@@ -15,6 +15,14 @@ from streamcombine.errors import OptionError
 from streamcombine.model.lookups import root_of
 from streamcombine.model.protocols import Malformed
 from streamcombine.wording import near_names
+
+_WHOLE_ROWS = RecordPlan(shape=Shape.FREE, key=(), composite=True, value=dict, inputs=())
+
+
+def whole_rows(batch: ArrowBatch, most: int) -> Iterator[list[Any]]:
+    """The rows as dicts, in lists of at most so many."""
+    records = ArrowRecords(_WHOLE_ROWS, batch)
+    return (records.rows(start, min(start + most, len(batch))) for start in range(0, len(batch), most))
 
 
 class ArrowRecords:

@@ -3,6 +3,7 @@
 import typer
 
 from streamcombine.cli import demo, inspect, run
+from streamcombine.cli.help import GroupedHelp
 
 _app = typer.Typer(
     help="Aggregate keyed records from files, pipes and logs.",
@@ -14,7 +15,7 @@ _app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 _app.command()(demo.demo)
-_app.command(epilog=run.EXAMPLES)(run.run)
+_app.command(cls=GroupedHelp, epilog=run.EXAMPLES)(run.run)
 _app.command()(inspect.inspect)
 
 

@@ -3,21 +3,16 @@
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamcombine.combiners import builtin
 from streamcombine.combiners.base import Combiner
 from streamcombine.combiners.composed import Multi
+from streamcombine.core.spec import Field
 from streamcombine.errors import OptionError
 from streamcombine.wording import near_names
 
-
-def _percentile(percent: str) -> Callable[[str | None], Combiner[Any, Any, Any]]:
-    return partial(builtin.Quantile, float(Decimal(percent) / 100), method="nearest_rank")
-
-
-_BY_NAME: dict[str, Callable[[str | None], Combiner[Any, Any, Any]]] = {
+_BY_NAME: dict[str, Callable[[Field | None], Combiner[Any, Any, Any]]] = {
     "count": builtin.Count,
     "sum": builtin.Sum,
     "mean": builtin.Mean,
@@ -29,31 +24,57 @@ _BY_NAME: dict[str, Callable[[str | None], Combiner[Any, Any, Any]]] = {
     "last": builtin.Last,
     "distinct": builtin.Distinct,
     "approx_distinct": builtin.ApproxDistinct,
-    "median": _percentile("50"),
 }
 _PERCENTILE = re.compile(r"p(100|[0-9]{1,2}(?:\.[0-9]{1,9})?)")
-NAMES = f"{', '.join(_BY_NAME)}, or a percentile such as p99"
+NAMES = f"{', '.join(_BY_NAME)}, median, or a percentile such as p99"
 
 
-def _named_combiner(text: str) -> tuple[str, Combiner[Any, Any, Any]]:
-    name, _, column = text.partition(":")
-    name = name.strip().lower()
-    percentile = _PERCENTILE.fullmatch(name)
-    make = _percentile(percentile[1]) if percentile else _BY_NAME.get(name)
-    if make is None:
-        hint = near_names(name, _BY_NAME)
-        raise OptionError(
-            f"--agg {text!r} is not known; write NAME:COLUMN, where NAME is one of {NAMES}{hint}"
-        )
-    if not column and name != "count":
-        raise OptionError(f"--agg {name} needs a column, as in --agg {name}:COLUMN")
-    return f"{name}_{column}" if column else name, make(column or None)
+class AggFlag(NamedTuple):
+    """[NAME=]FUNCTION[:COLUMN]"""
+
+    name: str
+    function: str
+    column: str
+
+    @classmethod
+    def of(cls, text: str) -> "AggFlag":
+        head, _, column = text.partition(":")
+        name, _, function = head.rpartition("=")
+        function = function.strip().lower()
+        if not (function in (*_BY_NAME, "median") or _PERCENTILE.fullmatch(function)):
+            hint = near_names(function, [*_BY_NAME, "median"])
+            raise OptionError(
+                f"--agg {text!r} is not known; write FUNCTION:COLUMN or NAME=FUNCTION:COLUMN, "
+                f"where FUNCTION is one of {NAMES}{hint}"
+            )
+        if not column and function != "count":
+            raise OptionError(f"--agg {function} needs a column, as in --agg {function}:COLUMN")
+        return cls(name.strip() or (f"{function}_{column}" if column else function), function, column)
+
+    @property
+    def compares(self) -> bool:
+        """Whether it puts its column in order, which may then hold dates."""
+        return self.function in ("min", "max")
+
+    def combiner(self, field: Field | None, is_exact: bool) -> Combiner[Any, Any, Any]:
+        if self.function in _BY_NAME:
+            return _BY_NAME[self.function](field)
+        percent = Decimal("50" if self.function == "median" else self.function[1:])
+        return builtin.Quantile(float(percent / 100), field, exact=is_exact, method="nearest_rank")
 
 
-def compares(aggregate: str) -> bool:
-    """Whether it puts its column in order, which may then hold dates."""
-    return aggregate.partition(":")[0].strip().lower() in ("min", "max")
-
-
-def combiner_of(aggregates: Sequence[str]) -> Combiner[Any, Any, dict[str, Any]]:
-    return Multi(**dict(map(_named_combiner, aggregates)))
+def combiner_of(
+    flags: Sequence[AggFlag], field_of: Callable[[str], Field], is_exact: bool
+) -> Combiner[Any, Any, dict[str, Any]]:
+    named: dict[str, AggFlag] = {}
+    for flag in flags:
+        if named.setdefault(flag.name, flag) != flag:
+            raise OptionError(
+                f"two of --agg would be named {flag.name!r}; name one, as in --agg other=sum:COLUMN"
+            )
+    return Multi(
+        **{
+            n: flag.combiner(field_of(flag.column) if flag.column else None, is_exact)
+            for n, flag in named.items()
+        }
+    )

@@ -3,58 +3,152 @@
 import codecs
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from streamcombine.connectors.files.inputs import STDIN, FileScan, is_pipe
-from streamcombine.connectors.files.text import Decoder, TextFormat, TextSource
+from streamcombine import connectors
+from streamcombine.connectors.files import archives
+from streamcombine.connectors.files.decoding import Decoder
+from streamcombine.connectors.files.follow import FollowedLog
+from streamcombine.connectors.files.inputs import TextSource
+from streamcombine.connectors.files.jsonl.arrays import is_array
+from streamcombine.connectors.files.locations import is_pipe
+from streamcombine.connectors.files.shared import FileScan, FileSplit
+from streamcombine.connectors.files.stored import STDIN, RemoteFile, StoredFile
+from streamcombine.connectors.files.text import TextFormat
 from streamcombine.errors import OptionError
-from streamcombine.model.protocols import Split
+from streamcombine.plan.sources import SparseFields, TextFields
 
 _BY_SUFFIX = {
     **dict.fromkeys([".csv", ".tsv"], "csv"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
 }
+_FIRST_BYTES = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputFlags:
+    format: str | None
+    pattern: str | None
+    follow: bool
+    watch: bool
+    incremental: bool
+    time_format: str | None
+    numbers: list[str]
+    absent: Any
+    delimiter: str | None
+    decimal: str | None
+    encoding: str
+    nulls: list[str] | None
+    columns: str | None
+
+    def chosen_format(self) -> str | None:
+        """The one that the flags give to every file."""
+        if self.pattern is not None and self.format is not None:
+            raise OptionError("--pattern is a format of its own; leave out --input-format")
+        if self.columns is not None and (self.pattern is not None or self.format not in (None, "csv")):
+            raise OptionError("--columns names the columns of CSV, so it cannot go with another format")
+        return "pattern" if self.pattern is not None else self.format
+
+    def reader(self, paths: list[str], format: str) -> Any:
+        if format == "parquet":
+            return connectors.read_parquet(paths)
+        if format == "jsonl":
+            return connectors.read_jsonl(
+                paths, time_format=self.time_format, numbers=self.numbers, absent=self.absent
+            )
+        if format != "csv":
+            return connectors.read_log(
+                paths, format if self.pattern is None else self.pattern, False, self.time_format
+            )
+        return connectors.read_csv(
+            paths,
+            delimiter="\t" if self.delimiter in ("tab", "\\t") else self.delimiter,
+            decimal=self.decimal,
+            encoding=self.encoding,
+            nulls=self.nulls,
+            columns=None if self.columns is None else self.columns.split(","),
+            time_format=self.time_format,
+            numbers=self.numbers,
+        )
 
 
 def _csv_or_jsonl(
     csv: TextFormat, jsonl: TextFormat, path: str, head: bytes, eager: bool, ended: bool
 ) -> Decoder | None:
-    """A JSON record begins with a brace, and a CSV header does not."""
-    is_json = head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    """JSON begins with a brace or an array of them, and a CSV header does not."""
+    is_json = head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") or is_array(head)
     return (jsonl if is_json else csv).decoder(path, head, eager, ended)
 
 
-class MixedFiles(TextSource):
-    """`readers` makes the source for each format, and is asked only for those that are needed."""
-
-    def __init__(
-        self, paths: list[str], readers: dict[str, Callable[[], Any]], format: str | None, follow: bool
-    ) -> None:
-        super().__init__(paths, follow)
-        self._source, self._format = cache(lambda name: readers[name]()), format
-        self.is_live = follow or any(map(is_pipe, paths))
+class MixedFiles(TextSource, TextFields, SparseFields):
+    def __init__(self, paths: list[str], flags: InputFlags) -> None:
+        super().__init__(paths, flags.follow, flags.watch or flags.incremental, None)
+        self._flags, self._format, self.absent = flags, flags.chosen_format(), flags.absent
+        self._source: Callable[[str], Any] = cache(partial(flags.reader, paths))
+        self._named = set(map(os.path.abspath, paths)) if flags.incremental and not flags.watch else set()
+        self.is_live = not flags.incremental and (not self.finite or any(map(is_pipe, paths)))
         if STDIN in paths and sys.stdin is None:
             raise OptionError("standard input is closed")
+        if flags.incremental and any(map(is_pipe, paths)):
+            raise OptionError("--incremental remembers its place in files, so it cannot read a pipe")
+        if self._format is not None:
+            self._source(self._format)  # refuses a bad option before anything starts
+        self._listed = self.files()
+
+    @property
+    def is_all_text(self) -> bool:
+        """Then a field is a number where an expression needs one, whatever the format."""
+        return not (self.finite and all(self._format_of(file) == "parquet" for file in self._listed))
+
+    def _format_of(self, file: StoredFile) -> str | None:
+        name = file.path.partition("?")[0] if isinstance(file, RemoteFile) else file.path
+        by_name = _BY_SUFFIX.get(Path(archives.SUFFIX.sub("", name.lower())).suffix)
+        return self._format or by_name or ("csv" if self._flags.columns is not None else None)
 
     def text_format(self, scan: FileScan) -> TextFormat:
         """The format of a file whose name does not say what it holds."""
         csv, jsonl = (self._source(name).text_format(scan) for name in ("csv", "jsonl"))
         return TextFormat(partial(_csv_or_jsonl, csv, jsonl), jsonl.chunk_bytes, csv.encoding)
 
-    def splits_of(self, path: str, scan: FileScan) -> Sequence[Split]:
-        format = self._format or _BY_SUFFIX.get(Path(path.lower().removesuffix(".gz")).suffix)
-        if not self.finite and format not in (None, "jsonl"):
-            raise OptionError(f"--follow reads JSON Lines, and {path} is {format}; pipe it in with tail -f")
-        if self.finite and format is None:
-            return super().splits_of(path, scan)
-        return list(self._source(format or "jsonl").splits_of(path, scan))
+    def whole(self, file: StoredFile, scan: FileScan) -> FileSplit:
+        format = self._format_of(file)
+        return super().whole(file, scan) if format is None else self._source(format).whole(file, scan)
+
+    def follows(self, file: StoredFile) -> bool:
+        """With --incremental, a text file that is named outright may have grown."""
+        if file.path not in self._named or self._flags.follow:
+            return super().follows(file)
+        if self._format_of(file) == "parquet" or codecs.lookup(self._flags.encoding).name not in (
+            "utf-8",
+            "utf-8-sig",
+        ):
+            return False
+        with suppress(OSError), file.open() as opened:
+            return not (is_array(opened.read(_FIRST_BYTES)) or archives.is_archive(opened))
+        return False
+
+    def followed(self, file: StoredFile, scan: FileScan) -> FollowedLog:
+        format = self._format_of(file)
+        if format == "parquet" or (format == "csv" and not self._flags.incremental):
+            raise OptionError(
+                f"--follow reads JSON Lines and logs, and {file.path} is {format}; pipe it in with tail -f"
+            )
+        if format is None and self._flags.incremental:
+            return super().followed(file, scan)
+        followed: FollowedLog = self._source(format or "jsonl").followed(file, scan)
+        return followed
+
+    def unfinished_lines(self) -> list[str]:
+        return [f"{path}, line {line}" for path, line in self._scan.unfinished.items()]
 
     def refuse_to_overwrite(self, outputs: Iterable[Path]) -> None:
-        taken = [path for path in self.paths() if not is_pipe(path)]
+        taken = [file.path for file in self._listed if not file.is_pipe]
         for output in outputs:
             if is_pipe(str(output)):
                 continue
@@ -62,10 +156,27 @@ class MixedFiles(TextSource):
                 raise OptionError(f"{output} would be overwritten, but it is also an input or another output")
             taken.append(str(output))
 
+    def refuse_to_read(self, outputs: Iterable[Path]) -> None:
+        for output in outputs:
+            for directory in (
+                Path(pattern).resolve() for pattern in self._patterns if os.path.isdir(pattern)
+            ):
+                inside = (
+                    output.resolve().relative_to(directory).parts
+                    if output.resolve().is_relative_to(directory)
+                    else None
+                )
+                if inside is not None and not any(part.startswith((".", "_")) for part in inside):
+                    raise OptionError(
+                        f"{output} is in the input directory {directory}, so it would be read as input; "
+                        "put it elsewhere, or begin its name with _"
+                    )
+
 
 def _is_same(path: Path, other: str) -> bool:
-    both_exist = path.exists() and os.path.exists(other)
-    return path.samefile(other) if both_exist else path.resolve() == Path(other).resolve()
+    if path.exists() and os.path.exists(other):
+        return path.samefile(other)
+    return path.name == os.path.basename(other) and path.resolve() == Path(other).resolve()
 
 
 def _is_standard_input(path: Path) -> bool:

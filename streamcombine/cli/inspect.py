@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from streamcombine.cli.messages import printable, reporting
-from streamcombine.cli.table import TableRow, TextTable
+from streamcombine.cli.ranking import TableRow
+from streamcombine.cli.table import TextTable
 from streamcombine.core.instants import SECOND, to_datetime
 from streamcombine.core.spec import BEGIN, END
 from streamcombine.errors import CheckpointError
@@ -36,6 +37,9 @@ def _instant(micros: int) -> str:
 
 def _source_row(name: str, mark: SourceMark) -> TableRow:
     position = f"{mark.position!r} + {mark.skip}" if mark.skip else repr(mark.position)
+    if isinstance(mark.position, dict) and "read" in mark.position:
+        read, followed = sum(map(len, mark.position["read"])), len(mark.position.get("followed", ()))
+        position = f"{read:,} files read, {followed:,} followed"
     return name, mark.records, mark.late, mark.rejected, mark.filtered, _instant(mark.watermark), position
 
 
@@ -51,7 +55,7 @@ def description(saved: Saved, now: float) -> list[str]:
         **{f"job {name}": as_shown(name, value) for name, value in view.job.items()},
         "watermark": _instant(view.watermark),
         "results out": f"{view.results_out:,}",
-        "sink position": repr(view.sink),
+        "sink position": f"{view.sink!r:.200}",
     }
     names = ["source", "records", "late", "rejected", "filtered", "watermark", "position"]
     sources = TextTable(names).lines([_source_row(*source) for source in manifest.sources.items()])

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import typer
 
-from streamcombine.connectors.files.jsonl.decoder import UnknownFieldError
+from streamcombine.connectors.files.field_search import UnknownFieldError
 from streamcombine.errors import OptionError, RecordError, StreamCombineError
 from streamcombine.model.results import Stats
 from streamcombine.wording import log
@@ -22,7 +22,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 _FLAGS = {
     option: f"--{option.replace('_', '-')}"
     for options in (
-        ("decimal", "delimiter", "encoding", "follow", "time_format"),
+        ("absent", "columns", "decimal", "delimiter", "encoding", "follow", "time_format", "watch"),
         ("every", "idle_timeout", "max_delay", "max_future", "tz", "window"),
         ("checkpoint", "checkpoint_every", "if_exists", "memory_limit", "spill_dir", "table", "workers"),
     )
@@ -38,6 +38,8 @@ _FLAGS = {
     "timestamp_unit": "--time-unit",
 }
 _PHRASES = {
+    "follow=True": "follow=",
+    "give the combiner another name, as in Multi(total=Sum())": "rename one, as in --agg total=sum:COLUMN",
     "max_delay=math.inf": "max_delay=inf",
     "; math.inf means": "; inf means",
     "seconds, a timedelta, or text such as": "seconds, or a duration such as",
@@ -79,9 +81,10 @@ def say(text: str) -> None:
 
 
 def summary(stats: Stats) -> str:
+    filtered = f", {stats.filtered:,} filtered out" if stats.filtered else ""
     return (
         f"{stats.records_in:,} records read: {stats.combined:,} combined, {stats.late:,} late, "
-        f"{stats.rejected:,} rejected; {stats.results_out:,} results"
+        f"{stats.rejected:,} rejected{filtered}; {stats.results_out:,} results"
     )
 
 

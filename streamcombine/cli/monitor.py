@@ -4,16 +4,17 @@ import asyncio
 import shutil
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from time import monotonic
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from streamcombine.cli.messages import say
 from streamcombine.cli.outputs import TablePrinter
+from streamcombine.cli.ranking import RankingSink, TableRow, rows_of
 from streamcombine.cli.screen import Screen, progress_line
 from streamcombine.errors import StreamCombineError
-from streamcombine.runtime.run import Run
+from streamcombine.runtime.run import Run, snapshot_batches
 
 _BytesRead: TypeAlias = Callable[[], tuple[int, int | None]]  # so far, and in all if that is known
 
@@ -43,21 +44,34 @@ def _interruptions() -> Iterator["asyncio.Future[int]"]:
             signal.signal(number, handler)
 
 
+class Watching(NamedTuple):
+    screen: Screen
+    progress: _BytesRead | None
+    sink: RankingSink
+    live_table: TablePrinter | None  # it shows results before the input ends
+
+
+async def open_rows(run: Run[Any, Any]) -> list[TableRow]:
+    return [row for batch in await snapshot_batches(run) for row in rows_of(batch)]
+
+
 async def run_to_end(
-    run: Run[Any, Any], screen: Screen, progress: _BytesRead | None, live_table: TablePrinter | None
+    run: Run[Any, Any], until: Callable[[], Coroutine[Any, Any, None]], watching: Watching
 ) -> int | None:
-    """Gives the signal that stopped the run, if one did. `live_table` shows results before the input ends."""
+    """Enter the run, and leave it when `until` returns. Gives the signal that stopped it sooner, if any."""
+    screen, progress, sink, live_table = watching
     began = monotonic()
     # Asked once: while rich draws it replaces standard error, and its older releases then deny a terminal.
     can_draw = sys.stderr.isatty()
 
     async def refresh() -> None:
         lines: list[str] = []
+        await sink.flush()
         if live_table:
             await live_table.flush()
             if can_draw and sys.stdout.isatty():
                 height = max(1, shutil.get_terminal_size().lines - _LINES_KEPT_FREE)
-                lines += live_table.preview(await run.snapshot(), height)
+                lines += live_table.preview(await open_rows(run), height)
         if can_draw and progress:
             lines.append(progress_line(run.stats, *progress(), monotonic() - began))
         if lines:
@@ -65,14 +79,16 @@ async def run_to_end(
 
     with _interruptions() as interruption:
         async with run:  # leaving drains or suspends the run, or raises its error
-            return await _watch(run, interruption, screen, refresh)
+            return await _watch(asyncio.create_task(until()), interruption, screen, refresh)
 
 
 async def _watch(
-    run: Run[Any, Any], stop: asyncio.Future[int], screen: Screen, refresh: Callable[[], Awaitable[None]]
+    ending: asyncio.Task[None],
+    stop: asyncio.Future[int],
+    screen: Screen,
+    refresh: Callable[[], Awaitable[None]],
 ) -> int | None:
-    """Refreshes the screen until the run ends or `stop` has a signal, and gives that signal."""
-    ending = asyncio.create_task(run.wait())
+    """Refreshes the screen until `ending` is done or `stop` has a signal, and gives that signal."""
     rest = _REFRESH_SECONDS
     try:
         events: list[asyncio.Future[Any]] = [ending, stop]

@@ -1,19 +1,20 @@
 """Where the command's results go: standard output, or a file."""
 
+import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from streamcombine import connectors
 from streamcombine.cli.messages import printable
+from streamcombine.cli.ranking import Ranking, TableRow, rows_of
 from streamcombine.cli.screen import Screen
-from streamcombine.cli.table import TableRow, TextTable
+from streamcombine.cli.table import TextTable
 from streamcombine.connectors.sinks.blocking import BlockingSink
 from streamcombine.connectors.sinks.lines import csv_header, csv_lines, json_lines, utf8
 from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Results, Sink
-from streamcombine.model.results import Result
 
 _FILE_SINKS: dict[str, Callable[..., Sink]] = {
     **dict.fromkeys([".csv", ".csv.gz"], connectors.csv_sink),
@@ -64,46 +65,46 @@ class _LinePrinter(_Printer):
 
 
 class TablePrinter(_Printer):
-    """Gathers rows until `flush` or a commit, and prints them by window and key."""
+    """Gathers rows until `flush` or a commit, and prints them in the order of its `ranking`."""
 
-    def __init__(self, screen: Screen, keys: int, is_windowed: bool) -> None:
-        super().__init__(screen)
-        self._order = [*([keys] if is_windowed else []), *range(keys)]
+    ranking: Ranking
+
+    def open_output(self, columns: list[str], position: Any) -> None:
+        self._table = TextTable(columns)
         self._rows: list[TableRow] = []
         self._header: str | None = None
 
-    def open_output(self, columns: list[str], position: Any) -> None:
-        self._table = TextTable(columns, self._order)
-
     def write_output(self, results: Results) -> None:
-        self._rows += zip(*results.columns().values(), strict=True)
+        self._rows += rows_of(results)
 
     async def flush(self) -> None:
         await self.call(self.commit_output)
 
+    def _lines(self, rows: list[TableRow]) -> list[str]:
+        return self._table.lines(rows, shutil.get_terminal_size().columns if sys.stdout.isatty() else None)
+
     def commit_output(self) -> Any:
         rows, self._rows = self._rows, []
         if rows:
-            header, *lines = self._table.lines(self._table.sorted(rows))
+            header, *lines = self._lines(self.ranking.ranked(rows))
             if header != self._header:
                 lines.insert(0, header)
             self._header = header
             self._print(utf8("\n".join(lines) + "\n"))
         return super().commit_output()
 
-    def preview(self, results: Sequence[Result[Any, Any]], height: int) -> list[str]:
-        """Lines that show open state, of which the latest windows matter most."""
-        rows = [
-            (*(key if isinstance(key, tuple) else (key,)), *(window or ()), *value.values())
-            for key, value, window, _, _ in results
-        ]
-        lines = self._table.lines(self._table.sorted(rows)[-height:]) if rows else []
-        return lines + ([f"and {len(rows) - height:,} more"] if len(rows) > height else [])
+    def preview(self, rows: list[TableRow], height: int) -> list[str]:
+        """Lines that show open state. The latest windows matter most, and in each the first rows."""
+        windows, shown = list(self.ranking.by_window(self.ranking.ranked(rows))), list[TableRow]()
+        hidden = sum(map(len, windows)) - height
+        while windows and len(shown) < height:
+            shown[:0] = windows.pop()[: height - len(shown)]
+        return (self._lines(shown) if shown else []) + ([f"and {hidden:,} more"] if hidden > 0 else [])
 
 
-def printer(format: str | None, screen: Screen, keys: int, is_windowed: bool, escape_formulas: bool) -> Sink:
+def printer(format: str | None, screen: Screen, escape_formulas: bool) -> Sink:
     if format == "table" or (format is None and sys.stdout.isatty()):
-        return TablePrinter(screen, keys, is_windowed)
+        return TablePrinter(screen)
     return _LinePrinter(screen, format == "csv", escape_formulas)
 
 

@@ -12,7 +12,7 @@ from streamcombine.compiler.functions import translate
 from streamcombine.compiler.graph import FAILED, NONE, TRUE, Declined, Node, after, constant, select
 from streamcombine.compiler.operations import Operations, Pack, Symbol, as_node, name_of
 from streamcombine.core.program import Op
-from streamcombine.core.records import read_field
+from streamcombine.core.records import OptionalName, RequiredPath, read_field
 from streamcombine.core.spec import Field, FieldRead, Purpose
 from streamcombine.model.lookups import without_copies
 from streamcombine.wording import log
@@ -37,20 +37,22 @@ class FieldTranslator(Operations):
             return translate(self, field, [value])
         if isinstance(value, Pack):
             return self.item(value, constant(field))
-        if isinstance(field, str) and "." in field:
-            return self.note(named_or_path(as_node(value), field), as_node(value))
+        if isinstance(field, str) and ("." in field or type(field) is OptionalName):
+            otherwise = FAILED if type(field) is RequiredPath else NONE
+            return self.note(named_or_path(as_node(value), str(field), otherwise), as_node(value))
         return self.apply(Op.FIELD, value, detail=field)
 
 
-def path_from(value: Node, steps: list[Any]) -> Node:
-    return Node(Op.DEFAULT, reduce(lambda node, key: Node(Op.PATH, node, detail=key), steps, value), NONE)
+def path_from(value: Node, steps: list[Any], otherwise: Node = NONE) -> Node:
+    found = reduce(lambda node, key: Node(Op.PATH, node, detail=key), steps, value)
+    return Node(Op.DEFAULT, found, otherwise)
 
 
-def named_or_path(value: Node, name: str) -> Node:
-    """The field of this very name; or else the one that its dots lead to, or None."""
+def named_or_path(value: Node, name: str, otherwise: Node = NONE) -> Node:
+    """The field of this very name; or else the one that its dots lead to."""
     if "." not in name:
-        return path_from(value, [name])
-    return Node(Op.DEFAULT, Node(Op.PATH, value, detail=name), path_from(value, name.split(".")))
+        return path_from(value, [name], otherwise)
+    return Node(Op.DEFAULT, Node(Op.PATH, value, detail=name), path_from(value, name.split("."), otherwise))
 
 
 class Formula(ABC):

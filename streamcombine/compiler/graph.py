@@ -172,7 +172,8 @@ def assemble(
     constants_end = len(arguments) + sections.count(_CONSTANT)
     globals_end = constants_end + sections.count(_GLOBAL)
     used_paths = {path for path in used if path is not None}
-    return Program(list(map(step, order)), len(arguments), constants_end, globals_end, registers, used_paths)
+    steps, tested = list(map(step, order)), {path for path in assembler.tested if path is not None}
+    return Program(steps, len(arguments), constants_end, globals_end, registers, used_paths, tested)
 
 
 class _Assembler:
@@ -184,6 +185,7 @@ class _Assembler:
         self.sections = [_ARGUMENT] * len(arguments)
         self.origins: list[FieldPath | None] = [(), *[None] * (len(arguments) - 1)]
         self.used: set[FieldPath | None] = set()
+        self.tested: set[FieldPath | None] = set()
         self._shared: dict[tuple[Any, ...], int] = {}
 
     def add_all(self, nodes: Iterable[Node]) -> None:
@@ -216,6 +218,8 @@ class _Assembler:
                 section = theirs
         self.nodes.append(node)
         self.sections.append(section)
+        if op is Op.TRUTH or op is Op.IS_SEQUENCE:
+            self.tested.update(origins)
         is_of_a_field = origins.count(None) < len(origins)
         self.origins.append(_origin(op, detail, origins, self.used) if is_of_a_field else None)
         return number

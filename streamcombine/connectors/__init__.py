@@ -8,6 +8,7 @@ from streamcombine.connectors.files.csv.sink import csv_sink
 from streamcombine.connectors.files.csv.source import read_csv
 from streamcombine.connectors.files.jsonl.sink import jsonl_sink
 from streamcombine.connectors.files.jsonl.source import read_jsonl
+from streamcombine.connectors.files.logs.source import read_log
 from streamcombine.connectors.files.parquet.sink import parquet_sink
 from streamcombine.connectors.files.parquet.source import read_parquet
 from streamcombine.connectors.prometheus import prometheus_collector
@@ -22,6 +23,7 @@ __all__ = [
     "prometheus_collector",
     "read_csv",
     "read_jsonl",
+    "read_log",
     "read_parquet",
     "redis_source",
     "spark_combine",

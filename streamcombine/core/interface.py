@@ -12,6 +12,7 @@ from datetime import datetime, tzinfo
 from typing import Any, Protocol, Self, SupportsBytes, TypeAlias, TypeVar
 
 from streamcombine.core.hashing import Unknown
+from streamcombine.core.scan import Scanner, ScanPlan
 from streamcombine.core.spec import GridSpec, Kernel, RecordPlan, Stored
 from streamcombine.errors import RecordError
 
@@ -355,6 +356,19 @@ class Backend(Protocol):
         """The columns of the Arrow batch at `address`, for `Intake.read_columns`; or None, to be given rows.
 
         `routes` has a `Route` or None for each step of a program. `owner` keeps the batch alive.
+        """
+
+    def new_scanner(self, plan: ScanPlan) -> Scanner | None:
+        """None leaves every row to the general reader."""
+
+    def count_line_ends(self, text: bytes | memoryview) -> int:
+        """A line feed, a carriage return, and the two together each count as one."""
+
+    def array_as_lines(self, text: bytes | memoryview) -> bytes:
+        """JSON arrays as a text of the same size, with each item on a line of its own.
+
+        A line feed replaces each array's opening bracket and commas, and a carriage return its closing
+        bracket. The text begins before such an opening bracket, or with such a comma.
         """
 
     def datetimes(self, times: Ints, zone: tzinfo | None) -> list[datetime]:

@@ -116,6 +116,7 @@ class Program:
     globals_end: int
     outputs: list[Output]
     used_paths: set[FieldPath]  # those whose values are computed with or kept; () is the whole argument
+    tested_paths: set[FieldPath]  # those whose truth matters, or whether they are sequences
     names_may_change: bool = False  # a field's name comes from a global
     loaded: Any = field(default=None, repr=False)  # the compiled core's form of this, once it has made one
 

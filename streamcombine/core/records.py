@@ -29,6 +29,14 @@ _brief.maxstring = _brief.maxother = 80
 brief = _brief.repr
 
 
+class OptionalName(str):
+    """The name of a field that is None where a record lacks it."""
+
+
+class RequiredPath(str):
+    """A dotted path that must lead somewhere."""
+
+
 @lru_cache(64)  # a run may reject many records for one reason
 def no_such_field(field: str, fields: tuple[Any, ...]) -> str:
     return f"no field {field!r}; the fields are {brief(list(fields))}{near_names(field, fields)}"
@@ -64,9 +72,11 @@ def read_field(record: Any, field: Field) -> Any:
         return field(record)
     if isinstance(field, int):
         return record[field]
-    if "." in field:
+    if "." in field or type(field) is OptionalName:
         found = step_into(record, field)
         found = reduce(step_into, field.split("."), record) if found is ABSENT else found
+        if found is ABSENT and type(field) is RequiredPath:
+            raise KeyError(f"no field {field!r}; the path leads nowhere")
         return None if found is ABSENT else found
     if hasattr(record, "keys") and hasattr(record, "__getitem__"):
         try:

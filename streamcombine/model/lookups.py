@@ -6,6 +6,12 @@ from typing import Any, NamedTuple
 from streamcombine.wording import near_names
 
 
+class PathUse(NamedTuple):
+    path: tuple[str | int, ...]
+    is_used: bool  # its value is computed with or kept; a timestamp or a count does not use it
+    containers: int  # those of core/scan.py that may stand there without the record going to Python
+
+
 class Lookups(NamedTuple):
     """A record may lack any of these fields."""
 
@@ -14,6 +20,11 @@ class Lookups(NamedTuple):
     # Fields of text that expressions need as numbers. A reader adds each again, under its `number_copy`
     # name, so that its other uses keep the text. Text that is no number stays text there too.
     numbers: tuple[str, ...] = ()
+    paths: tuple[PathUse, ...] | None = None  # all that the run's program reaches, if columns can serve it
+    takes_scans: bool = False  # whether a batch's records may be a `Scanned`
+    sets_aside: bool = False  # bad rows go to a callback
+    has_where_function: bool = False  # it may leave out all the records that lack a field
+    crew: Any = None  # the run's threads
 
 
 def number_copy(name: str) -> str:

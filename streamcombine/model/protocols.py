@@ -48,6 +48,10 @@ class Batch:
     locate: Callable[[int], str] | None = None
 
 
+class Interim(Batch):
+    """From our own readers: a batch that may be empty although the source has more to give."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Needs:
     """What a run reads from its records, so that a `Source` can decode no more than that.
@@ -117,7 +121,7 @@ class Split(Protocol):
         Returns:
             An iterator or async iterator of `Batch`. A plain iterator runs on a thread of its own. While it
             has nothing to give, it must yield an empty batch several times a second, so that it can be
-            stopped.
+            stopped. `Run.catch_up` takes such a batch, if it leaves the position as it is, to mean just that.
         """
 
 

@@ -16,10 +16,11 @@ from streamcombine.errors import OptionError, RecordError
 from streamcombine.model.lookups import without_copies
 from streamcombine.model.protocols import Clock, Serializer, Sink
 from streamcombine.model.results import Stats
+from streamcombine.plan.absence import warning_of_absence
 from streamcombine.plan.job import Job
 from streamcombine.plan.options import Options, Settings, check
 from streamcombine.plan.queries import Query
-from streamcombine.plan.reading import record_plan
+from streamcombine.plan.reading import key_and_value_names, record_plan
 from streamcombine.plan.sources import LiveSource, SourcePlan, plan_sources
 from streamcombine.state.format_1 import ONLY_VIEW
 from streamcombine.windows.kinds import as_written
@@ -116,6 +117,9 @@ def plan_of(
     if copied := [name for plan in record_plans for name in plan.number_copies]:
         on_late = on_late and partial(_tell_without_copies, on_late, copied)
         on_error = on_error and partial(_tell_without_copies, on_error, copied)
+    for planned, plan in zip(sources, record_plans, strict=True):
+        if on_error and planned.is_sparse and planned.source.absent is None:
+            on_error = warning_of_absence(on_error, key_and_value_names(plan))
     aggregation = Aggregation(
         name=ONLY_VIEW,
         identity=_identity(settings, layout) if settings.checkpoint else {},

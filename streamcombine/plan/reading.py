@@ -9,9 +9,11 @@ from streamcombine.compiler.expressions import Expression
 from streamcombine.compiler.fields import Formula, hiding_copies, over_text, unfolded
 from streamcombine.compiler.programs import record_program
 from streamcombine.core.program import Translation
+from streamcombine.core.scan import path_uses
 from streamcombine.core.spec import END, Field, FieldRead, KernelInput, Kind, Purpose, RecordPlan, Role, Shape
 from streamcombine.model.lookups import Lookups
 from streamcombine.model.protocols import Needs
+from streamcombine.plan.absence import with_absent_fields
 from streamcombine.plan.options import TICKS_PER_SECOND, Settings
 from streamcombine.plan.sources import SourcePlan
 from streamcombine.windows.kinds import rule_of
@@ -50,6 +52,8 @@ def record_plan(
         report_late=settings.on_late is not None,
         unboxed_inputs=layout.unboxed_inputs(),
     )
+    if source.is_sparse:
+        plan = with_absent_fields(plan, source.source.absent, settings.on_error is not None)
     if not has_program:  # all the rest is for the program, and for sources that decode
         return plan
     if plan.is_computed:
@@ -81,7 +85,7 @@ def _is_function(field: Field) -> bool:
 def _expected(field: Field) -> Iterable[str]:
     if isinstance(field, Formula):
         return field.names()
-    return [field] if isinstance(field, str) and "." in field else []
+    return [str(field)] if isinstance(field, str) and "." in field else []
 
 
 def _over_text(plan: RecordPlan) -> RecordPlan:
@@ -117,7 +121,7 @@ def _hiding_copies(plan: RecordPlan) -> RecordPlan:
 
 
 def _names(reads: Iterable[FieldRead]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(read.column for read in reads if isinstance(read.column, str)))
+    return tuple(dict.fromkeys(str(read.column) for read in reads if isinstance(read.column, str)))
 
 
 def fields_read(plan: RecordPlan) -> tuple[str, ...] | None:
@@ -126,6 +130,10 @@ def fields_read(plan: RecordPlan) -> tuple[str, ...] | None:
     if plan.report_late or any(isinstance(read.column, int) for read in reads):
         return None
     return _names(reads) if all(isinstance(read.column, str) for read in reads) else plan.reached
+
+
+def key_and_value_names(plan: RecordPlan) -> tuple[str, ...]:
+    return _names(read for read in _reads(plan) if read.column != plan.timestamp)
 
 
 def needs_of(plan: RecordPlan, divisible: bool) -> Needs:
@@ -147,5 +155,11 @@ def needs_of(plan: RecordPlan, divisible: bool) -> Needs:
         timestamp=plan.timestamp if isinstance(plan.timestamp, str) else None,
         zone=plan.zone,
         divisible=divisible and plan.max_delay == END,
-        lookups=Lookups(plan.reached, plan.expected_names, plan.number_copies),
+        lookups=Lookups(
+            plan.reached,
+            plan.expected_names,
+            plan.number_copies,
+            path_uses(plan.program),
+            has_where_function=plan.where is not None and not isinstance(plan.where, Expression),
+        ),
     )

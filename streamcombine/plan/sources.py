@@ -1,7 +1,7 @@
 """The kinds of thing that can be a source, and what is known of each before it is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Iterable, Mapping, Sequence, Sized
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,13 +29,24 @@ class TextFields:
         return True
 
 
+class ScanningSource:
+    """A connector of ours, whose batches a run reads itself. Their records may be a `Scanned`."""
+
+
+class SparseFields:
+    """A connector whose records may lack fields. `absent` is as for `read_jsonl`."""
+
+    absent: str | None = None
+
+
 @dataclass(frozen=True)
 class SourcePlan:
-    """`side` says which argument of a join or cogroup the source is."""
+    """`side` says which argument of a join or cogroup the source is. `maps` turn its batches, in order."""
 
     source: Any
     batched: bool = False
     side: int = 0
+    maps: tuple[Callable[[list[Any]], Any], ...] = ()
 
     @property
     def is_connector(self) -> bool:
@@ -44,7 +55,11 @@ class SourcePlan:
     @property
     def is_text(self) -> bool:
         """Whether its fields are all text, unless `Needs` asks for numbers."""
-        return isinstance(self.source, TextFields) and self.source.is_all_text
+        return not self.maps and isinstance(self.source, TextFields) and self.source.is_all_text
+
+    @property
+    def is_sparse(self) -> bool:
+        return not self.maps and isinstance(self.source, SparseFields)
 
     @property
     def is_arrow(self) -> bool:
@@ -78,7 +93,7 @@ class SourcePlan:
 
 @dataclass(frozen=True)
 class Sources:
-    """What `from_batches` and `merge` return."""
+    """What `from_batches`, `map_batches` and `merge` return."""
 
     parts: tuple[SourcePlan, ...]
 
@@ -128,6 +143,35 @@ def from_batches(source: Iterable[Any] | AsyncIterable[Any]) -> Sources:
     if not is_iterable or isinstance(source, str | bytes | Mapping) or _is_live(source):
         raise OptionError(f"from_batches takes an iterable or async iterable of lists, not {source!r:.80}")
     return Sources((SourcePlan(source, batched=True),))
+
+
+def map_batches(source: Any, f: Callable[[list[Any]], Any]) -> Sources:
+    """A source whose records are what `f` makes of another's, for parsing, flattening and look-ups.
+
+    The source's positions are kept, so the run can resume from a checkpoint.
+
+    Args:
+        source: Any source but an `Inlet` or a `Run`.
+        f: A plain or async function, called on the event loop. It takes a list of whole records, and gives
+            a list of any length, or an Arrow table.
+
+    Returns:
+        A source of the records that `f` gives.
+
+    Example:
+        >>> def words(lines):
+        ...     return [(word, 1) for line in lines for word in line.split()]
+        >>> await stc.combine_by_key(stc.map_batches(["to be", "or not to"], words), stc.Sum())
+        {'to': 2, 'be': 1, 'or': 1, 'not': 1}
+    """
+    if not callable(f):
+        raise OptionError(f"map_batches takes a function of a list of records, not {f!r:.80}")
+    parts = _parts_of(source)
+    if any(_is_live(part.source) for part in parts):
+        raise OptionError(
+            "map_batches cannot read an Inlet or a Run; call the function before send() instead"
+        )
+    return Sources(tuple(replace(part, maps=(*part.maps, f)) for part in parts))
 
 
 def merge(*sources: Any) -> Sources:

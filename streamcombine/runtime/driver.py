@@ -26,6 +26,7 @@ from streamcombine.plan.ambient import Ambient
 from streamcombine.plan.explain import Observed
 from streamcombine.plan.job import Job
 from streamcombine.plan.plan import Plan
+from streamcombine.plan.sources import SourcePlan
 from streamcombine.runtime.callbacks import Callbacks
 from streamcombine.runtime.channel import Channel, Links
 from streamcombine.runtime.executors.starting import start_workers
@@ -248,6 +249,20 @@ class Driver:
     def observed(self) -> Observed:
         return self._pump.observed()
 
+    def splits(self) -> list[tuple[SourcePlan, SplitPlan]]:
+        return [(self._plan.input.sources[split.source], split) for split in self._splits.by_label.values()]
+
+    def progress(self) -> dict[int, Progress]:
+        """Of each split, by its number. The next barrier covers it."""
+        return self._coordinator.progress() | self._pump.progress()
+
+    @property
+    def has_stopped_reading(self) -> bool:
+        return self._pump.is_stopping or self._coordinator.has_ended
+
+    def is_waiting_for(self, split: int) -> bool:
+        return self._pump.is_waiting_for(split)
+
     def stats(self) -> Stats:
         saved_at = self._saver.saved_at if self._saver else None
         return replace(
@@ -303,6 +318,7 @@ class Driver:
                         if error is not None:
                             error.__cause__ = cause
                         await self.incident(record, error)
+                    self._splits.note_bytes_read(progress)
                     await self.report(progress, worker)
                     self._answer()
                 case _:
@@ -417,6 +433,22 @@ class Driver:
                 )
                 return True
         return False
+
+    async def await_delivery(self) -> None:
+        """Until no result waits. With no sink, only for as long as something goes on taking them."""
+        has_sink = self._aggregation.sink is not None
+        while self.has_undelivered and (has_sink or self.outbox.has_taker):
+            if not (await self.await_next_delivery() or has_sink):
+                return
+            if not self.has_undelivered:
+                await self.pass_barrier(Action.SETTLE)  # more may be on their way
+
+    async def relieve_stall(self) -> None:
+        """If reading waits for results that nothing is taking, let them pile up instead."""
+        waits_for_taker = self._coordinator.is_stalled and self._aggregation.sink is None
+        if waits_for_taker and not (self.outbox.has_taker and await self.await_next_delivery()):
+            self._coordinator.lift_credit()
+            self._answer()
 
     async def snapshot(self, probe: Partial | None) -> list[Partial]:
         has_sink = self._aggregation.sink is not None

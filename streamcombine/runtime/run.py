@@ -15,6 +15,7 @@ from streamcombine.model.protocols import Clock, Results
 from streamcombine.model.results import Result, Stats
 from streamcombine.plan.explain import explain
 from streamcombine.plan.plan import Plan
+from streamcombine.runtime.catching_up import catch_up
 from streamcombine.runtime.driver import Driver
 from streamcombine.runtime.input.chain import ChainSource
 from streamcombine.runtime.output.finishing import finish_all
@@ -190,12 +191,10 @@ class Run(Generic[K, R]):
             ...     print([result.value for result in await run.snapshot(keys=["a"])])
             [2]
         """
-        self._supervisor.check_callable("snapshot")
-        probe = None if keys is None else _probe(keys)
         results: list[Result[K, R]] = []
         pacer = Pacer()
-        for piece in await self._supervisor.command(lambda driver: driver.snapshot(probe)) or ():
-            results += batch_of(self._aggregation, piece, final=False)
+        for batch in await snapshot_batches(self, keys):
+            results += batch
             await pacer.give_turn()
         return results
 
@@ -224,6 +223,23 @@ class Run(Generic[K, R]):
         """
         self._supervisor.check_callable("wait")
         await self._supervisor.wait()
+
+    async def catch_up(self) -> None:
+        """Wait until all that the sources hold now is combined, and the windows that it closes are delivered.
+
+        With `checkpoint=`, leaving the block then suspends the run, which makes a job for cron.
+
+        Example:
+            >>> from pathlib import Path
+            >>> from streamcombine.connectors import read_csv
+            >>> _ = Path("monday.csv").write_text("shop,amount\\nnorth,10\\n")
+            >>> async with stc.stream(read_csv("*.csv", watch=True), stc.Sum("amount"), key="shop") as run:
+            ...     await run.catch_up()
+            ...     print([result.value for result in await run.snapshot()])
+            [10]
+        """
+        self._supervisor.check_callable("catch_up")
+        await self._supervisor.command(catch_up)
 
     async def checkpoint(self) -> None:
         """Save a checkpoint now. It is on disk when this returns.
@@ -257,6 +273,18 @@ class Run(Generic[K, R]):
 
 def clock_of(run: Run[Any, Any]) -> Clock:
     return run._plan.clock
+
+
+def frontier_of(run: Run[Any, Any]) -> int:
+    """Every final that ends at or before this has been handed out."""
+    return run._supervisor.frontier
+
+
+async def snapshot_batches(run: Run[K, R], keys: Iterable[Any] | None = None) -> list[ResultBatch[K, R]]:
+    run._supervisor.check_callable("snapshot")
+    probe = None if keys is None else _probe(keys)
+    pieces = await run._supervisor.command(lambda driver: driver.snapshot(probe))
+    return [batch_of(run._aggregation, piece, final=False) for piece in pieces or ()]
 
 
 class _Batches(Generic[K, R]):

@@ -53,6 +53,7 @@ class Coordinator:
         self._job = job
         self._grid = job.window.new_grid()
         self._watermarks = Watermarks(idle_timeout, job.resumed_at)
+        self._may_idle = idle_timeout is not None
         self._sent = job.resumed_at  # the last watermark sent
         self._next_close = BEGIN  # no window closes before this, so no watermark need be sent
         self._turns, self._reader_turns = cycle(range(job.workers)), cycle(range(job.workers))
@@ -70,7 +71,7 @@ class Coordinator:
     def add_split(
         self, name: str, progress: Progress, now: int, in_worker: bool = False, can_wait: bool = False
     ) -> None:
-        self._watermarks.tracks[progress.split] = Track(name, progress, now)
+        self._watermarks.add(Track(name, progress, now))
         if in_worker:
             (self._stored if can_wait else self._unreported).add(progress.split)
 
@@ -128,7 +129,7 @@ class Coordinator:
     def advance(self, now: int, busy: Set[int]) -> list[Letter]:
         """Move event time as far as the splits allow. `busy` are those that have records in hand."""
         at = now if self._stalled_at is None else self._stalled_at
-        target = self._watermarks.proposal(at, self._with_workers(busy))
+        target = self._watermarks.proposal(at, self._with_workers(busy) if self._may_idle else busy)
         if target <= self.event_time:
             return []
         self._watermarks.current = target
@@ -217,9 +218,13 @@ class Coordinator:
             letters.append(Letter(self._waiting_readers.pop(), ReadOn()))
         return letters
 
+    def progress(self) -> dict[int, Progress]:
+        """What each split has reported, by its number."""
+        return {number: track.progress for number, track in self._watermarks.tracks.items()}
+
     def stats(self, unsent: dict[int, Progress]) -> Stats:
         """The counters kept here. `unsent` has, for some splits, later progress than they have reported."""
-        splits = [unsent.get(number, track.progress) for number, track in self._watermarks.tracks.items()]
+        splits = (self.progress() | unsent).values()
         counts = [(0, 0, 0, 0), *((p.records, p.late, p.rejected, p.filtered) for p in splits)]
         records, late, rejected, filtered = map(sum, zip(*counts, strict=True))
         has_watermark = self._job.window.has_spans() and BEGIN < self.event_time < END

@@ -94,6 +94,8 @@ class Progress(NamedTuple):
     position: Any = None
     skip: int = 0
     ended: bool = False
+    lulls: int = 0  # how often it has had nothing to give
+    bytes_read: int = 0  # of a file
 
 
 class ReadSplits(NamedTuple):

@@ -31,13 +31,19 @@ class Watermarks:
         self._idle_timeout = idle_timeout
         self._all_idle: tuple[int, int] | None = None  # since when, and the watermark then
         self.tracks: dict[int, Track] = {}
+        self._open: dict[int, Track] = {}  # those that have not ended
         self.current = watermark
+
+    def add(self, track: Track) -> None:
+        self.tracks[track.progress.split] = self._open[track.progress.split] = track
 
     def record(self, progress: Progress, now: int) -> None:
         track = self.tracks[progress.split]
         if (progress.records, progress.watermark) != (track.progress.records, track.progress.watermark):
             track.quiet_since, track.warned = now, False
         track.progress = progress
+        if progress.ended:
+            self._open.pop(progress.split, None)
 
     def discount(self, start: int, end: int) -> None:
         """Leave this stretch of time out of how long each split has been quiet."""
@@ -46,12 +52,14 @@ class Watermarks:
 
     def proposal(self, now: int, busy: Container[int]) -> int:
         """Where event time stands. It never goes back. While all splits are idle, it moves with the clock."""
-        tracks = self.tracks.values()
-        holding = open_tracks = [track for track in tracks if not track.progress.ended]
-        if self._idle_timeout is not None:
-            holding = [track for track in open_tracks if track.quiet_for(now, busy) < self._idle_timeout]
+        tracks, open_tracks, holding = self.tracks.values(), self._open.values(), []
+        for track in open_tracks:
+            if self._idle_timeout is None or track.quiet_for(now, busy) < self._idle_timeout:
+                if track.progress.watermark <= self.current:  # as for each of many files that wait their turn
+                    return self.current
+                holding.append(track.progress.watermark)
         if holding or not open_tracks or self._idle_timeout is None:
-            return max(self.current, min((track.progress.watermark for track in holding), default=END))
+            return min(holding, default=END)
         since = max(track.quiet_since for track in open_tracks) + self._idle_timeout
         if self._all_idle is None or self._all_idle[0] != since:
             self._all_idle = since, max(self.current, *(track.progress.watermark for track in tracks))

@@ -148,7 +148,7 @@ def test_output_files():
     [
         ("sales.csv --key store", 1, "no column 'store'; its columns are 'shop', 'item', 'amount', 'at'"),
         ("absent.csv", 1, "there is no file absent.csv"),
-        ("sales.csv --agg mode:amount", 2, "NAME is one of count, sum"),
+        ("sales.csv --agg mode:amount", 2, "FUNCTION is one of count, sum"),
         ("sales.csv --agg mean", 2, "needs a column"),
         ("sales.csv --window 1d", 2, "needs --time"),
         ("sales.csv --time at --window soon", 2, "--window must be seconds"),

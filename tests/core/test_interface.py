@@ -12,7 +12,18 @@ from streamcombine.arrow.types import ArrowForm
 from streamcombine.combiners import builtin
 from streamcombine.combiners.composed import Reduce
 from streamcombine.combiners.layout import Layout
-from streamcombine.core import encoding, folds, interface, paired, program, ranking, records, sketches, spec
+from streamcombine.core import (
+    encoding,
+    folds,
+    interface,
+    paired,
+    program,
+    ranking,
+    records,
+    scan,
+    sketches,
+    spec,
+)
 from streamcombine.core.spec import GridSpec, Kernel, Kind, RecordPlan, Role, Shape, Tag
 from tests.support import need
 
@@ -82,6 +93,8 @@ def test_the_constants_of_the_extension_are_those_of_python():
     expected = {member.name: member for enum in (Tag, Kind, Shape) for member in enum}
     expected |= {f"AS_{role.name}": role for role in Role}
     expected |= {f"OP_{op.name}": op for op in program.Op}
+    for prefix, enum in {"SYNTAX": scan.Syntax, "FORM": scan.CellForm, "HOLDS": scan.Containers}.items():
+        expected |= {f"{prefix}_{member.name}": member for member in enum}
     expected |= {
         f"AT_{step}": vars(records)[step] for step in ("WHERE", "SHAPE", "KEY", "VALUE", "TIMESTAMP")
     }

@@ -12,10 +12,11 @@ from streamcombine.connectors.brokers.arguments import Start, check_reading, che
 from streamcombine.connectors.brokers.kafka_client import KafkaConnection, client_settings, library, log
 from streamcombine.connectors.brokers.kafka_cursor import PartitionCursor
 from streamcombine.connectors.brokers.records import NumberFields, decoded
+from streamcombine.connectors.brokers.scanning import MessageScanner
 from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.errors import ConnectorError
-from streamcombine.extras import require
 from streamcombine.model.protocols import Batch, Needs, Source, Split
+from streamcombine.plan.sources import ScanningSource
 from streamcombine.runtime.threads import on_thread
 
 _RECOUNT_SECONDS = 60.0
@@ -69,7 +70,7 @@ def kafka_source(
 
 
 @dataclass(frozen=True)
-class _KafkaSource:
+class _KafkaSource(ScanningSource):
     topics: tuple[str, ...]
     settings: dict[str, Any] = field(repr=False)
     start: Start
@@ -86,37 +87,39 @@ class _KafkaSource:
             for topic in self.topics:
                 spans = connection.ask(f"read Kafka topic {topic!r}", partial(_spans, consumer, topic))
                 for number, (low, high) in enumerate(spans):
-                    splits.append(_KafkaSplit(self, topic, number, len(spans), low, high, fields, warn))
+                    splits.append(
+                        _KafkaSplit(self, topic, number, len(spans), low, high, needs, fields, warn)
+                    )
         return splits
 
 
 def _spans(consumer: Any, topic: str, seconds: float) -> list[tuple[int, int]]:
-    """The first offset and the end of each partition.
-
-    `get_watermark_offsets` will not do: if one of its two requests fails, it gives the other's answer twice.
-    """
+    """The first offset and the end of each partition."""
     kafka = library()
     described = consumer.list_topics(topic, seconds).topics[topic]
     if described.error:
         raise kafka.KafkaException(described.error)
-
-    def offset(number: int, which: int) -> int:
-        try:
-            (answer,) = consumer.offsets_for_times([kafka.TopicPartition(topic, number, which)], seconds)
-        except kafka.KafkaException as failure:
-            error = failure.args[0]
-            # The topic exists, so a broker that does not know the partition has yet to hear of it.
-            if error.code() not in (error.UNKNOWN_TOPIC_OR_PART, error._UNKNOWN_PARTITION):
-                raise
-        else:
-            if answer.error:
-                raise kafka.KafkaException(answer.error)
-            if answer.offset >= 0:
-                return int(answer.offset)
-        raise kafka.KafkaException(kafka.KafkaError(kafka.KafkaError.LEADER_NOT_AVAILABLE))
-
+    offset = partial(_offset, consumer, topic, seconds=seconds)
     numbers = range(len(described.partitions))
     return [(offset(number, kafka.OFFSET_BEGINNING), offset(number, kafka.OFFSET_END)) for number in numbers]
+
+
+def _offset(consumer: Any, topic: str, number: int, which: int, seconds: float) -> int:
+    """If one of its two requests fails, `get_watermark_offsets` gives the other's answer twice."""
+    kafka = library()
+    try:
+        (answer,) = consumer.offsets_for_times([kafka.TopicPartition(topic, number, which)], seconds)
+    except kafka.KafkaException as failure:
+        error = failure.args[0]
+        # The topic exists, so a broker that does not know the partition has yet to hear of it.
+        if error.code() not in (error.UNKNOWN_TOPIC_OR_PART, error._UNKNOWN_PARTITION):
+            raise
+    else:
+        if answer.error:
+            raise kafka.KafkaException(answer.error)
+        if answer.offset >= 0:
+            return int(answer.offset)
+    raise kafka.KafkaException(kafka.KafkaError(kafka.KafkaError.LEADER_NOT_AVAILABLE))
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,7 @@ class _KafkaSplit:
     partitions: int
     low: int  # the partition's first offset when the run began
     end: int  # and the offset after its last message then
+    needs: Needs
     fields: NumberFields
     warn: WarnOnce
 
@@ -148,10 +152,10 @@ class _KafkaSplit:
             while resumes and cursor.looks_back and monotonic() - began < _RECOGNIZE_SECONDS:
                 messages = cursor.fetch()
             yield Batch([], position)
-            counted_at = monotonic()
+            counted_at, scanner = monotonic(), MessageScanner(self.needs, self.fields)
             while True:
                 offsets = list(map(library().Message.offset, messages))
-                yield Batch(self._records(messages), cursor.position, partial(self._locate, offsets))
+                yield Batch(self._records(messages, scanner), cursor.position, partial(self._locate, offsets))
                 if cursor.at_end:
                     return
                 if self.number == 0 and not finite and monotonic() - counted_at > _RECOUNT_SECONDS:
@@ -159,11 +163,24 @@ class _KafkaSplit:
                     counted_at = monotonic()
                 messages = cursor.fetch()
 
-    def _records(self, messages: list[Any]) -> list[Any]:
+    def end_reached(self) -> Callable[[Any], bool]:
+        """Whether a position is at or past where the partition ends now."""
+        connection = KafkaConnection(library().Consumer, self.source.settings)
+        with closing(connection.client) as consumer:
+            ask = partial(_offset, consumer, self.topic, self.number, library().OFFSET_END)
+            end = connection.ask(f"read Kafka topic {self.topic!r}", ask)
+        return lambda position: (position if isinstance(position, int) else position[0]) >= end
+
+    def _records(self, messages: list[Any], scanner: MessageScanner) -> Any:
         if self.source.decode:
             return decoded(messages, self.source.decode, methodcaller("value"))
-        parse = require("msgspec.json", "kafka", "Kafka").decode
-        records = decoded(messages, partial(_json_value, parse), methodcaller("value"))
+        values = list(map(library().Message.value, messages))
+        return scanner.records(values, lambda start, stop: self._from_json(values[start:stop]))
+
+    def _from_json(self, values: list[Any]) -> list[Any]:
+        from msgspec.json import decode
+
+        records = decoded(values, partial(_json_value, decode), lambda value: value)
         self.fields.unquote(records)
         return records
 
@@ -185,8 +202,7 @@ class _KafkaSplit:
             )
 
 
-def _json_value(parse: Callable[[bytes], Any], message: Any) -> Any:
-    value = message.value()
+def _json_value(parse: Callable[[bytes], Any], value: bytes | None) -> Any:
     if value is None:
         raise ValueError("the message has no value; pass decode= to read tombstones")
     return parse(value)

@@ -60,9 +60,9 @@ class NumberFields:
         """Convert the numeric fields of a record whose values are all text."""
         for name in self._copied:
             if name in record:
-                record[number_copy(name)] = self._read(number_copy(name), record[name])
+                record[number_copy(name)] = self.read(number_copy(name), record[name])
         for name in self._numeric & record.keys():
-            record[name] = self._read(name, record[name])
+            record[name] = self.read(name, record[name])
 
     def unquote(self, records: list[Any]) -> None:
         """In JSON records, convert quoted numbers in fields that are summed, and warn of those compared."""
@@ -74,7 +74,7 @@ class NumberFields:
             if str in map(type, map(dict.get, objects, repeat(name))):
                 for record in objects:
                     if type(text := record.get(name)) is str:
-                        record[name] = self._read(name, text)
+                        record[name] = self.read(name, text)
         for name in self._only_ordered:
             texts: Iterable[Any] = filter(str.__instancecheck__, map(dict.get, objects, repeat(name)))
             if text := next(filter(_NUMERIC.fullmatch, texts), None):
@@ -85,7 +85,7 @@ class NumberFields:
                     "quotes, or convert them in decode=",
                 )
 
-    def _read(self, name: str, text: str) -> Any:
+    def read(self, name: str, text: str) -> Any:
         """Other text is left as it is, for a timestamp or `Min` to take, or `Sum` to refuse."""
         word = text.strip()
         if word in _NULL_WORDS:

@@ -110,13 +110,16 @@ class _RedisSource(TextFields):
         except (TypeError, ValueError) as error:
             raise OptionError(f"Redis's client refuses url= or config=: {error}") from None
 
-    def _split(self, stream: str, fields: NumberFields) -> Split:
+    def counters(self, stream: str) -> StreamCounters:
         with self.connect() as client:
             try:
-                counters, _ = read_range(client, stream, "+", "+")
+                return read_range(client, stream, "+", "+")[0]
             except (_library().RedisError, TypeError) as error:  # an unknown setting shows only now
                 reason = _reason(error, client)
                 raise ConnectorError(f"cannot read Redis stream {stream!r}: {reason}") from None
+
+    def _split(self, stream: str, fields: NumberFields) -> Split:
+        counters = self.counters(stream)
         if not counters.exists:
             if self.finite:
                 raise ConnectorError(f"there is no Redis stream {stream!r}")
@@ -156,6 +159,10 @@ class _RedisSplit:
                 self.fields.warn_of_absent(records)
                 locate = partial(self._locate, [entry[0] for entry in entries])
                 yield Batch(records, cursor.at and list(cursor.at), locate)
+
+    def end_reached(self) -> Callable[[Any], bool]:
+        """Whether a position is at or past where the stream ends now."""
+        return self.source.counters(self.stream).is_passed_by
 
     def _locate(self, ids: list[bytes], index: int) -> str:
         return f"{self.name}, entry {ids[index].decode()}"

@@ -49,6 +49,10 @@ class StreamCounters(NamedTuple):
     def latest(self) -> _Position:
         return _Position(self.last_id, self.added, self.deleted_id)
 
+    def is_passed_by(self, position: Any) -> bool:
+        at = _Position(*position)
+        return at.passed >= self.added or _order(at.last_id) >= _order(self.last_id)
+
     def holds_all_after(self, position: _Position) -> bool:
         """Whether no unread entry was removed.
 

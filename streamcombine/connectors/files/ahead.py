@@ -1,26 +1,25 @@
-"""Decoding on several threads, with the results in order."""
+"""Decoding on the run's threads, with the results in order."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeAlias
 
+from streamcombine.core.crew import Crew
 from streamcombine.model.protocols import Batch
-from streamcombine.runtime.threads import Threads
 
 # A batch, or work that gives one and spends most of its time without the GIL.
 DecodeStep: TypeAlias = Batch | Callable[[], Batch]
 
-_MAX_THREADS = 4
+_MOST_AHEAD = 8  # more threads would decode faster than one stream of blocks is read and combined
 
 
-def in_order(steps: Iterable[DecodeStep]) -> Iterator[Batch]:
+def in_order(steps: Iterable[DecodeStep], crew: Crew | None) -> Iterator[Batch]:
     """The batch of each step. A ready batch flushes the work before it, so a quiet pipe delays no record."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, _MAX_THREADS)
+    if crew is None or crew.size == 1:
+        yield from (step() if callable(step) else step for step in steps)
+        return
     pending: deque[Future[Batch]] = deque()
-    pool = Threads(threads)
 
     def finished(keep: int = 0) -> Iterator[Batch]:
         while len(pending) > keep:
@@ -35,12 +34,12 @@ def in_order(steps: Iterable[DecodeStep]) -> Iterator[Batch]:
                 yield from finished()  # Earlier records still count, and may have an error of their own.
                 raise
             if callable(step):
-                pending.append(pool.start(step))
-                yield from finished(keep=threads + 1)
+                pending.append(crew.start(step))
+                yield from finished(keep=min(crew.size, _MOST_AHEAD))
                 continue
             yield from finished()
             if step is None:
                 return
             yield step
     finally:
-        pool.join()
+        wait([call for call in pending if not call.cancel()])

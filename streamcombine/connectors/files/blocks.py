@@ -1,22 +1,30 @@
 """Cutting a stream of bytes into blocks of whole records."""
 
+import codecs
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from streamcombine.connectors.files.inputs import label
+from streamcombine import core
+from streamcombine.connectors.files.stored import label
 from streamcombine.errors import ConnectorError
 
 MAX_RECORD_BYTES = 16 << 20
+# If a log is truncated while its writer keeps the old offset, a run of these precedes the next line.
+_HOLE = b"\0"
 
 
 class TextBlock(NamedTuple):
     """Empty while the stream has nothing to give."""
 
-    data: bytes
+    data: bytes | memoryview
     offset: int
     line: int  # the number of its first line
     line_ends: int
     is_tail: bool = False  # what was left when the stream ended
+
+    @classmethod
+    def of(cls, data: bytes | memoryview, offset: int, line: int, is_tail: bool = False) -> "TextBlock":
+        return cls(data, offset, line, core.backend.count_line_ends(data), is_tail)
 
     @property
     def next_offset(self) -> int:
@@ -27,6 +35,19 @@ class TextBlock(NamedTuple):
         return self.line + self.line_ends
 
 
+class LineFinder:
+    """The number of the line at each offset of a block. It is quick for offsets that rise."""
+
+    def __init__(self, block: TextBlock) -> None:
+        self._data, self._first = memoryview(block.data), block.line
+        self._last = 0, block.line
+
+    def at(self, offset: int) -> int:
+        start, line = self._last if self._last[0] <= offset else (0, self._first)
+        self._last = offset, line + core.backend.count_line_ends(self._data[start:offset])
+        return self._last[1]
+
+
 def after_last_line(data: bytes, stop: int | None = None) -> int:
     """Where the last whole line before `stop` ends, or 0."""
     stop = len(data) if stop is None else stop
@@ -34,9 +55,15 @@ def after_last_line(data: bytes, stop: int | None = None) -> int:
     return data.rfind(b"\n", 0, stop) + 1 or data.rfind(b"\r", 0, min(stop, len(data) - 1)) + 1
 
 
-def count_line_ends(data: bytes) -> int:
-    # replace() searches with memchr, which makes it quicker than count().
-    return len(data) - len(data.replace(b"\n", b"")) or data.count(b"\r")
+def after_last_log_line(data: bytes) -> int:
+    """A hole is passed on as it comes, since it may be longer than a record may be."""
+    return after_last_line(data) or len(data) - len(data.lstrip(_HOLE))
+
+
+def log_lines(block: TextBlock) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank, with their numbers, and without holes and byte-order marks."""
+    lines = (line.strip(_HOLE).removeprefix(codecs.BOM_UTF8) for line in bytes(block.data).splitlines())
+    return ((number, line) for number, line in enumerate(lines, block.line) if line.strip())
 
 
 def too_long(path: str, line: int) -> ConnectorError:
@@ -56,9 +83,8 @@ def cut_blocks(
         if len(data) > MAX_RECORD_BYTES and not after_last_record(data[: MAX_RECORD_BYTES + 1]):
             raise too_long(path, line)
         end = after_last_record(data) if chunk else 0
-        data, rest = data[:end], data[end:]
-        block = TextBlock(data, offset, line, count_line_ends(data))
+        block, rest = TextBlock.of(memoryview(data)[:end], offset, line), data[end:]
         yield block
         offset, line = block.next_offset, block.next_line
     if rest:
-        yield TextBlock(rest, offset, line, count_line_ends(rest), is_tail=True)
+        yield TextBlock.of(rest, offset, line, is_tail=True)

@@ -4,23 +4,15 @@ import codecs
 import os
 import select
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain
+from itertools import islice
 from typing import BinaryIO
 
-from streamcombine.connectors.files.inputs import STDIN, label
+from streamcombine.connectors.files.stored import STDIN, label
 from streamcombine.errors import ConnectorError
 
 POLL_SECONDS = 0.05
-GZIP_MAGIC = b"\x1f\x8b"
-_GZIP_FORMAT = 16 + zlib.MAX_WBITS
-
-
-def is_gzip(file: BinaryIO) -> bool:
-    file.seek(0)
-    return file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
 
 
 def from_file(file: BinaryIO, start: int, stop: int, size: int) -> Iterator[bytes]:
@@ -62,38 +54,12 @@ def from_pipe(descriptor: int, size: int) -> Iterator[bytes]:
         yield bytes(chunk)
 
 
-def decompressed(chunks: Iterator[bytes], path: str, size: int) -> Iterator[bytes]:
-    """Unpacks the stream if it is gzip."""
-    head = b""
-    for chunk in chunks:
-        head += chunk
-        if len(head) >= len(GZIP_MAGIC):
-            break
-        yield b""
-    chunks = chain([head], chunks)
-    try:
-        yield from _gunzip(chunks, size) if head.startswith(GZIP_MAGIC) else chunks
-    except (zlib.error, EOFError) as error:
-        raise ConnectorError(f"{label(path)} is a damaged gzip file: {error}") from error
-
-
-def _gunzip(chunks: Iterator[bytes], size: int) -> Iterator[bytes]:
-    # The gzip module would block on a slow pipe.
-    member = zlib.decompressobj(_GZIP_FORMAT)
-    for chunk in chunks:
-        if not chunk:
-            yield b""
-        has_more = False
-        while chunk or has_more:
-            if member.eof:
-                member = zlib.decompressobj(_GZIP_FORMAT)
-            unpacked = member.decompress(chunk, size)
-            chunk = member.unused_data if member.eof else member.unconsumed_tail
-            has_more = len(unpacked) == size and not member.eof
-            if unpacked:
-                yield unpacked
-    if not member.eof:
-        raise EOFError("it is cut short")
+def growing(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Each is twice as many chunks as the last, for a reader that goes over all it has after each."""
+    count = 1
+    while taken := list(islice(chunks, count)):
+        yield b"".join(taken)
+        count = min(2 * count, 64)
 
 
 def as_utf8(chunks: Iterator[bytes], path: str, encoding: str) -> Iterator[bytes]:

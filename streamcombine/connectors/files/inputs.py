@@ -1,108 +1,123 @@
-"""What the file sources share: finding the files, opening them, and counting the bytes read."""
+"""What the file sources share: listing their files as splits, and counting the bytes read."""
 
-import glob
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
 
-from streamcombine.connectors.options import one_or_many
-from streamcombine.connectors.warn_once import Notice, WarnOnce
-from streamcombine.errors import ConnectorError, OptionError
+from streamcombine.connectors.files.follow import FollowedLog
+from streamcombine.connectors.files.locations import NoFiles, find_files, is_url, shown
+from streamcombine.connectors.files.shared import FileScan, FileSplit
+from streamcombine.connectors.files.stored import RemoteFile, StoredFile, label, reading
+from streamcombine.connectors.files.text import TextFormat, TextSplit
+from streamcombine.connectors.files.watch import WatchedFiles
+from streamcombine.connectors.options import check_bool, one_or_many
+from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Needs, Split
+from streamcombine.plan.sources import ScanningSource
 from streamcombine.runtime.threads import on_thread
+from streamcombine.wording import log
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-STDIN = "-"
-SPLIT_BYTES = 32 << 20
+_SURVEYED_FILES = 16
 
 
-def is_pipe(path: str) -> bool:
-    return path == STDIN or (os.path.exists(path) and not os.path.isfile(path))
-
-
-def label(path: str) -> str:
-    return "standard input" if path == STDIN else path
-
-
-def named_fields(needs: Needs) -> list[str]:
-    """Every field that the run names, whether or not it also takes whole records."""
-    timestamp = () if needs.timestamp is None else (needs.timestamp,)
-    names = [*needs.keys, *(needs.fields or ()), *needs.numbers, *needs.ordered, *timestamp]
-    return list(dict.fromkeys(names))
-
-
-@contextmanager
-def reading(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConnectorError(f"cannot read {label(path)}: {error.strerror or error}") from error
-
-
-def _matches(pattern: str) -> list[str]:
-    if pattern == STDIN:
-        return [STDIN]
-    pattern = os.path.expanduser(pattern)
-    if os.path.isdir(pattern):
-        example = os.path.join(pattern, "*")
-        raise ConnectorError(f"{pattern} is a directory; name its files, or use a glob such as {example!r}")
-    # A name that exists is never taken for a glob: brackets are common in the names of copies.
-    if os.path.exists(pattern):
-        return [os.path.abspath(pattern)]
-    found = sorted(path for path in glob.glob(pattern, recursive=True) if os.path.isfile(path))
-    if not found:
-        problem = "no file matches" if glob.escape(pattern) != pattern else "there is no file"
-        raise ConnectorError(f"{problem} {pattern}")
-    return [os.path.abspath(path) for path in found]
-
-
-@dataclass
-class FileScan:
-    """What the splits of one run share."""
-
-    needs: Needs
-    bytes_read: dict[str, int] = field(default_factory=dict)  # by the name of the split
-    warn: WarnOnce = field(default_factory=WarnOnce)
-    # About the start of each file. They are given before reading, since a worker's log is not the caller's.
-    first_notices: list[Notice] = field(default_factory=list)
-
-
-class FileSource(ABC):
-    def __init__(self, paths: Paths, follow: bool = False) -> None:
+class FileSource(ScanningSource, ABC):
+    def __init__(
+        self, paths: Paths, follow: bool, watch: bool, storage_options: Mapping[str, Any] | None
+    ) -> None:
         given = one_or_many(paths)
         if not given or not all(isinstance(path, str | os.PathLike) for path in given):
-            raise OptionError(f"expected a path, a glob, '-', or a list of them, not {paths!r:.80}")
-        self._patterns, self.finite = [os.fspath(path) for path in given], not follow
+            raise OptionError(
+                f"expected a path, a glob, a directory, a URL, '-', or a list of them, not {paths!r:.80}"
+            )
+        check_bool("follow", follow)
+        check_bool("watch", watch)
+        if not isinstance(storage_options, Mapping | None):
+            raise OptionError(f"storage_options must be a dict, not a {type(storage_options).__name__}")
+        self._patterns, self._storage_options = list(map(os.fspath, given)), dict(storage_options or {})
+        self._follow, self._watch, self.finite = follow, watch, not (follow or watch)
         self._scan = FileScan(Needs())
         self._total: int | None = None
+        self._were_files: set[str] = set()  # watched patterns that named a file, which may since have gone
 
-    def paths(self) -> list[str]:
+    @property
+    def is_remote(self) -> bool:
+        return any(map(is_url, self._patterns))
+
+    def files(self) -> list[StoredFile]:
         """The files and pipes that the patterns match now."""
-        return list(dict.fromkeys(path for pattern in self._patterns for path in _matches(pattern)))
+        return list(
+            {file.path: file for pattern in self._patterns for file in self._files_of(pattern)}.values()
+        )
+
+    def _files_of(self, pattern: str) -> list[StoredFile]:
+        try:
+            files = find_files(pattern, self._storage_options, self._watch)
+        except NoFiles:
+            if pattern not in self._were_files:
+                raise
+            return []
+        if self._watch and os.path.isfile(pattern):
+            self._were_files.add(pattern)
+        return files
 
     def progress(self) -> tuple[int, int | None]:
-        """The bytes read so far in this process, and the size of the input if that is known."""
-        return sum(self._scan.bytes_read.copy().values()), self._total
+        """The bytes read so far, and the size of the input if that is known."""
+        return sum(self._scan.bytes_read.copy().values()), self._total or self._scan.bytes_listed
 
     async def splits(self, needs: Needs) -> Sequence[Split]:
-        self._scan = FileScan(needs)
-        return await on_thread(self.all_splits, self._scan)
+        self._scan = FileScan(replace(needs, divisible=needs.divisible and not self._watch), self.finite)
+        return await on_thread(self._all_splits, self._scan)
 
-    def all_splits(self, scan: FileScan) -> list[Split]:
-        paths, splits, total = self.paths(), list[Split](), 0
-        for path in paths:
-            with reading(path):
-                total += 0 if is_pipe(path) else os.path.getsize(path)
-                splits += self.splits_of(path, scan)
-        self._total = total if self.finite and not any(map(is_pipe, paths)) else None
+    def follows(self, file: StoredFile) -> bool:
+        return self._follow and not file.is_pipe
+
+    def _all_splits(self, scan: FileScan) -> list[Split]:
+        files = self.files()
+        for file in files:
+            if self._watch and file.is_pipe:
+                raise OptionError(f"watch= is for files and directories, and {label(file.path)} is a pipe")
+            if self._follow and isinstance(file, RemoteFile):
+                raise OptionError(
+                    f"follow= is for files on this machine; to read {file.path} whole, leave it out"
+                )
+        if self._watch:
+            if not files:
+                log.info("there are no files yet in %s", ", ".join(map(shown, self._patterns)))
+            return [WatchedFiles(self, scan)]
+        splits: list[Split] = []
+        scan.fields.open_pipes = sum(file.is_pipe for file in files)
+        for number, file in enumerate(files):
+            with reading(file.path):
+                if self.follows(file):
+                    splits.append(self.followed(file, scan))
+                    continue
+                whole = self.whole(file, scan)
+                if not file.is_pipe and (number < _SURVEYED_FILES or scan.fields.is_searching):
+                    whole.survey()
+                splits += whole.divided() if scan.needs.divisible and not file.is_pipe else [whole]
+        self._total = sum(file.size for file in files) if self.finite and not scan.fields.open_pipes else None
         scan.warn.about_files(scan.first_notices)
         scan.first_notices.clear()  # or each split would carry them all to its worker
+        scan.fields.conclude()
         return splits
 
     @abstractmethod
-    def splits_of(self, path: str, scan: FileScan) -> Sequence[Split]:
-        """The parts of one file, in order."""
+    def whole(self, file: StoredFile, scan: FileScan) -> FileSplit: ...
+
+    def followed(self, file: StoredFile, scan: FileScan) -> FollowedLog:
+        raise OptionError(f"only text can be followed as it grows, and {file.path} is not")
+
+
+class TextSource(FileSource):
+    @abstractmethod
+    def text_format(self, scan: FileScan) -> TextFormat: ...
+
+    def whole(self, file: StoredFile, scan: FileScan) -> FileSplit:
+        return TextSplit(file, self.text_format(scan), scan)
+
+    def followed(self, file: StoredFile, scan: FileScan) -> FollowedLog:
+        return FollowedLog(file.path, self.text_format(scan), scan)

@@ -3,12 +3,25 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from streamcombine.connectors.files.inputs import label
+from streamcombine.connectors.files.stored import label
 from streamcombine.connectors.warn_once import listed
 from streamcombine.errors import ConnectorError
+from streamcombine.model.protocols import Needs
 from streamcombine.wording import near_names
 
 _MOST_LISTED = 100
+
+
+def named_fields(needs: Needs) -> list[str]:
+    """Every field that the run names, whether or not it also takes whole records."""
+    timestamp = () if needs.timestamp is None else (needs.timestamp,)
+    names = [*needs.keys, *(needs.fields or ()), *needs.numbers, *needs.ordered, *timestamp]
+    return list(dict.fromkeys(names))
+
+
+def named_columns(needs: Needs) -> list[str]:
+    """Those, and the fields that combiners take as they are. `where=` adds none."""
+    return list(dict.fromkeys([*named_fields(needs), *needs.verbatim, *needs.counted]))
 
 
 def folded(name: str) -> str:

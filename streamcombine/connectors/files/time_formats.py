@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import product
+from typing import Any
 
 from streamcombine.core.records import brief
 from streamcombine.core.time_text import UnknownZoneError, in_zone, zone_named
@@ -28,6 +29,9 @@ _SHAPES = {
     "%f": r"(?P<fraction>\d+)",
     "%Z": r"(?P<zone>[A-Z][\w/+:-]*?|[+-][\d:]+)",
 }
+_SCANNED_PARTS = {
+    f"%{letter}": part for part in ("Yy", "mb", "d", "HI", "p", "M", "S", "f", "z") for letter in part
+}
 
 
 def _shape_of(token: str) -> str:
@@ -49,6 +53,21 @@ class TimeFormat:
         formats = dict.fromkeys([*twelve_hour, time_format])
         years = [("", "")] if self._has_year else [(f"|{year}", "|%Y") for year in _ASSUMED_YEARS]
         self._attempts = [(year, each + directive) for each, (year, directive) in product(formats, years)]
+
+    def as_scanned(self) -> dict[str, Any] | None:
+        """The options of a CellRule, if a scanner reads this format as strptime does."""
+        directives = [token for token in self._tokens if token.startswith("%")]
+        parts = [_SCANNED_PARTS.get(directive) for directive in directives]
+        is_plain = (
+            self._has_year
+            and None not in parts
+            and len(set(parts)) == len(parts)
+            and ("%I" in directives) == ("%p" in directives)
+            and "%z" not in self._tokens[:-1]
+            and self._format.isprintable()
+            and datetime(2001, 5, 1, 13).strftime("%b %p") == "May PM"  # the names follow the locale
+        )
+        return {"time_format": self._format, "is_utc": self._says_utc} if is_plain else None
 
     def warn_of_gaps(self) -> None:
         if not self._has_year:

@@ -2,9 +2,11 @@
 
 import re
 from datetime import datetime, timedelta
+from typing import Any
 
 from streamcombine.connectors.files.time_formats import ZONE_ADVICE, time_format_of
 from streamcombine.core.records import brief
+from streamcombine.core.scan import CellForm
 from streamcombine.core.time_text import UnknownFormError, UnknownZoneError, parse_time
 from streamcombine.errors import OptionError
 
@@ -45,6 +47,14 @@ def to_time(text: str, time_format: str | None) -> datetime:
         raise ValueError(f"{error}; {ZONE_ADVICE}") from None
     except UnknownFormError as error:
         raise ValueError(_either_order(text) or f"{error}; for another form pass time_format=") from None
+
+
+def scanned_as(time_format: str | None, unformatted: CellForm) -> dict[str, Any]:
+    """The options of a CellRule for times in this format."""
+    if time_format is None or time_format == EPOCH:
+        return {"form": unformatted if time_format is None else CellForm.NUMBER}
+    options = None if time_format == SPREADSHEET else time_format_of(time_format).as_scanned()
+    return {"form": CellForm.OTHER} if options is None else {"form": CellForm.FORMATTED, **options}
 
 
 def _either_order(text: str) -> str | None:

@@ -12,6 +12,7 @@ Invariants:
 """
 
 cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.datetime cimport (
     import_datetime,
@@ -43,6 +44,7 @@ from streamcombine.core import encoding, hashing, instants, records, sketches, s
 from streamcombine.core.nested import Lists, Structs
 from streamcombine.core.pieces import Block
 from streamcombine.core import program as programs
+from streamcombine.core import scan as scans
 from streamcombine.core.sizing import sampled_size, values_held
 from streamcombine.model.protocols import Malformed
 
@@ -90,6 +92,14 @@ include "folding.pxi"
 include "sharding.pxi"
 include "intake.pxi"
 include "output.pxi"
+include "numerals.pxi"
+include "time_formats.pxi"
+include "cell_rules.pxi"
+include "row_syntax.pxi"
+include "json_syntax.pxi"
+include "log_syntax.pxi"
+include "scanner.pxi"
+include "scan.pxi"
 
 
 def new_states(kernel):

@@ -14,6 +14,7 @@ cpdef enum:  # the members of ArrowForm, in arrow/types.py, that the extension r
 
 cdef enum:
     NO_COLUMN = -1  # in place of a form
+    SCANNED = -2  # in place of a form: a column of scan.pxi
 
 cdef struct ArrayView:
     int form
@@ -27,6 +28,8 @@ cdef struct ArrayView:
     const char* data  # numbers, offsets or views
     const char** text  # the buffers that hold characters
     ArrayView* dictionary
+    const uint8_t* tags  # if it is SCANNED
+    size_t text_size  # likewise; padding follows
 
 
 cdef inline int64_t signed_at(const ArrayView* array, int64_t at) noexcept nogil:
@@ -207,14 +210,22 @@ cdef class Columns:
         return True
 
 
-def open_columns(routes, uintptr_t address, owner):
-    cdef const ArrowArray* batch = <const ArrowArray*>address
+cdef Columns new_columns(Py_ssize_t steps, int64_t length, object owner):
+    """No step has a column yet."""
     cdef Columns columns = Columns.__new__(Columns)
     cdef Py_ssize_t step
-    columns.count, columns.length, columns.owner = len(routes), batch.length, owner
-    columns.views = <ArrayView*>zeroed(2 * sizeof(ArrayView) * columns.count + 1)
-    for step in range(columns.count):
+    columns.count, columns.length, columns.owner = steps, length, owner
+    columns.views = <ArrayView*>zeroed(2 * sizeof(ArrayView) * steps + 1)
+    for step in range(steps):
         columns.views[step].form = NO_COLUMN
+    return columns
+
+
+def open_columns(routes, uintptr_t address, owner):
+    cdef const ArrowArray* batch = <const ArrowArray*>address
+    cdef Columns columns = new_columns(len(routes), batch.length, owner)
+    cdef Py_ssize_t step
+    for step in range(columns.count):
         if routes[step] is not None and not columns.open_step(step, batch, routes[step]):
             return None
     return columns

@@ -103,6 +103,9 @@ cdef class Evaluator:
 
     cdef int run_on_columns(self, Columns columns, int64_t start, Py_ssize_t count) except -1 nogil:
         set_tag(self.vectors, STRUCT, count)
+        if columns.views[0].form == SCANNED:
+            memcpy(self.vectors.tags, columns.views[0].tags + start, count)
+            find_tag(self.vectors, count)
         self.views = columns.views
         return self.run(start, count)
 
@@ -198,14 +201,15 @@ cdef class Evaluator:
 
     cdef int reach_into_columns(self, int number, int64_t start, Py_ssize_t count) except -1 nogil:
         cdef const Instruction* step = self.routine.steps + number
-        if self.views[number].form != NO_COLUMN:
+        cdef bint may_be_absent = step.op == OP_GET or step.op == OP_PATH
+        if self.views[number].form == SCANNED:
+            load_scanned(self.views + number, start, self.vectors + number, count, not may_be_absent)
+        elif self.views[number].form != NO_COLUMN:
             if not self.is_folded_in_place(number):
                 prefetch_rows(self.views + number, start + count, count)
             load_column(self.views + number, start, self.vectors + number, count)
         else:
-            set_tag(
-                self.vectors + number, ABSENT if step.op == OP_GET or step.op == OP_PATH else FAILED, count
-            )
+            set_tag(self.vectors + number, ABSENT if may_be_absent else FAILED, count)
         if self.vectors[step.operands[0]].tag != STRUCT:
             memmove(self.homes[number].words, self.vectors[number].words, 8 * count)  # Arrow's are only read
             self.vectors[number].words = self.homes[number].words

@@ -27,6 +27,7 @@ cdef class FieldReader:
     """Reads one field of a record."""
 
     cdef object field
+    cdef object name  # the field, as an exact str if it is a name
     cdef Py_ssize_t index  # -1 unless the field is a position from the start
     cdef Py_ssize_t place  # where the name stood in the last dict
     cdef bint is_name, is_function
@@ -34,7 +35,7 @@ cdef class FieldReader:
     cdef Py_ssize_t slot_offset  # of that attribute, if it is in a slot
 
     def __cinit__(self, field):
-        self.field = field
+        self.field, self.name = field, str(field) if isinstance(field, str) else field
         self.is_name, self.is_function = isinstance(field, str), callable(field)
         self.index = field if type(field) is int and 0 <= field < 1 << 30 else -1
 
@@ -42,7 +43,7 @@ cdef class FieldReader:
         if type(record) is tuple and 0 <= self.index < len(<tuple>record):
             return (<tuple>record)[self.index]
         if self.is_name and type(record) is dict:
-            found = sc_dict_item(record, self.field, EMPTY)
+            found = sc_dict_item(record, self.name, EMPTY)
             if found is not EMPTY:
                 return found
         return self.read_other(record)
@@ -55,7 +56,7 @@ cdef class FieldReader:
         if type(record) is self.attribute_type:
             return getattr(record, self.field)
         found = read_field(record, self.field)
-        if not hasattr(record, "keys") and "." not in self.field:
+        if not hasattr(record, "keys") and "." not in self.field and hasattr(record, self.field):
             kind = type(record)
             offset = sc_slot_offset(kind, class_attribute(kind, self.field))
             self.attribute_type, self.slot_offset = kind, offset

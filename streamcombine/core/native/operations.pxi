@@ -12,7 +12,7 @@ cpdef enum:  # Op of core/program.py
 
 cdef enum:  # tags that only programs have
     ABSENT = 11
-    STRUCT = 12  # a row or struct cell of Arrow, which exists only as its columns
+    STRUCT = 12  # a row, a struct cell of Arrow or a scanned JSON container, which exists only as its columns
     FAILED = 13
     UNSETTLED = 14
 

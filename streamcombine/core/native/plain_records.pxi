@@ -48,7 +48,7 @@ cdef Py_ssize_t plain_fields(
     FieldReader reader, PyObject** batch, Py_ssize_t count, PyObject** items
 ) noexcept:
     cdef Py_ssize_t at, index = reader.index, place = reader.place
-    cdef PyObject* name = <PyObject*>reader.field
+    cdef PyObject* name = <PyObject*>reader.name
     cdef PyObject* item
     if index >= 0:
         for at in range(count):

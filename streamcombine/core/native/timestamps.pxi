@@ -83,6 +83,10 @@ cdef bint read_date(Cursor* cursor, int64_t* days) noexcept nogil:
     cdef int year = read_digits(cursor, 4)
     cdef int month = read_digits(cursor, 2) if skip(cursor, c"-") else -1
     cdef int day = read_digits(cursor, 2) if skip(cursor, c"-") else -1
+    return days_of_date(year, month, day, days)
+
+
+cdef inline bint days_of_date(int year, int month, int day, int64_t* days) noexcept nogil:
     cdef int leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
     if year < 1 or not 1 <= month <= 12 or day < 1:
         return False

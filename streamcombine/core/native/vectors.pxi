@@ -280,3 +280,28 @@ cdef void load_column(const ArrayView* array, int64_t start, Vector* out, Py_ssi
     set_tag(out, tag, count)
     if array.validity:
         mark_nulls(array.validity, first, out, count)
+
+
+cdef void load_scanned(
+    const ArrayView* column, int64_t start, Vector* out, Py_ssize_t count, bint needs_value
+) noexcept nogil:
+    """With `needs_value`, a field that a row lacks is a failure."""
+    cdef const int64_t* given = <const int64_t*>column.data + start
+    cdef const char* text = column.text[0]
+    cdef const char** texts = out.texts
+    cdef int64_t* words = out.words
+    cdef uint8_t* tags = out.tags
+    cdef Py_ssize_t at
+    memcpy(tags, column.tags + start, count)
+    for at in range(count if needs_value and memchr(tags, ABSENT, max(count, 0)) else 0):
+        tags[at] = FAILED if tags[at] == ABSENT else tags[at]
+    find_tag(out, count)
+    if not may_hold(out, TEXT, count):
+        out.words = <int64_t*>given
+        return
+    out.padded_start, out.padded_size = <uintptr_t>text, column.text_size
+    for at in range(count if out.tag == TEXT else 0):
+        words[at], texts[at] = <uint32_t>given[at], text + (<uint64_t>given[at] >> 32)
+    for at in range(0 if out.tag == TEXT else count):
+        words[at] = <uint32_t>given[at] if tags[at] == TEXT else given[at]
+        texts[at] = text + (<uint64_t>given[at] >> 32 if tags[at] == TEXT else 0)

@@ -16,6 +16,7 @@ from streamcombine.core.pure.grid import Grid
 from streamcombine.core.pure.intake import Intake, open_columns
 from streamcombine.core.pure.session_index import SessionIndex
 from streamcombine.core.pure.states import new_states
+from streamcombine.core.pure.text import array_as_lines, count_line_ends, new_scanner
 
 NAME = "python"
 RELEASES_GIL = False
@@ -29,8 +30,11 @@ __all__ = [
     "Keys",
     "SessionIndex",
     "Values",
+    "array_as_lines",
+    "count_line_ends",
     "fill_dict",
     "keep_spares",
+    "new_scanner",
     "shards_of",
     "sorted_by_shard",
 ]

@@ -9,9 +9,11 @@ from streamcombine.arrow.records import ArrowRecords
 from streamcombine.arrow.rows import plain
 from streamcombine.arrow.streams import ArrowBatch, batches
 from streamcombine.core.records import brief
+from streamcombine.core.scan import Scanned
 from streamcombine.errors import CheckpointError, RecordError
 from streamcombine.model.lookups import absence_warnings
 from streamcombine.runtime.input.feed import Feed, FeedHost, SplitPlan, Stopped
+from streamcombine.runtime.input.scanned import ScannedRecords
 from streamcombine.runtime.input.sharing import Lookahead, Sharing
 from streamcombine.runtime.threads import Threads
 from streamcombine.stages.shares import LEAST_ROWS
@@ -61,6 +63,8 @@ class BatchFeed(Feed):
         self.is_waiting = False
         if type(batch) is list:
             await self._read_list(batch)
+        elif type(batch) is Scanned:
+            await self._read_scanned(batch)
         elif hasattr(batch, "__arrow_c_stream__"):
             is_known = self.declared is not None or self.plan.is_text
             parts = batches(batch, self.plan.records.first_format, None if is_known else self._declare)
@@ -90,6 +94,14 @@ class BatchFeed(Feed):
             intake.read_list(records, at, min(at + self._step_size, len(records)))
             await self._between_steps()
             self._offset = intake.position
+
+    async def _read_scanned(self, batch: Scanned) -> None:
+        """The threads have done their part in scanning it, and its columns are still in the cache."""
+        records, first = ScannedRecords(self.plan.records, batch), self._offset
+        while self.intake.position < first + len(batch):
+            self._stop_if_replayable()
+            await self._read_rows(records, first)
+        self._offset = first + len(batch)
 
     async def _read_arrow(self, parts: Iterator[ArrowBatch]) -> None:
         """`parts` are batches of one stream, and fetching one does not block."""
@@ -131,7 +143,7 @@ class BatchFeed(Feed):
         await self._between_steps()
         return True
 
-    async def _read_rows(self, records: ArrowRecords, first: int) -> None:
+    async def _read_rows(self, records: ArrowRecords | ScannedRecords, first: int) -> None:
         """One step on the loop, through the batch whose first record has the number `first`."""
         at, end = self.intake.position - first, len(records)
         if self._sharing and at < (shares_at := self._sharing.resumes_at - first):
@@ -153,7 +165,7 @@ class BatchFeed(Feed):
 
     def stop(self) -> None:
         super().stop()
-        if self._sharing and self._replays:
+        if self._sharing and self._replays and not self._is_mid_batch:
             self._sharing.interrupt()
 
     def _size_column_step(self, rows: int, seconds: float) -> None:
@@ -178,7 +190,7 @@ class BatchFeed(Feed):
 
     def _stop_if_replayable(self) -> None:
         """A source that cannot be read again stops only at the end of a batch, or the rest would be lost."""
-        if self._replays and self._pump.is_stopping:
+        if self._replays and self._pump.is_stopping and not self._is_mid_batch:
             raise Stopped
 
     async def _read_ahead(

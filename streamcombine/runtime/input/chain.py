@@ -5,6 +5,7 @@ from typing import Any
 
 from streamcombine.core.spec import BEGIN, END
 from streamcombine.errors import OptionError, RunStateError
+from streamcombine.runtime.catching_up import catch_up
 from streamcombine.runtime.input.batches import BatchFeed
 from streamcombine.runtime.input.feed import Feed, FeedHost, FeedingSource, SplitPlan
 from streamcombine.runtime.output.results import ResultBatch
@@ -37,6 +38,10 @@ class ChainSource(FeedingSource):
         self._has_entered = True
         await self._upstream.start(is_chained=True)
         return ChainFeed(pump, plan, self._upstream, self.stamps_records and plan.records.timestamp is None)
+
+    async def catch_up(self) -> bool:
+        await self._upstream.command(catch_up, quietly=True)
+        return True
 
     async def release(self, cause: BaseException | None) -> None:
         if self._has_entered:

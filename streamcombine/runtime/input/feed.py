@@ -6,8 +6,10 @@ A feed may read while the pump is paused, since `cut` takes pieces and progress 
 from __future__ import annotations
 
 import asyncio
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
@@ -34,6 +36,7 @@ class SplitPlan(NamedTuple):
     in_turn: bool  # it is read after the earlier splits of its source, not beside them
     in_worker: bool
     is_text: bool = False  # so the types of its Arrow batches are only guessed
+    takes_whole_batches: bool = False  # no checkpoint falls within a batch
     can_wait: bool = False  # it is stored and has an end, so nothing is lost while others are read first
 
     @property
@@ -64,6 +67,10 @@ class FeedingSource(LiveSource):
     @abstractmethod
     async def open_feed(self, pump: FeedHost, plan: SplitPlan) -> Feed: ...
 
+    async def catch_up(self) -> bool:
+        """True if its feed may then still have to read some of what it held at the call."""
+        return False
+
     @abstractmethod
     async def release(self, cause: BaseException | None) -> None:
         """The run has ended, whether or not it opened a feed."""
@@ -93,7 +100,7 @@ class Feed(ABC):
         self._limit = pump.batching.batch_size
         self._pieces: list[Piece] = []
         self._cut_at = self._released_at = start.records
-        self._ended = self._interrupted = False
+        self._ended = self._interrupted = self._is_mid_batch = False
         self._locate: Callable[[int], str] | None = None
         self._task: asyncio.Task[Any] | None = None
         self._passing = asyncio.Lock()  # held while callbacks are given late or rejected records
@@ -139,12 +146,23 @@ class Feed(ABC):
         return Progress(self.reported.split, *counts, self.watermark, *self._bookmark(), self._ended)
 
     def cut(self) -> tuple[list[Piece], Progress]:
+        if self._is_mid_batch:
+            return [], self.reported
         self._end_block()
         pieces, self._pieces = self._pieces, []
         self.intake.wake_at = 0  # the next record starts the wait for `linger`
         if self._pump.is_open:
             self._released_at = self.intake.position
         return pieces, self.progress()
+
+    @asynccontextmanager
+    async def _whole_batch(self) -> AsyncIterator[None]:
+        """What is read inside is held back, and then sent on all at once."""
+        limit, self._limit, self._is_mid_batch = self._limit, sys.maxsize, True
+        yield
+        self._limit, self._is_mid_batch = limit, False
+        if self.has_news:
+            await self._pump.dispatch(self)
 
     def _end_block(self) -> None:
         if self.intake.position != self._cut_at:

@@ -6,14 +6,15 @@ from dataclasses import replace
 from streamcombine.core.records import blamed
 from streamcombine.core.spec import END
 from streamcombine.errors import CheckpointError, ConnectorError, OptionError, StreamCombineError
-from streamcombine.model.protocols import Split
+from streamcombine.model.protocols import Needs, Split
 from streamcombine.plan.options import SystemClock
 from streamcombine.plan.plan import Aggregation, Plan
 from streamcombine.plan.queries import Query
 from streamcombine.plan.reading import fields_read, needs_of
-from streamcombine.plan.sources import SourcePlan
+from streamcombine.plan.sources import ScanningSource, SourcePlan
 from streamcombine.runtime.input.feed import Feed, FeedHost, FeedingSource, SplitPlan
 from streamcombine.runtime.input.iterables import IterableFeed, close_iterator
+from streamcombine.runtime.input.mapped import MappedItemsFeed, MappedSplitFeed
 from streamcombine.runtime.input.splits import SplitFeed, is_local
 from streamcombine.stages.messages import Progress
 from streamcombine.state.checkpoints import START_ANEW, Manifest
@@ -26,6 +27,7 @@ class SplitRegister:
 
     def __init__(self, plan: Plan, aggregation: Aggregation, manifest: Manifest) -> None:
         self.by_label: dict[str, SplitPlan] = {}
+        self._by_number: dict[int, SplitPlan] = {}
         self._plan, self._job, self._marks = plan, aggregation.job, manifest.sources
         self._record_plans = [
             replace(records, first_format=manifest.first_format) for records in aggregation.record_plans
@@ -51,8 +53,16 @@ class SplitRegister:
         # A checkpoint names its splits, and may be resumed with any number of workers.
         wants_parts = plan.checkpoint is not None or (job.remote and job.workers > 1)
         needs = needs_of(self._record_plans[number], wants_parts and not job.window.counts_arrivals())
+        source = plan.input.sources[number].source
+        if plan.input.sources[number].maps:
+            needs = Needs(divisible=needs.divisible)
+        lookups = needs.lookups._replace(
+            takes_scans=isinstance(source, ScanningSource),
+            sets_aside=plan.input.batching.tolerant,
+            crew=job.crew,
+        )
         try:
-            splits = list(await plan.input.sources[number].source.splits(needs))
+            splits = list(await source.splits(replace(needs, lookups=lookups)))
         except StreamCombineError:
             raise
         except Exception as error:
@@ -62,6 +72,11 @@ class SplitRegister:
                 f"CountWindow takes one source, but this one has {len(splits)} files or partitions"
             )
         return splits
+
+    def note_bytes_read(self, progress: Progress) -> None:
+        """Tell our copy of a split how much of its file a worker has read."""
+        if note := getattr(self._by_number[progress.split].split, "note_bytes_read", None):
+            note(progress.bytes_read)
 
     def add(self, source: int, split: Split | None) -> SplitPlan:
         label = str(source) if split is None else f"{source}:{split.name}"
@@ -82,17 +97,21 @@ class SplitRegister:
         )
         needs_our_clock = records.arrival or job.window.counts_arrivals()
         needs_our_clock |= records.max_future is not None and not isinstance(self._plan.clock, SystemClock)
-        in_worker = job.remote and not (split is None or is_local(split) or needs_our_clock)
         planned = self._plan.input.sources[source]
+        # Such a split is read here: a function may need the caller's loop, and a position may be large.
+        is_whole = bool(planned.maps) or getattr(split, "takes_whole_batches", False)
+        in_worker = job.remote and not (split is None or is_local(split) or needs_our_clock or is_whole)
         can_wait = planned.is_finite and not (split is None or is_local(split))
-        self.by_label[label] = SplitPlan(
-            source, split, records, start, in_turn, in_worker, planned.is_text, can_wait
+        self.by_label[label] = self._by_number[start.split] = SplitPlan(
+            source, split, records, start, in_turn, in_worker, planned.is_text, is_whole, can_wait
         )
         return self.by_label[label]
 
 
 async def open_feed(planned: SourcePlan, pump: FeedHost, plan: SplitPlan) -> Feed:
     source = planned.source
+    if planned.maps:
+        return (MappedItemsFeed if plan.split is None else MappedSplitFeed)(pump, plan, planned)
     if plan.split is not None:
         return SplitFeed(pump, plan)
     if isinstance(source, FeedingSource):

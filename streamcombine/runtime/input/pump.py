@@ -132,6 +132,9 @@ class Pump:
     def busy_splits(self) -> set[int]:
         return {feed.reported.split for feed in self._feeds if feed.is_busy()}
 
+    def is_waiting_for(self, split: int) -> bool:
+        return any(feed.reported.split == split and feed.is_waiting for feed in self._running)
+
     def observed(self) -> Observed:
         reasons = {feed.why_rows: None for feed in self._feeds if feed.why_rows}
         return Observed(sum(feed.intake.uncompiled for feed in self._feeds), tuple(reasons))

@@ -1,13 +1,15 @@
 """The feed for one split of a connector."""
 
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from typing import Any
 
 from streamcombine.errors import ConnectorError
-from streamcombine.model.protocols import Batch, Split
+from streamcombine.model.protocols import Batch, Interim, Split
 from streamcombine.runtime.input.batches import BatchFeed
 from streamcombine.runtime.input.feed import FeedHost, SplitPlan, Stopped
 from streamcombine.runtime.input.iterables import close_iterator
+from streamcombine.stages.messages import Progress
 
 
 def is_local(split: Split | None) -> bool:
@@ -21,7 +23,7 @@ class SplitFeed(BatchFeed):
         super().__init__(pump, plan, replays=not is_local(plan.split))
         self._split = plan.split
         self._batches: AsyncIterator[Batch] | None = None
-        self._only_opens = False
+        self._only_opens, self._lulls = False, 0
 
     async def _read(self) -> None:
         self._before_source()
@@ -49,14 +51,28 @@ class SplitFeed(BatchFeed):
             raise Stopped
         if not isinstance(batch, Batch):
             raise ConnectorError(f"{self.plan.name} must yield Batch(records, position), not {batch!r:.80}")
+        is_empty = type(batch.records) is list and not batch.records
+        if batch.position is None and self._position is None and not is_empty:
+            self._replays = False
+        self._lulls += is_empty and type(batch) is not Interim and batch.position in (None, self._position)
+        async with self._whole_batch() if self.plan.takes_whole_batches else nullcontext():
+            self.is_waiting = False
+            await self._read_records(batch)
+            self._locate = None  # it keeps the batch alive
+            if batch.position is not None:
+                self._position, self._offset_of_position, self._replays = batch.position, self._offset, True
+        if self._pacer.is_due:  # empty batches may come without end
+            await self._between_steps()
+
+    async def _read_records(self, batch: Batch) -> None:
         first, locate = self._offset, batch.locate
         self._locate = None if locate is None else lambda number: locate(number - first)
-        has_no_positions = batch.position is None and self._position is None
-        if has_no_positions and (type(batch.records) is not list or batch.records):
-            self._replays = False
         await self._read_batch(batch.records, in_memory=True)
-        if batch.position is not None:
-            self._position, self._offset_of_position, self._replays = batch.position, self._offset, True
+
+    def progress(self) -> Progress:
+        return (
+            super().progress()._replace(lulls=self._lulls, bytes_read=getattr(self._split, "bytes_read", 0))
+        )
 
     async def close(self) -> None:
         await super().close()

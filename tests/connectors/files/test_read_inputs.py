@@ -62,7 +62,7 @@ async def test_each_csv_file_has_its_own_header_and_delimiter(tmp_path):
 @pytest.mark.once
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("no.csv", "there is no file"), ("*.csv", "no file matches"), ("", "is a directory")],
+    [("no.csv", "there is no file"), ("*.csv", "no file matches"), ("", "there is no file in")],
 )
 async def test_a_path_that_names_no_file_is_refused(tmp_path, name, message):
     with pytest.raises(ConnectorError, match=message):
@@ -74,24 +74,6 @@ async def test_a_path_that_names_no_file_is_refused(tmp_path, name, message):
 def test_what_is_not_a_path_is_refused(paths):
     with pytest.raises(OptionError, match="expected a path"):
         read_csv(paths)
-
-
-@text_kinds
-async def test_gzip_of_several_members(tmp_path, kind, monkeypatch):
-    shrink(monkeypatch)
-    text = as_text(kind, ROWS).encode()
-    packed = gzip.compress(text[:1001]) + gzip.compress(text[1001:])
-    assert await total(READERS[kind](saved(tmp_path / "in", packed))) == sums_of(ROWS)
-    with pytest.raises(ConnectorError, match=r"damaged gzip.*cut short"):
-        await total(READERS[kind](saved(tmp_path / "in", packed[:-30])))
-
-
-@text_kinds
-@pytest.mark.parametrize("module", ["bz2", "lzma"])
-async def test_other_compression_is_refused_by_name(tmp_path, kind, module):
-    packed = pytest.importorskip(module).compress(as_text(kind, ROWS).encode())
-    with pytest.raises(ConnectorError, match=r"is (bzip2|xz)-compressed"):
-        await stc.count_by_key(READERS[kind](saved(tmp_path / "in", packed)), key=())
 
 
 @text_kinds
@@ -149,8 +131,8 @@ async def test_workers_share_the_files(tmp_path, executor, monkeypatch):
     shrink(monkeypatch)
     sources = [read(write(kind, tmp_path / kind, ROWS)) for kind, read in READERS.items()]
     assert await total(stc.merge(*sources), workers=2, executor=executor) == sums_of(ROWS * 3)
-    is_read_here = executor != "process"
-    assert [source.progress()[0] > 0 for source in sources] == [is_read_here] * 3
+    for done, size in (source.progress() for source in sources):
+        assert done == pytest.approx(size, abs=len(ROWS) // 50)  # each part of a Parquet file is rounded
 
 
 @pytest.mark.once

@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC
 from enum import Enum, auto
 from typing import Any
 
 from streamcombine.connectors.files import numerals, times
 from streamcombine.connectors.files.csv.doubts import NullWords, Spelling, number_spelling, time_spelling
-from streamcombine.connectors.files.csv.header import CsvHead, looks_like
+from streamcombine.connectors.files.csv.header import CsvHead, looks_like, shape
 from streamcombine.connectors.files.csv.syntax import CsvRow
-from streamcombine.connectors.files.inputs import label, named_fields
-from streamcombine.connectors.files.names import find_column, optional_columns
+from streamcombine.connectors.files.names import find_column, folded, named_columns, optional_columns
+from streamcombine.connectors.files.stored import folder_cells, label
 from streamcombine.core.records import brief
 from streamcombine.errors import ConnectorError
 from streamcombine.model.lookups import number_copy
@@ -42,6 +43,7 @@ class CsvOptions:
     time_format: str | None
     numbers: tuple[str, ...]
     nulls: tuple[str, ...] | None
+    columns: tuple[str, ...] | None
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -54,36 +56,40 @@ class CsvColumn:
     name: str
     index: int
     kind: CellKind
-    is_named: bool  # False if only a function of the whole row could read it
     nulls: tuple[str, ...]
-    keeps_spaces: bool  # those inside quotes
-    decimal: str | None
-    trusts_point: bool  # whether the point in 1.234 is a decimal point when `decimal` is not known
-    time_format: str | None
-    has_fractions: bool  # in its first rows; its whole numbers are then floats too, in every block
-    currency: str | None  # the first in its first rows
-    doubt: NullWords | Spelling | None
-    keeps_text: bool = (
-        False  # a cell that is no number stays text, as an expression may never compute with it
-    )
+    is_named: bool = False  # False if only a function of the whole row could read it
+    keeps_spaces: bool = False  # those inside quotes
+    decimal: str | None = None
+    trusts_point: bool = True  # whether the point in 1.234 is a decimal point when `decimal` is not known
+    time_format: str | None = None
+    has_fractions: bool = False  # in its first rows; its whole numbers are then floats too
+    currency: str | None = None  # the first in its first rows
+    doubt: NullWords | Spelling | None = None
+    # A cell that is no number stays text, as an expression may never compute with it.
+    keeps_text: bool = False
+    folder_cell: str | None = None  # that of every row, if `index` is negative
 
     @property
     def is_text(self) -> bool:
         return self.kind in (CellKind.KEY, CellKind.TEXT)
 
-    def cell_of(self, row: CsvRow) -> str:
+    def cell_of(self, row: CsvRow) -> str | None:
+        if self.index < 0:
+            return self.folder_cell
         return (row.written if self.keeps_spaces else row.cells)[self.index]
 
-    def is_doubtful(self, cell: str) -> bool:
-        if self.doubt is None or not self.doubt.applies_to(cell):
+    def is_doubtful(self, cell: str | None) -> bool:
+        if self.doubt is None or cell is None or not self.doubt.applies_to(cell):
             return False
         try:
             return self.kind is CellKind.TEXT or self.value_of(cell) is not None
         except (ValueError, OverflowError):
             return False
 
-    def value_of(self, cell: str) -> Any:
-        """The meaning of what `cell_of` gives. The fast path must agree with this."""
+    def value_of(self, cell: str | None) -> Any:
+        """The meaning of what `cell_of` gives. `cell_rule` must agree with this."""
+        if cell is None:
+            return None
         if self.is_named and is_undecoded(cell):
             raise ValueError(f"the file is not UTF-8; {ENCODING_ADVICE}")
         if cell in self.nulls:
@@ -102,7 +108,8 @@ class CsvColumn:
             return times.from_spreadsheet(self._plain_number(cell))
         if self.time_format == times.EPOCH or (self.time_format is None and _is_epoch_number(cell)):
             return self._plain_number(cell)
-        return times.to_time(cell, self.time_format)
+        moment = times.to_time(cell, self.time_format)
+        return moment.astimezone(UTC) if moment.tzinfo else moment
 
     def _plain_number(self, cell: str) -> int | float:
         return numerals.to_number(cell, self.decimal, self.trusts_point)
@@ -128,17 +135,19 @@ def _is_epoch_number(cell: str) -> bool:
     return cell.removeprefix("-").replace(",", ".").replace(".", "", 1).isdigit()
 
 
-def named_columns(needs: Needs) -> list[str]:
-    """The columns that a run names. `where=` adds none, so it cannot change which row is the header."""
-    return list(dict.fromkeys([*named_fields(needs), *needs.verbatim, *needs.counted]))
+def check_epoch(name: str, sample: list[str], path: str) -> None:
+    if doubt := times.doubt_about_epoch(sample):
+        raise ConnectorError(f"{label(path)}, column {name!r}: {doubt}")
 
 
-def _sample(head: CsvHead, index: int, missing: Sequence[str]) -> list[str]:
-    found = (row.cells[index] for row in head.sample if index < len(row.cells))
-    return [cell for cell in found if cell not in missing]
+def with_folders(head: CsvHead, path: str) -> tuple[list[str], list[str | None]]:
+    """The header's names and then those of Hive folders that it lacks; and the cells of those."""
+    own = set(map(folded, head.header.cells))
+    folders = {name: cell for name, cell in folder_cells(path).items() if folded(name) not in own}
+    return [*head.header.cells, *folders], list(folders.values())
 
 
-def _kind(name: str, needs: Needs, sample: list[str]) -> CellKind:
+def cell_kind(name: str, needs: Needs, sample: list[str]) -> CellKind:
     if name == needs.timestamp:
         return CellKind.TIME
     if name in needs.numbers:
@@ -155,16 +164,17 @@ def _kind(name: str, needs: Needs, sample: list[str]) -> CellKind:
     return CellKind.NUMBER if is_numeric else CellKind.TEXT
 
 
-def _named_places(head: CsvHead, needs: Needs, path: str) -> dict[str, int]:
-    header = head.header.cells
+def _named_places(head: CsvHead, header: list[str], needs: Needs, path: str) -> dict[str, int]:
     try:
         return {name: find_column(name, header, path) for name in named_columns(needs)}
     except ConnectorError as error:
-        problem = f"{error} (line {head.header.line})"
+        problem = f"{error} (line {head.header.line})" if head.header.line else str(error)
         if is_undecoded(head.header.text):
             problem += f". The file is not UTF-8; {ENCODING_ADVICE}"
-        elif len(header) == 1:
+        elif len(head.header.cells) == 1:
             problem += ". If that is more than one, pass delimiter="
+        elif head.header.line and head.sample and "number" in shape(head.header):
+            problem += ". If the file has no header, name its columns with columns="
         raise ConnectorError(problem) from None
 
 
@@ -198,18 +208,32 @@ def _doubt(
 
 
 def choose_columns(head: CsvHead, needs: Needs, path: str, options: CsvOptions) -> Sequence[CsvColumn]:
-    named = _named_places(head, needs, path)
-    places = named if needs.fields is not None else named | _other_places(head.header.cells, named)
+    header, in_folders = with_folders(head, path)
+    named = _named_places(head, header, needs, path)
+    places = named if needs.fields is not None else named | _other_places(header, named)
     unplaced = (name for name in needs.lookups.expected if name not in places)
-    places = present = places | optional_columns(unplaced, head.header.cells, path)
+    places = places | optional_columns(unplaced, header, path)
+    # Counted from the end, the places of folders are negative.
+    places = present = {
+        name: at if at < len(head.header.cells) else at - len(header) for name, at in places.items()
+    }
     if (reached := needs.lookups.reached) is not None:
         places = {name: at for name, at in places.items() if name in named or name in reached}
-    samples = {name: _sample(head, index, options.missing) for name, index in places.items()}
-    kinds = {name: _kind(name, needs, samples[name]) for name in places}
+
+    def folder_cell(name: str) -> str | None:
+        return in_folders[present[name]] if present[name] < 0 else None
+
+    def sample_of(name: str) -> list[str]:
+        at = present[name]
+        cells = (
+            [folder_cell(name)] if at < 0 else (row.cells[at] for row in head.sample if at < len(row.cells))
+        )
+        return [cell for cell in cells if cell is not None and cell not in options.missing]
+
+    samples = {name: sample_of(name) for name in places}
+    kinds = {name: cell_kind(name, needs, samples[name]) for name in places}
     if needs.timestamp is not None and options.time_format is None:
-        doubt = times.doubt_about_epoch(samples[needs.timestamp])
-        if doubt:
-            raise ConnectorError(f"{label(path)}, column {needs.timestamp!r}: {doubt}")
+        check_epoch(needs.timestamp, samples[needs.timestamp], path)
     money = {n: list(map(numerals.split_currency, samples[n])) for n in places if kinds[n] is CellKind.NUMBER}
     decimal = options.decimal or numerals.decimal_mark(
         amount for each in money.values() for _, amount in each
@@ -240,31 +264,31 @@ def choose_columns(head: CsvHead, needs: Needs, path: str, options: CsvOptions) 
             has_fractions=any(mark in cell for cell in sample),
             currency=next((currency for currency, _ in money.get(name, ()) if currency), None),
             doubt=_doubt(name, kind, nulls, sample, mark, needs, options),
+            folder_cell=folder_cell(name),
         )
 
     copies = (
-        _number_copy(head, name, present[name], options) for name in needs.lookups.numbers if name in present
+        replace(
+            _number_copy(head, name, present[name], sample_of(name), options), folder_cell=folder_cell(name)
+        )
+        for name in needs.lookups.numbers
+        if name in present
     )
     return [*map(column, places), *copies]
 
 
-def _number_copy(head: CsvHead, name: str, index: int, options: CsvOptions) -> CsvColumn:
+def _number_copy(head: CsvHead, name: str, index: int, sample: list[str], options: CsvOptions) -> CsvColumn:
     """It has no say in the decimal mark of other columns, so that a filter cannot change how they read."""
-    sample = _sample(head, index, options.missing)
     money = list(map(numerals.split_currency, sample))
     decimal = options.decimal or numerals.decimal_mark(amount for _, amount in money)
     return CsvColumn(
         number_copy(name),
         index,
         CellKind.NUMBER,
-        is_named=False,
         nulls=options.missing,
-        keeps_spaces=False,
         decimal=decimal,
         trusts_point=head.syntax.delimiter != ";",
-        time_format=None,
         has_fractions=any((decimal or ".") in cell for cell in sample),
         currency=next((currency for currency, _ in money if currency), None),
-        doubt=None,
         keeps_text=True,
     )

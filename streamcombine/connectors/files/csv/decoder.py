@@ -1,40 +1,49 @@
-"""Decoding the blocks of a CSV file: by column where that is safe, and otherwise row by row."""
+"""Decoding the blocks of a CSV file. Its general reader goes row by row."""
 
 import codecs
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import chain, islice
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from streamcombine.connectors.files import numerals
 from streamcombine.connectors.files.blocks import MAX_RECORD_BYTES, TextBlock, after_last_line, too_long
-from streamcombine.connectors.files.csv.by_column import ColumnParser
 from streamcombine.connectors.files.csv.columns import (
     ENCODING_ADVICE,
     CsvColumn,
     CsvOptions,
     choose_columns,
     is_undecoded,
-    named_columns,
+    with_folders,
 )
-from streamcombine.connectors.files.csv.header import HEADER_ROWS, SAMPLE_ROWS, CsvHead, find_head, used_width
+from streamcombine.connectors.files.csv.header import (
+    HEADER_ROWS,
+    SAMPLE_ROWS,
+    CsvHead,
+    find_head,
+    head_with_names,
+    used_width,
+)
+from streamcombine.connectors.files.csv.rules import cell_rule
 from streamcombine.connectors.files.csv.syntax import CsvRow
 from streamcombine.connectors.files.csv.titles import SPLIT_ADVICE, LaterHeaders, check_title
-from streamcombine.connectors.files.inputs import label
-from streamcombine.connectors.files.names import optional_columns
-from streamcombine.connectors.files.text import Decoded, Decoder
+from streamcombine.connectors.files.decoding import Decoded, Decoder, ScannedBlock, Shortcut, shortcut_of
+from streamcombine.connectors.files.names import folded, named_columns, optional_columns
+from streamcombine.connectors.files.stored import folder_cells, label
 from streamcombine.connectors.warn_once import Notice
+from streamcombine.core.scan import CellRule, ScanPlan, Syntax
 from streamcombine.errors import ConnectorError
 from streamcombine.model.lookups import absence_warnings
 from streamcombine.model.protocols import Malformed, Needs
 
 _SAMPLE_BYTES = 256 << 10
-_DICT_ROWS = 1024
 _TOTALS_PROBLEM = (
     "the last row looks like the totals of those above; "
     "set it aside with on_error=, or move it up if it is data"
 )
+_HAS_HEADER = "this is a header, and columns= is for files that have none; leave that out"
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
@@ -46,7 +55,15 @@ def find_decoder(
         raise ConnectorError(f"{label(path)} is not UTF-8 text; if it is text, {ENCODING_ADVICE}")
     mark = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
     text = _as_text(data[mark : len(data) if ended else _sample_end(data)])
-    head = find_head(text, options.delimiter, named_columns(needs))
+    if not (ended or eager or _line_count(text) >= SAMPLE_ROWS or len(data) > MAX_RECORD_BYTES):
+        return None
+    if options.columns:
+        head = head_with_names(text, options.delimiter, options.columns)
+    else:
+        folders = set(map(folded, folder_cells(path)))
+        head = find_head(
+            text, options.delimiter, [n for n in named_columns(needs) if folded(n) not in folders]
+        )
     if not ended and not _shows_enough(head, text, eager):
         if len(data) <= MAX_RECORD_BYTES:
             return None
@@ -55,8 +72,12 @@ def find_decoder(
     return _NoRows(len(data)) if head is None else _CsvDecoder(path, head, text, mark, needs, options)
 
 
-def _as_text(data: bytes) -> str:
-    return data.decode(errors="surrogateescape")
+def _as_text(data: bytes | memoryview) -> str:
+    return str(data, errors="surrogateescape")
+
+
+def _line_count(text: str) -> int:
+    return max(text.count("\n"), text.count("\r"))
 
 
 def _sample_end(data: bytes) -> int:
@@ -65,7 +86,7 @@ def _sample_end(data: bytes) -> int:
 
 
 def _shows_enough(head: CsvHead | None, text: str, eager: bool) -> bool:
-    lines = max(text.count("\n"), text.count("\r"))
+    lines = _line_count(text)
     if head is None or not head.sample:
         return False
     if not eager:
@@ -86,12 +107,7 @@ class _NoRows(Decoder):
         return len(data)
 
     def decode(self, block: TextBlock) -> Decoded:
-        return Decoded([], list)
-
-
-def _dicts(table: Any) -> list[dict[str, Any]]:
-    # In pieces, because `to_pylist` holds the GIL and would stall the event loop.
-    return list(chain.from_iterable(piece.to_pylist() for piece in table.to_batches(_DICT_ROWS)))
+        return Decoded([], int)
 
 
 def _label(row: CsvRow) -> str:
@@ -106,23 +122,50 @@ class _CsvDecoder(Decoder):
     ) -> None:
         self._columns = columns = choose_columns(head, needs, path, options)
         title = text[: head.header.end].rstrip("\r\n").removesuffix(head.header.text)
-        notices = check_title(head, title, path, bool(named_columns(needs)))
+        notices = check_title(head, title, path, bool(named_columns(needs) or options.columns))
         above = text[: head.header.end].encode(errors="surrogateescape")
         self.start = mark + len(above), len(above.splitlines()) + 1
         self._file, self._syntax = label(path), head.syntax
         self._missing, self._has_functions = options.missing, needs.fields is None
-        self._as_dicts = self._has_functions and needs.lookups.reached is None
-        self._width = used_width(head.header.cells)
-        self._headers = LaterHeaders(head.header, [c.index for c in columns if c.is_named] or [0], path)
+        self._width, self._lookups = used_width(head.header.cells), needs.lookups
+        self._source_of_names = "columns=" if options.columns else "the header"
+        self._repeated_header = _HAS_HEADER if options.columns else f"this repeats the header; {SPLIT_ADVICE}"
+        watched = [column.index for column in columns if column.is_named and column.index >= 0] or [0]
+        self._headers = LaterHeaders(head.header, watched, path)
         self._header_line = head.header.text.encode(errors="surrogateescape")
-        self._is_all_text = all(column.is_text for column in columns)
-        self._arrow = ColumnParser(head, columns, options.missing, self._headers)
         self._total_is_data = any(_TOTAL.fullmatch(_label(row)) for row in head.sample[:-1])
         self._watched = frozenset(column for column in columns if column.doubt)
-        present = [*head.header.cells, *optional_columns(needs.lookups.expected, head.header.cells, path)]
+        self._doubtful: dict[CsvColumn, str] = {}  # what the scanner has met
+        names, _ = with_folders(head, path)
+        present = [*names, *optional_columns(needs.lookups.expected, names, path)]
         for name, warning in absence_warnings(needs.lookups.expected, present).items():
             notices.append(Notice(self._file, f"absent {name}", warning))
         self.notices = notices + self._notices_of(head.sample)
+        self._shortcut = self._find_shortcut()
+        self.scans = self._shortcut is not None
+
+    def _find_shortcut(self) -> Shortcut | None:
+        try:
+            rules = list(map(self._rule, self._columns))
+        except (ValueError, OverflowError):  # a folder's value makes every row bad
+            return None
+        for index in self._headers.watched:
+            at = next((at for at, rule in enumerate(rules) if rule.sources == [(index,)]), len(rules))
+            rule = rules[at] if at < len(rules) else CellRule(sources=[(index,)])
+            rules[at : at + 1] = [replace(rule, alarming=sorted(self._headers.spellings))]
+        plan = ScanPlan(Syntax.DELIMITED, rules, self._syntax.delimiter, self._width, self._header_line)
+        return shortcut_of(plan, {(c.name,): at for at, c in enumerate(self._columns)}, self._lookups)
+
+    def _rule(self, column: CsvColumn) -> CellRule:
+        if column.index < 0:
+            return CellRule(name=column.name, default=column.value_of(column.folder_cell))
+        doubt = column.doubt if column in self._watched else None
+        return cell_rule(column, [(column.index,)], partial(self._converted, column), doubt)
+
+    def _converted(self, column: CsvColumn, cell: str) -> Any:
+        if column.doubt and column not in self._doubtful and column.is_doubtful(cell):
+            self._doubtful[column] = cell
+        return column.value_of(cell)
 
     def after_last_record(self, data: bytes) -> int:
         """Holds back what looks like a row of totals, until more rows show that it is not the last."""
@@ -136,18 +179,26 @@ class _CsvDecoder(Decoder):
         return start if is_held else end
 
     def decode(self, block: TextBlock) -> Decoded:
-        def lines() -> list[int]:
-            return [row.line for row in self._rows(block)]
+        if self._shortcut is None or block.is_tail:
+            return self._decode_rows(block)
+        watched = self._watched
+        records, line_of, notices = ScannedBlock(
+            block, self._shortcut, self.after_last_record, self._decode_rows
+        ).decoded()
+        notices = [
+            *notices,
+            *self._doubts({c: cell for c, cell in self._doubtful.copy().items() if c in watched}),
+        ]
+        if self._watched != watched:  # the scanner need no longer look for what has been warned of
+            self._shortcut = self._find_shortcut()
+        return Decoded(records, line_of, notices)
 
-        if not block.is_tail and not (self._is_all_text and self._header_line in block.data):
-            with suppress(ValueError, OverflowError):
-                table, doubtful = self._arrow.read(block, self._watched)
-                return Decoded(_dicts(table) if self._as_dicts else table, lines, self._doubts(doubtful))
+    def _decode_rows(self, block: TextBlock) -> Decoded:
         rows = list(self._rows(block))
         records = list(map(self._record, rows))
         if block.is_tail and rows and self._is_totals(rows[-1]):
             records[-1] = Malformed(rows[-1].text, ValueError(_TOTALS_PROBLEM))
-        return Decoded(records, lines, self._notices_of(rows))
+        return Decoded(records, [row.line for row in rows].__getitem__, self._notices_of(rows))
 
     def _notices_of(self, rows: list[CsvRow]) -> list[Notice]:
         rows = [row for row in rows if len(row.cells) >= self._width]
@@ -156,13 +207,14 @@ class _CsvDecoder(Decoder):
             for column in self._columns
             if column in self._watched
             for cell in islice(filter(column.is_doubtful, map(column.cell_of, rows)), 1)
+            if cell is not None
         }
         undecoded = [row for row in rows if is_undecoded(row.text)] if self._has_functions else []
         advice = f"is not UTF-8; if a function reads it, {ENCODING_ADVICE}"
         return self._doubts(doubtful) + [
             Notice(self._file, "encoding", f"column {column.name!r} {advice}")
             for column in self._columns
-            if not column.is_named and any(is_undecoded(column.cell_of(row)) for row in undecoded)
+            if not column.is_named and any(is_undecoded(column.cell_of(row) or "") for row in undecoded)
         ]
 
     def _doubts(self, doubtful: dict[CsvColumn, str]) -> list[Notice]:
@@ -186,10 +238,12 @@ class _CsvDecoder(Decoder):
         if not row.is_sound:
             return Malformed(row.text, ValueError("a quote opens a cell here and is not properly closed"))
         if self._headers.is_header(row):
-            return Malformed(row.text, ValueError(f"this repeats the header; {SPLIT_ADVICE}"))
+            return Malformed(row.text, ValueError(self._repeated_header))
         extra = row.cells[self._width :]
         if len(row.cells) < self._width or any(cell not in self._missing for cell in extra):
-            problem = f"expected {self._width} cells, as in the header, but found {len(row.cells)}"
+            problem = (
+                f"expected {self._width} cells, as in {self._source_of_names}, but found {len(row.cells)}"
+            )
             if len(row.cells) > self._width:
                 problem += f"; a cell with {self._syntax.delimiter!r} in it needs quotes"
             return Malformed(row.text, ValueError(problem))

@@ -85,6 +85,28 @@ def find_head(text: str, delimiter: str | None, names: Sequence[str]) -> CsvHead
     return max(heads, key=_merit)
 
 
+def head_with_names(text: str, delimiter: str | None, names: Sequence[str]) -> CsvHead | None:
+    """For a file with no header. The one that is made of `names` stands on line 0."""
+    heads = []
+    for choice in delimiter or _delimiters_to_try(text):
+        syntax, header = CsvSyntax(choice), CsvRow(0, choice.join(names), list(names), 0, True, list(names))
+        heads.append(
+            CsvHead(syntax, header, list(islice(filter(filled, syntax.rows(text, 1)), SAMPLE_ROWS)), True)
+        )
+
+    def fit(head: CsvHead) -> tuple[int, int, bool]:
+        widths = [(used_width(row.cells), len(row.cells)) for row in head.sample]
+        fitting, split = (
+            sum(used <= len(names) <= width for used, width in widths),
+            sum(w > 1 for _, w in widths),
+        )
+        # With one name, the comma wins, so that rows with commas are reported as too wide.
+        return (0, 0, head.syntax.delimiter == ",") if len(names) == 1 else (fitting, split, False)
+
+    best = max(heads, key=fit)
+    return best if best.sample else None
+
+
 def _merit(head: CsvHead) -> tuple[bool, bool, int, bool]:
     width = len(head.header.cells)
     fitting = sum(len(row.cells) >= used_width(head.header.cells) for row in head.sample)

@@ -1,18 +1,19 @@
 """CSV and TSV files as a source."""
 
 import codecs
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from streamcombine.connectors.files import numerals, times
 from streamcombine.connectors.files.csv.columns import CsvOptions
 from streamcombine.connectors.files.csv.decoder import find_decoder
-from streamcombine.connectors.files.inputs import FileScan, Paths
-from streamcombine.connectors.files.text import TextFormat, TextSource
+from streamcombine.connectors.files.inputs import Paths, TextSource
+from streamcombine.connectors.files.shared import FileScan
+from streamcombine.connectors.files.text import TextFormat
 from streamcombine.connectors.options import checked_texts
 from streamcombine.errors import OptionError
-from streamcombine.extras import require
 from streamcombine.model.protocols import Source
 from streamcombine.plan.sources import TextFields
 
@@ -28,13 +29,16 @@ def read_csv(
     time_format: str | None = None,
     numbers: Iterable[str] = (),
     nulls: Iterable[str] | None = None,
+    columns: Iterable[str] | None = None,
+    watch: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Source:
-    """The rows of CSV or TSV files with a header.
+    """The rows of CSV or TSV files.
 
     Key columns stay text, and columns given to numeric combiners are numbers.
 
     Args:
-        paths: Paths, globs, or "-" for standard input. They may be gzip.
+        paths: A path, a glob, a directory, a URL, "-" for standard input, or a list of them.
         delimiter: The character between cells. By default it is taken from the file.
         encoding: The encoding of the files.
         decimal: "." or ",". By default it is taken from the file, where that leaves no doubt.
@@ -42,6 +46,9 @@ def read_csv(
         numbers: Other columns that your own functions need as numbers.
         nulls: All the words for a missing value. By default they are the empty cell, NA, N/A, n/a, null,
             NULL and a backslash with N. With `[""]`, NA is text.
+        columns: The names of all the columns, for files that have no header.
+        watch: Go on reading files as they appear.
+        storage_options: For fsspec, to open a URL with.
 
     Returns:
         A source, which opens no file until a run reads it.
@@ -65,17 +72,23 @@ def read_csv(
     numbers = checked_texts("numbers", numbers, "names of columns")
     if nulls is not None:
         nulls = tuple(word.strip(numerals.PADDING) for word in checked_texts("nulls", nulls, "words"))
-    require("pyarrow", "files", "read_csv")
+    if columns is not None:
+        columns = tuple(name.strip() for name in checked_texts("columns", columns, "a list of names"))
+        if not (columns and all(columns)) or len(set(columns)) < len(columns):
+            raise OptionError(f"columns must give each column a name of its own, not {list(columns)!r:.200}")
     encoding = codecs.lookup(encoding).name.removesuffix("-sig")
-    return _CsvSource(paths, CsvOptions(delimiter, encoding, decimal, time_format, numbers, nulls))
+    options = CsvOptions(delimiter, encoding, decimal, time_format, numbers, nulls, columns)
+    return _CsvSource(paths, watch, storage_options, options)
 
 
 class _CsvSource(TextSource, TextFields):
-    def __init__(self, paths: Paths, options: CsvOptions) -> None:
-        super().__init__(paths)
+    def __init__(
+        self, paths: Paths, watch: bool, storage_options: Mapping[str, Any] | None, options: CsvOptions
+    ) -> None:
+        super().__init__(paths, False, watch, storage_options)
         self._options = options
 
     def text_format(self, scan: FileScan) -> TextFormat:
         needs = replace(scan.needs, numbers=scan.needs.numbers + self._options.numbers)
         decoder = partial(find_decoder, needs, self._options)
-        return TextFormat(decoder, CHUNK_BYTES, self._options.encoding, releases_gil=True)
+        return TextFormat(decoder, CHUNK_BYTES, self._options.encoding)

@@ -25,6 +25,10 @@ class CsvRow(NamedTuple):
     written: list[str]  # the cells, with any spaces that are inside quotes
 
 
+def last_line(row: CsvRow) -> int:
+    return row.line + row.text.count("\n") + row.text.count("\r") - row.text.count("\r\n")
+
+
 class CsvSyntax:
     def __init__(self, delimiter: str) -> None:
         self.delimiter = delimiter
@@ -35,15 +39,6 @@ class CsvSyntax:
         self._whole_rows = re.compile(rf"(?:{cell}{rest_of_row})++".encode())
         self._rows_from_within = re.compile(rf"[^{ends}]*+{rest_of_row}(?:{cell}{rest_of_row})*+".encode())
         self._quote_after_text = re.compile(rf'[^{ends}" ]"(?!")'.encode())
-        self._tidy_quotes = re.compile(
-            rf'(?:[^"]*+(?:(?<![^{ends}])"(?:[^"]++|"")*+"(?![^{ends}])|(?<=[^{ends}])"))*+[^"]*+'.encode()
-        )
-        self._padded_quote = re.compile(rf'(?<![^{ends}]) +"'.encode())
-        self._quoted_cell = re.compile(rf"(?<![^{ends}]){_QUOTED}".encode())
-        pad = f"[{PADDING.replace(delimiter, '')}]"
-        self._padding = re.compile(rf"{pad}(?:(?![^{ends}])|(?<![^{ends}].))".encode())
-        self._padding_by_quote = re.compile(rf'"(?:{pad}|(?<={pad}"))'.encode())
-        self._blank_row = re.compile(rf'[\r\n][ \t"{re.escape(delimiter)}]++(?![^\r\n])'.encode())
 
     def rows(self, text: str, line: int) -> Iterator[CsvRow]:
         """Every row, blank ones too, with its cells unquoted and trimmed."""
@@ -53,7 +48,7 @@ class CsvSyntax:
             assert whole is not None
             if '"' in whole[1]:
                 row = self._quoted_row(text, start, line)
-                line += row.text.count("\n") or row.text.count("\r")
+                line = last_line(row)
             else:
                 cells = [cell.strip(PADDING) for cell in whole[1].split(self.delimiter)]
                 row = CsvRow(line, whole[1], cells, whole.end(), True, cells)
@@ -94,19 +89,3 @@ class CsvSyntax:
         rows = quote and self._rows_from_within.match(data, quote.end(), end)
         rows = rows or self._whole_rows.match(data, 0, end)
         return rows.end() if rows else 0
-
-    def has_padded_quote(self, data: bytes) -> bool:
-        return b'"' in data and b' "' in data and self._padded_quote.search(data) is not None
-
-    def may_pad_inside_quotes(self, data: bytes) -> bool:
-        return self._padding_by_quote.search(data) is not None
-
-    def pads_outside_quotes(self, data: bytes) -> bool:
-        return self._padding.search(self._quoted_cell.sub(b'""', data)) is not None
-
-    def has_tidy_quotes(self, data: bytes) -> bool:
-        """Whether every quoted cell ends at its closing quote."""
-        return b'"' not in data or self._tidy_quotes.fullmatch(data) is not None
-
-    def has_row_of_empty_cells(self, data: bytes) -> bool:
-        return self._blank_row.search(b"\n" + data) is not None

@@ -12,9 +12,9 @@ from streamcombine.connectors.files.csv.header import (
     shape,
     used_width,
 )
-from streamcombine.connectors.files.csv.syntax import CsvRow, CsvSyntax
-from streamcombine.connectors.files.inputs import label
+from streamcombine.connectors.files.csv.syntax import CsvRow, CsvSyntax, last_line
 from streamcombine.connectors.files.names import folded
+from streamcombine.connectors.files.stored import label
 from streamcombine.connectors.warn_once import Notice
 from streamcombine.core.records import brief
 from streamcombine.errors import ConnectorError
@@ -37,7 +37,7 @@ def check_title(head: CsvHead, above: str, path: str, has_named_columns: bool) -
     ]
     data = [row for rows in readings for row in _in_another_table(rows, head.header)]
     data += _like_the_rows_below(title, head)
-    data += [row for row in title if not row.is_sound and _last_line(row) > row.line]
+    data += [row for row in title if not row.is_sound and last_line(row) > row.line]
     if data:
         row = min(data)
         raise ConnectorError(
@@ -54,12 +54,8 @@ def check_title(head: CsvHead, above: str, path: str, has_named_columns: bool) -
     return [Notice(label(path), f"title on {lines}", text)]
 
 
-def _last_line(row: CsvRow) -> int:
-    return row.line + (row.text.count("\n") or row.text.count("\r"))
-
-
 def _line_ranges(rows: list[CsvRow]) -> str:
-    lines = [line for row in rows for line in range(row.line, _last_line(row) + 1)]
+    lines = [line for row in rows for line in range(row.line, last_line(row) + 1)]
     runs = [[line for _, line in run] for _, run in groupby(enumerate(lines), lambda at: at[1] - at[0])]
     ranges = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
     return f"lines {ranges}" if lines[1:] else f"line {ranges}"
@@ -108,7 +104,7 @@ def _like_the_rows_below(title: list[CsvRow], head: CsvHead) -> list[CsvRow]:
     alike = [row for row in rows if used_width(row.cells) == width and (shape(row) in shapes or not shapes)]
     figures = list(filter(_has_figures, alike))
     # A lone "Year,2024" is a title if a blank line sets it apart. Rows of words need more evidence.
-    touches_header = bool(alike) and _last_line(alike[-1]) + 1 == head.header.line
+    touches_header = bool(alike) and last_line(alike[-1]) + 1 == head.header.line
     if len(figures) + touches_header > 1:
         return known + figures
     return known + (alike if touches_header and len(alike) > 1 and width > 1 else [])
@@ -149,6 +145,8 @@ class LaterHeaders:
         if not any(at < len(row.cells) and row.cells[at] in self.spellings for at in self.watched):
             return False
         names = [folded(cell.removeprefix("\ufeff")) for cell in row.cells]
+        if not self._header.line:  # the names were given, so no other header is expected
+            return names == self._names
         shared = self._words.intersection(names)
         if len(shared) < max(2, min(len(self._words), filled(row)) / 2) or (
             _has_figures(row) and not _has_figures(self._header)

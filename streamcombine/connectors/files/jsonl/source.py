@@ -1,39 +1,52 @@
 """JSON Lines files as a source."""
 
 import codecs
-import os
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from functools import partial
+from typing import Any, Literal
 
 from streamcombine.connectors.files import times
-from streamcombine.connectors.files.inputs import FileScan, Paths, is_pipe, label
+from streamcombine.connectors.files.blocks import MAX_RECORD_BYTES
+from streamcombine.connectors.files.decoding import Decoder
+from streamcombine.connectors.files.inputs import Paths, TextSource
+from streamcombine.connectors.files.jsonl.arrays import ArrayDecoder, is_array
 from streamcombine.connectors.files.jsonl.decoder import LineDecoder
 from streamcombine.connectors.files.jsonl.fields import FieldRules
-from streamcombine.connectors.files.jsonl.follow import FollowedLog
-from streamcombine.connectors.files.text import Decoder, TextFormat, TextSource, TextSplit
-from streamcombine.connectors.options import check_bool, checked_texts
-from streamcombine.errors import ConnectorError
-from streamcombine.extras import require
-from streamcombine.model.protocols import Source, Split
+from streamcombine.connectors.files.shared import FileScan
+from streamcombine.connectors.files.stored import label
+from streamcombine.connectors.files.text import TextFormat
+from streamcombine.connectors.options import checked_texts
+from streamcombine.errors import ConnectorError, OptionError
+from streamcombine.model.protocols import Source
+from streamcombine.plan.sources import SparseFields
 
-# Decoding holds the GIL, so a block is kept to what takes a millisecond or two.
+# The general reader holds the GIL, so its blocks are kept to what takes a millisecond or two.
 CHUNK_BYTES = 256 << 10
 
 
 def read_jsonl(
-    paths: Paths, *, follow: bool = False, time_format: str | None = None, numbers: Iterable[str] = ()
+    paths: Paths,
+    *,
+    follow: bool = False,
+    time_format: str | None = None,
+    numbers: Iterable[str] = (),
+    absent: Literal["none", "reject"] | None = None,
+    watch: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Source:
-    """The objects of JSON Lines files, one on each line.
+    """The objects of JSON files: one on each line, or all in one array.
 
     Args:
-        paths: A path, a glob, "-" for standard input, or a list of them. Files may be gzip.
+        paths: A path, a glob, a directory, a URL, "-" for standard input, or a list of them.
         follow: Go on reading as each file grows, through rotation and truncation.
         time_format: How the timestamp is written: a strptime format, "epoch" or "spreadsheet".
             Epoch numbers, ISO 8601 and other times with the year first need none.
         numbers: Fields whose quoted numbers, such as "900", are read as numbers. A field that is summed
             or averaged needs no naming; one for `Min`, `Max` or your own functions does.
+        absent: A key or value field that a line lacks is None with "none", and makes a bad row with
+            "reject". The default is "none", or "reject" in a run that has `on_error`.
+        watch: Go on reading files as they appear.
+        storage_options: For fsspec, to open a URL with.
 
     Returns:
         A source for `stream` or `combine_by_key`.
@@ -45,40 +58,40 @@ def read_jsonl(
         >>> await stc.combine_by_key(source, stc.Max("bytes"), key="path")
         {'/': 1000}
     """
-    check_bool("follow", follow)
     times.check_time_format(time_format)
-    numbers = checked_texts("numbers", numbers, "names of fields")
-    require("msgspec", "files", "read_jsonl")
-    return _JsonlSource(paths, follow, time_format, numbers)
+    if absent not in (None, "none", "reject"):
+        raise OptionError(f"absent must be 'none' or 'reject', not {absent!r:.80}")
+    rules = partial(
+        FieldRules, time_format=time_format, numbers=checked_texts("numbers", numbers, "names of fields")
+    )
+    return _JsonlSource(paths, follow, watch, storage_options, rules, absent)
 
 
-class _JsonlSource(TextSource):
-    def __init__(self, paths: Paths, follow: bool, time_format: str | None, numbers: tuple[str, ...]) -> None:
-        super().__init__(paths, follow)
-        self._time_format, self._numbers = time_format, numbers
-
-    def _rules(self, scan: FileScan) -> FieldRules:
-        return FieldRules(scan.needs, self._time_format, self._numbers, scan.warn)
+class _JsonlSource(TextSource, SparseFields):
+    def __init__(
+        self,
+        paths: Paths,
+        follow: bool,
+        watch: bool,
+        storage_options: Mapping[str, Any] | None,
+        rules: partial[FieldRules],
+        absent: str | None,
+    ) -> None:
+        super().__init__(paths, follow, watch, storage_options)
+        self._rules, self.absent = rules, absent
 
     def text_format(self, scan: FileScan) -> TextFormat:
-        return TextFormat(partial(_decoder, self._rules(scan)), CHUNK_BYTES)
-
-    def all_splits(self, scan: FileScan) -> list[Split]:
-        splits, needs = super().all_splits(scan), scan.needs
-        if (needs.ordered or set(needs.keys) & set(needs.numbers)) and os.path.isfile(splits[0].name):
-            # Decode one block now, to warn of quoted numbers before each worker would do so for itself.
-            first = TextSplit(splits[0].name, self.text_format(scan), replace(scan, bytes_read={}))
-            with suppress(ConnectorError):  # Reading meets the same error later.
-                any(batch.records for batch in first.read(None))
-        return splits
-
-    def splits_of(self, path: str, scan: FileScan) -> Sequence[Split]:
-        if self.finite or is_pipe(path):
-            return super().splits_of(path, scan)
-        return [FollowedLog(path, partial(LineDecoder, self._rules(scan)), CHUNK_BYTES, scan)]
+        return TextFormat(partial(_decoder, self._rules(scan, absent=self.absent)), CHUNK_BYTES)
 
 
-def _decoder(rules: FieldRules, path: str, head: bytes, eager: bool, ended: bool) -> Decoder:
+def _decoder(rules: FieldRules, path: str, head: bytes, eager: bool, ended: bool) -> Decoder | None:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise ConnectorError(f"{label(path)} is UTF-16, but JSON Lines must be UTF-8; save a copy as UTF-8")
-    return LineDecoder(rules)
+    if (has_array := is_array(head)) is None and not ended and len(head) <= MAX_RECORD_BYTES:
+        return None
+    lines = LineDecoder(rules, path)
+    return (
+        ArrayDecoder(lines, path)
+        if has_array or (ended and head.strip().endswith(b"[") and has_array is None)
+        else lines
+    )

@@ -1,18 +1,19 @@
 """Which columns of a Parquet file a run reads, and the logical types that pyarrow's tables leave out."""
 
+from array import array
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-from streamcombine.arrow.records import ArrowRecords
+from streamcombine.arrow.records import whole_rows
 from streamcombine.arrow.rows import Unreadable
 from streamcombine.arrow.streams import NotedTable, batches
-from streamcombine.connectors.files.inputs import named_fields
-from streamcombine.connectors.files.names import find_column, optional_columns
-from streamcombine.core.spec import RecordPlan, Shape
-from streamcombine.model.lookups import absence_warnings
+from streamcombine.connectors.files.names import find_column, folded, named_fields, optional_columns
+from streamcombine.connectors.files.stored import folder_values
+from streamcombine.model.lookups import absence_warnings, number_copy, root_of
 from streamcombine.model.protocols import Needs
 
 # Logical types that some or all versions of pyarrow read as bare bytes.
@@ -22,7 +23,7 @@ _EXTENSIONS = {
     "ENUM": "parquet.text",
     "INTERVAL": "parquet.interval",
 }
-_WHOLE_ROWS = RecordPlan(shape=Shape.FREE, key=(), composite=True, value=dict, inputs=())
+_ROWS_AT_A_TIME = 2048
 
 
 class _ParquetRecords(NotedTable):
@@ -33,14 +34,17 @@ class _ParquetRecords(NotedTable):
 
     def __iter__(self) -> Iterator[Any]:
         for batch in batches(self):
-            yield from ArrowRecords(_WHOLE_ROWS, batch).rows(0, len(batch))
+            yield from chain.from_iterable(whole_rows(batch, _ROWS_AT_A_TIME))
 
 
 class ParquetColumns:
     """Each member of `reads` is the column names and options for one table. `records` joins those tables."""
 
     def __init__(self, file: Any, needs: Needs, path: str) -> None:
-        present = file.schema_arrow.names
+        own = file.schema_arrow.names
+        taken = set(map(folded, own))
+        folders = {name: value for name, value in folder_values(path).items() if folded(name) not in taken}
+        present = [*own, *folders]
         reached = needs.lookups.reached
         self.are_whole_rows = needs.fields is None and reached is None
         # From each field of a record to its column's name in the file.
@@ -53,13 +57,22 @@ class ParquetColumns:
             others = [name for name in present if name not in self._fields.values()]
             self._fields |= {name: name for name in others if reached is None or name in reached}
         self._fields |= {name: present[at] for name, at in optional.items()}
-        # A run that only counts still needs a column, for its length.
-        self._fields = self._fields or {name: name for name in present[:1]}
+        # Where the command reads Parquet beside text, expressions look for these. They need no change.
+        self._copies = {
+            number_copy(name): name
+            for name in needs.lookups.numbers
+            if root_of(name, self._fields) in self._fields
+        }
+        self._folders = {name: folders[name] for name in self._fields.values() if name in folders}
+        self._fields = self._fields or {name: name for name in own[:1]}
         self._has_functions = needs.fields is None
         self.warnings = absence_warnings(needs.lookups.expected, [*present, *self._fields])
         places = {name: at for at, name in enumerate(present)}
         self._in_file_order = dict(sorted(self._fields.items(), key=lambda field: places[field[1]]))
-        self.stored = list(dict.fromkeys(self._fields.values()))
+        # A run that reads none of the file's own columns still needs one, for its length.
+        self.stored = (
+            list(dict.fromkeys(name for name in self._fields.values() if name not in folders)) or own[:1]
+        )
 
         self.leaves: list[int] = []
         extensions: dict[str, list[str]] = {name: [] for name in self.stored}
@@ -71,13 +84,15 @@ class ParquetColumns:
                 logical = _EXTENSIONS.get(leaf.logical_type.type) or _EXTENSIONS.get(leaf.converted_type, "")
                 extensions[name].append(logical)
                 int96 += [name] * (leaf.physical_type == "INT96")
-        self._extensions = {field: extensions[name] for field, name in self._fields.items()}
+        self._extensions = {field: extensions.get(name, [""]) for field, name in self._fields.items()}
         # INT96 in nanoseconds wraps outside the years 1677 to 2262, and in microseconds hides what it drops.
         self.reads: list[tuple[list[str], dict[str, str]]] = [(self.stored, {})]
         if int96:
             self.reads.append((list(dict.fromkeys(int96)), {"coerce_int96_timestamp_unit": "us"}))
 
     def records(self, table: Any, in_micros: Any = None) -> NotedTable:
+        for name, value in self._folders.items():
+            table = table.append_column(name, _repeated(value, len(table)))
         mended, lossy = table, []
         for field in [] if in_micros is None else in_micros.schema:
             nanos, micros = table[field.name], in_micros[field.name]
@@ -92,11 +107,34 @@ class ParquetColumns:
             field: partial(_pyarrow_cells, old[field]) for field in self._fields if self._has_functions
         }
         return _ParquetRecords(
-            _renamed(mended, self._in_file_order),
+            self._with_copies(_renamed(mended, self._in_file_order)),
             extensions=self._extensions,
             dropped_nanos=[field for field, name in self._fields.items() if name in lossy],
             in_format_1=NotedTable(old, objects=objects),
         )
+
+    def _with_copies(self, table: Any) -> Any:
+        for copy, name in self._copies.items():
+            flat = table
+            for _ in range(0 if name in table.column_names else name.count(".")):
+                flat = flat.flatten()
+            table = table.append_column(copy, flat[name]) if name in flat.column_names else table
+        return table
+
+
+def _repeated(value: str | int | None, count: int) -> Any:
+    """`pyarrow.array` would import pandas, which takes longer than reading most files."""
+    if value is None:
+        return pa.nulls(count)
+    if isinstance(value, int):
+        return pa.Array.from_buffers(pa.int64(), count, [None, pa.py_buffer(array("q", [value]) * count)])
+    text = value.encode(errors="backslashreplace")
+    entry = pa.Array.from_buffers(
+        pa.string(), 1, [None, pa.py_buffer(array("i", [0, len(text)])), pa.py_buffer(text)]
+    )
+    return pa.DictionaryArray.from_arrays(
+        pa.Array.from_buffers(pa.int8(), count, [None, pa.py_buffer(bytes(count))]), entry
+    )
 
 
 def _renamed(table: Any, fields: dict[str, str]) -> Any:

@@ -3,33 +3,41 @@
 A position is [row, size, checksum]: the next row, and the file's fingerprint.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate
+from tempfile import TemporaryFile
+from typing import Any, BinaryIO, Self
 
-from streamcombine.connectors.files import inputs
+from streamcombine.connectors.files import archives, shared
 from streamcombine.connectors.files.ahead import DecodeStep, in_order
 from streamcombine.connectors.files.identity import Fingerprint, replaced
-from streamcombine.connectors.files.inputs import FileScan, FileSource, Paths, is_pipe, label, reading
+from streamcombine.connectors.files.inputs import FileSource, Paths
+from streamcombine.connectors.files.shared import FileScan, FileSplit
+from streamcombine.connectors.files.stored import RemoteFile, StoredFile, label, reading
 from streamcombine.connectors.warn_once import Notice
 from streamcombine.errors import ConnectorError
 from streamcombine.extras import require
-from streamcombine.model.protocols import Batch, Source, Split
+from streamcombine.model.protocols import Batch, Source
 
 # Row groups within both limits are decoded several at a time. Larger ones are streamed, to bound memory.
 WHOLE_GROUP_ROWS = 1 << 20
 WHOLE_GROUP_BYTES = 32 << 20
 STREAMED_ROWS = 1 << 16
+_READ_AHEAD_BYTES = 64 << 10  # of a remote file; pyarrow asks for just the columns that it needs
 
 
-def read_parquet(paths: Paths) -> Source:
+def read_parquet(
+    paths: Paths, *, watch: bool = False, storage_options: Mapping[str, Any] | None = None
+) -> Source:
     """The rows of Parquet files. Only the columns that the run needs are read, and they keep their types.
 
     Args:
-        paths: A path or a glob, or a list of them.
+        paths: A path, a glob, a directory, a URL, or a list of them.
+        watch: Go on reading files as they appear.
+        storage_options: For fsspec, to open a URL with.
 
     Returns:
         A source for `stream` or `combine_by_key`, which a checkpoint can resume.
@@ -42,7 +50,7 @@ def read_parquet(paths: Paths) -> Source:
         {'north': 30}
     """
     require("pyarrow", "files", "read_parquet")
-    return _ParquetSource(paths)
+    return _ParquetSource(paths, False, watch, storage_options)
 
 
 def _parquet() -> Any:
@@ -63,51 +71,71 @@ def _decoding(path: str) -> Iterator[None]:
 
 
 class _ParquetSource(FileSource):
-    def splits_of(self, path: str, scan: FileScan) -> Sequence[Split]:
-        if is_pipe(path):
+    def whole(self, file: StoredFile, scan: FileScan) -> FileSplit:
+        if file.is_pipe:
             raise ConnectorError(
-                f"Parquet has its index at the end, so it cannot be read from {label(path)}; "
+                f"Parquet has its index at the end, so it cannot be read from {label(file.path)}; "
                 "save it to a file, and name that"
             )
-        cuts = [0]
-        if scan.needs.divisible:
-            with _decoding(path), _parquet().ParquetFile(path) as file:
-                size = 0
-                for group in range(file.num_row_groups):
-                    if size >= inputs.SPLIT_BYTES:
-                        cuts.append(group)
-                        size = 0
-                    size += file.metadata.row_group(group).total_byte_size
-        return [_ParquetSplit(path, scan, slice(*ends)) for ends in pairwise([*cuts, None])]
+        return _ParquetSplit(file, scan, 0, None)
 
 
 @dataclass(frozen=True)
-class _ParquetSplit:
-    path: str
+class _ParquetSplit(FileSplit):
+    file: StoredFile
     scan: FileScan
-    groups: slice
+    first_group: int
+    stop_group: int | None
 
     @property
     def name(self) -> str:
-        return f"{self.path} from row group {self.groups.start}" if self.groups.start else self.path
+        return f"{self.file.path} from row group {self.first_group}" if self.first_group else self.file.path
+
+    def divided(self) -> list[Self]:
+        cuts, size = [0], 0
+        with _decoding(self.file.path), ExitStack() as cleanup:
+            stored = cleanup.enter_context(self.file.open(_READ_AHEAD_BYTES))
+            if archives.is_archive(stored):
+                return [self]
+            metadata = _parquet().read_metadata(self._for_arrow(stored, cleanup))
+        for group in range(metadata.num_row_groups):
+            if size >= shared.SPLIT_BYTES:
+                cuts.append(group)
+                size = 0
+            size += metadata.row_group(group).total_byte_size
+        stops = [*cuts[1:], None]
+        return [
+            replace(self, first_group=first, stop_group=stop) for first, stop in zip(cuts, stops, strict=True)
+        ]
+
+    def _for_arrow(self, stored: BinaryIO, cleanup: ExitStack) -> Any:
+        """An archive is unpacked to a temporary file, since Parquet is read out of order."""
+        if archives.is_archive(stored):
+            unpacked = cleanup.enter_context(TemporaryFile())  # noqa: SIM115
+            unpacked.writelines(archives.content(stored, self.file.path, self.file.size, 1 << 20))
+            return cleanup.enter_context(_arrow().PythonFile(unpacked, "r"))
+        is_remote = isinstance(self.file, RemoteFile)
+        return cleanup.enter_context(
+            _arrow().PythonFile(stored, "r") if is_remote else _arrow().OSFile(self.file.path)
+        )
 
     def read(self, position: Any) -> Iterator[Batch]:
-        with _decoding(self.path):
-            with open(self.path, "rb") as stored:
-                fingerprint = Fingerprint.of(stored)
+        path = self.file.path
+        with _decoding(path), ExitStack() as cleanup:
+            stored = cleanup.enter_context(self.file.open(_READ_AHEAD_BYTES))
+            fingerprint = self.file.fingerprint(stored)
             if position is not None and Fingerprint(*position[1:]) != fingerprint:
-                raise replaced(self.path)
-            with _arrow().OSFile(self.path) as file:
-                size = file.size()
-                reader = _RowGroupDecoder(self.path, file, self.scan, fingerprint)
-                groups = range(reader.metadata.num_row_groups)[self.groups]
-                first = reader.first_rows[groups.start]
-                start = first if position is None else position[0]
-                yield Batch([], [start, *fingerprint]) if reader.first_rows[-1] else reader.no_rows()
-                for batch in in_order(reader.steps(groups, start)):
-                    share = (batch.position[0] - first) / reader.first_rows[-1]
-                    self.scan.bytes_read[self.name] = round(share * size)
-                    yield batch
+                raise replaced(path)
+            reader = _RowGroupDecoder(path, self._for_arrow(stored, cleanup), self.scan, fingerprint)
+            groups = range(reader.metadata.num_row_groups)[self.first_group : self.stop_group]
+            first = reader.first_rows[groups.start]
+            start = first if position is None else position[0]
+            yield Batch([], [start, *fingerprint]) if reader.first_rows[-1] else reader.no_rows()
+            for batch in in_order(reader.steps(groups, start), self.scan.needs.lookups.crew):
+                self.note_bytes_read(
+                    round((batch.position[0] - first) / reader.first_rows[-1] * fingerprint.size)
+                )
+                yield batch
 
 
 class _RowGroupDecoder:

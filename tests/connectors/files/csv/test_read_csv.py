@@ -12,10 +12,9 @@ import pytest
 import streamcombine as stc
 from streamcombine.connectors import read_csv
 from streamcombine.connectors.files.blocks import MAX_RECORD_BYTES
-from streamcombine.connectors.files.csv.by_column import ColumnParser
 from streamcombine.connectors.files.csv.syntax import CsvSyntax
 from streamcombine.errors import ConnectorError, OptionError, RecordError
-from tests.read_support import decline, saved, shrink, times_of, total, total_and_errors
+from tests.read_support import saved, shrink, times_of, total, total_and_errors, without_scanner
 from tests.support import need, run_to_end
 
 pytestmark = pytest.mark.one_loop
@@ -176,7 +175,7 @@ async def test_an_ambiguous_time_asks_for_its_format(path, cell, advice):
         ("k,vv,other\na,1,2\n", "no column 'v'; its columns are .*; did you mean 'vv'\\?"),
         ("k,v,v\na,1,2\n", "columns 2 and 3 are both named 'v'"),
         ("k:v\na:1\n", "pass delimiter="),
-        (b"PK\x03\x04rest", "zip archive or a workbook"),
+        (b"PK\x03\x04rest", "damaged zip file"),
     ],
 )
 async def test_a_file_that_does_not_fit_is_refused(path, content, message):
@@ -321,7 +320,7 @@ async def test_whole_columns_and_single_rows_are_read_alike(path, monkeypatch):
             shrink(patch, chunk=choose.choice([16, 64, 4096]))
             quick = await everything_read(path)
         with monkeypatch.context() as patch:
-            patch.setattr(ColumnParser, "read", decline)
+            without_scanner(patch)
             assert quick == await everything_read(path), text
 
 

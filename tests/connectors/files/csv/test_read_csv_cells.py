@@ -8,9 +8,8 @@ import pytest
 import streamcombine as stc
 from streamcombine.connectors import read_csv
 from streamcombine.connectors.files import times
-from streamcombine.connectors.files.csv.by_column import ColumnParser
 from streamcombine.errors import RecordError
-from tests.read_support import decline, either_way, keep_all, saved, shrink  # noqa: F401
+from tests.read_support import either_way, keep_all, saved, shrink, without_scanner  # noqa: F401
 from tests.support import run_code
 
 pytestmark = pytest.mark.one_loop
@@ -276,7 +275,7 @@ async def test_text_and_money_are_read_alike_by_column_and_by_row(tmp_path, monk
         source = read_csv(path, nulls=choose.choice([None, None, [""], ["-"]]))
         quick = await everything(source)
         with monkeypatch.context() as patch:
-            patch.setattr(ColumnParser, "read", decline)
+            without_scanner(patch)
             assert quick == await everything(source), rows
 
 

@@ -12,8 +12,7 @@ import pytest
 
 import streamcombine as stc
 from streamcombine.connectors import read_jsonl
-from streamcombine.connectors.files import blocks, chunks
-from streamcombine.connectors.files.jsonl import follow
+from streamcombine.connectors.files import blocks, chunks, follow
 from streamcombine.errors import CheckpointError, ConnectorError, OptionError
 from streamcombine.model.protocols import Needs
 from tests.read_support import FIELDS, append, as_text, saved

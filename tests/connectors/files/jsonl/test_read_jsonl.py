@@ -8,7 +8,7 @@ import streamcombine as stc
 from streamcombine.connectors import read_jsonl
 from streamcombine.connectors.files import numerals
 from streamcombine.connectors.files.blocks import MAX_RECORD_BYTES
-from streamcombine.connectors.files.jsonl.decoder import UnknownFieldError
+from streamcombine.connectors.files.field_search import UnknownFieldError
 from streamcombine.errors import ConnectorError, OptionError, RecordError
 from tests.read_support import saved, shrink, times_of, total, total_and_errors
 
@@ -112,7 +112,7 @@ async def test_a_bad_line_is_named_by_file_and_line(path, kind, monkeypatch):
     shrink(monkeypatch, chunk=max(1024, len(line) // 16))
     saved(path, (GOOD * 100 + "\n").encode() + line + f"\n{GOOD}".encode())
     with pytest.raises(RecordError, match=rf"in\.jsonl, line 102\b.*{cause}"):
-        await total(read_jsonl(path))
+        await total(read_jsonl(path, absent="reject"))
     sums, errors = await total_and_errors(read_jsonl(path))
     assert (sums, len(errors)) == ({"a": 101}, 1)
 

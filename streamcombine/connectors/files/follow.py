@@ -8,22 +8,36 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, BinaryIO
 
-from streamcombine.connectors.files import chunks
-from streamcombine.connectors.files.blocks import cut_blocks
+from streamcombine.connectors.files import archives, chunks
+from streamcombine.connectors.files.ahead import DecodeStep, in_order
+from streamcombine.connectors.files.blocks import MAX_RECORD_BYTES, after_last_line, cut_blocks
+from streamcombine.connectors.files.decoding import Decoder
 from streamcombine.connectors.files.identity import Fingerprint
-from streamcombine.connectors.files.inputs import FileScan, reading
-from streamcombine.connectors.files.text import Decoder, batch_of
+from streamcombine.connectors.files.shared import FileScan, MeteredSplit
+from streamcombine.connectors.files.stored import reading
+from streamcombine.connectors.files.text import HEAD_BYTES, TextFormat, decode_step
 from streamcombine.errors import CheckpointError, ConnectorError
-from streamcombine.model.protocols import Batch
+from streamcombine.model.protocols import Batch, Interim
 from streamcombine.state.checkpoints import START_ANEW
 from streamcombine.wording import log
 
-_ROTATED = r"[._-](\d[\d._T-]*?)(\.(?:gz|bz2|xz|zst|zip))?"
+_ROTATED = re.compile(r"[._-](\d[\d._T-]*?)(\.(?:gz|bz2|xz|zst|zip))?")
+
+
+class LogReplaced(CheckpointError):
+    """The file that a position is in cannot be found."""
+
+
+def rotated_from(path: str) -> Iterator[str]:
+    """The logs of which this could be a rotated file."""
+    name_at = len(path) - len(os.path.basename(path))
+    return (path[:at] for at in range(name_at + 1, len(path)) if _ROTATED.fullmatch(path, at))
 
 
 def _open(path: str) -> BinaryIO:
@@ -54,7 +68,7 @@ def _rotated_files(path: str) -> list[tuple[str, os.stat_result]]:
     directory, name = os.path.split(path)
     found = []
     for entry in os.scandir(directory):
-        if match := re.fullmatch(re.escape(name) + _ROTATED, entry.name):
+        if entry.name.startswith(name) and (match := _ROTATED.fullmatch(entry.name, len(name))):
             # A higher count means an older file, but a higher date means a newer one.
             count = int(match[1]) if match[1].isdigit() and len(match[1]) < len("240301") else 0
             with suppress(FileNotFoundError):
@@ -66,7 +80,10 @@ def _rotated_files(path: str) -> list[tuple[str, os.stat_result]]:
 def _find(path: str, fingerprint: Fingerprint, inode: int) -> BinaryIO | None:
     """The log or rotated file that begins with what `fingerprint` stands for."""
     rotated = _rotated_files(path)[::-1]
-    same_inode = [name for name, status in rotated if status.st_ino == inode]
+    with os.scandir(os.path.dirname(path)) as entries:
+        renamed = [entry.path for entry in entries if entry.inode() == inode and entry.is_file()]
+    # Only the inode vouches for a file of another name, and a new file may have been given it.
+    same_inode = [name for name in renamed if fingerprint.size or name == path or path in rotated_from(name)]
     for name in [*same_inode, path, *(name for name, _ in rotated)]:
         with suppress(FileNotFoundError):
             file = _open(name)
@@ -97,7 +114,7 @@ def _successor(path: str, file: BinaryIO) -> str | None:
 
 
 def _is_compressed(name: str) -> bool:
-    return re.search(r"\.(gz|bz2|xz|zst|zip)\Z", name) is not None
+    return archives.SUFFIX.search(name) is not None
 
 
 class _Tail:
@@ -108,10 +125,11 @@ class _Tail:
         self.offset, self.line = offset, line
         self.inode = os.fstat(file.fileno()).st_ino
         self.successor: BinaryIO | None = None
+        self.is_caught_up = False  # whether the last chunk was empty
 
     @classmethod
     def from_start(cls, path: str, file: BinaryIO) -> "_Tail":
-        if _is_compressed(file.name) or chunks.is_gzip(file):
+        if _is_compressed(file.name) or archives.is_archive(file):
             file.close()
             if file.name == path:
                 raise ConnectorError(f"cannot follow {path}, which is compressed; read it without following")
@@ -126,29 +144,35 @@ class _Tail:
         return [self.offset, self.line, *self.fingerprint, self.inode]
 
     def chunks(self, size: int) -> Iterator[bytes]:
-        """The file's bytes from the offset on. Raises _Truncated if what was read before has changed."""
+        """The file's bytes from the offset on. Raises _Truncated if what was read before has changed.
+
+        An empty chunk follows all that the file held at the first look after the empty chunk before.
+        """
         done = self.offset
         while True:
             seen = self.fingerprint
-            if seen.size <= done < os.fstat(self.file.fileno()).st_size:
+            if seen.size < os.fstat(self.file.fileno()).st_size:
                 seen = Fingerprint.of(self.file)
-            self.file.seek(done)
-            chunk = self.file.read(max(0, min(size, seen.size - done)))
-            # Checked after the read, so that a truncation just before it is not missed.
-            if not self.fingerprint.begins(self.file):
-                raise _Truncated
-            self.fingerprint = seen
-            done += len(chunk)
-            if chunk:
+            while True:
+                self.file.seek(done)
+                chunk = self.file.read(max(0, min(size, seen.size - done)))
+                # Checked after the read, so that a truncation just before it is not missed.
+                if not self.fingerprint.begins(self.file):
+                    raise _Truncated
+                self.fingerprint = seen
+                done += len(chunk)
+                if not chunk:
+                    break
                 yield chunk
-            elif self.successor is not None:
+            if self.successor is not None:
                 return
-            elif name := _successor(self.path, self.file):
+            if name := _successor(self.path, self.file):
                 with suppress(FileNotFoundError):
                     self.successor = _open(name)  # One more pass takes what was written meanwhile.
             else:
+                self.is_caught_up = True
                 yield b""
-                time.sleep(chunks.POLL_SECONDS)
+                self.is_caught_up = False
 
     def close(self) -> None:
         self.file.close()
@@ -160,23 +184,39 @@ class _Truncated(Exception):
     """The file no longer begins with what was read from it."""
 
 
+def is_lull(batch: Batch) -> bool:
+    return type(batch) is Batch and batch.position is None
+
+
 @dataclass(frozen=True)
-class FollowedLog:
-    name: str
-    new_decoder: Callable[[], Decoder]
-    chunk_bytes: int
+class FollowedLog(MeteredSplit):
+    path: str
+    format: TextFormat
     scan: FileScan
 
+    @property
+    def name(self) -> str:
+        return self.path
+
     def read(self, position: Any) -> Iterator[Batch]:
-        decoder = self.new_decoder()
-        with reading(self.name):
+        was_lull = False
+        with closing(self.without_waiting(position)) as batches:
+            for batch in batches:
+                yield batch
+                if was_lull and is_lull(batch):
+                    time.sleep(chunks.POLL_SECONDS)
+                was_lull = is_lull(batch)
+
+    def without_waiting(self, position: Any) -> Generator[Batch, None, None]:
+        """A batch with no position is a lull: all that the log held after the lull before has been given."""
+        with reading(self.path):
             tail = self._start() if position is None else self._resume(position)
             try:
                 while True:
                     try:
-                        yield from self._batches(tail, decoder)
+                        yield from in_order(self._steps(tail), self.scan.needs.lookups.crew)
                         assert tail.successor is not None
-                        following, tail.successor = _Tail.from_start(self.name, tail.successor), None
+                        following, tail.successor = _Tail.from_start(self.path, tail.successor), None
                     except _Truncated:
                         following = self._after_truncation(tail)
                     tail.close()
@@ -184,38 +224,75 @@ class FollowedLog:
             finally:
                 tail.close()
 
-    def _batches(self, tail: _Tail, decoder: Decoder) -> Iterator[Batch]:
-        yield Batch([], tail.position)
-        text = tail.chunks(self.chunk_bytes)
-        for block in cut_blocks(text, decoder.after_last_record, self.name, tail.offset, tail.line):
+    def _decoder_of(self, tail: _Tail, has_ended: bool) -> Decoder | None:
+        """None while the file is too short to tell how it is read."""
+        stop = min(os.fstat(tail.file.fileno()).st_size, 2 * MAX_RECORD_BYTES)
+        text = chunks.growing(iter(partial(tail.file.read, min(HEAD_BYTES, self.format.chunk_bytes)), b""))
+        tail.file.seek(0)
+        for decoder, head in self.format.attempts(self.path, text, eager=True) if stop or has_ended else ():
+            if decoder is None and len(head) >= stop and not has_ended:
+                # A header and a row are enough to say what is wrong with the header.
+                lines = head[: after_last_line(head)]
+                return (
+                    self.format.decoder(self.path, lines, False, True)
+                    if lines.strip().splitlines()[1:]
+                    else None
+                )
+            if decoder is not None:
+                return decoder
+        return None
+
+    def _steps(self, tail: _Tail) -> Iterator[DecodeStep]:
+        yield Interim([], tail.position)
+        while (decoder := self._decoder_of(tail, _successor(self.path, tail.file) is not None)) is None:
+            yield Batch([])
+        if self.format.encoding != "utf-8" or not decoder.is_of_lines:
+            raise ConnectorError(
+                f"cannot follow {self.path}, which is not lines of UTF-8; read it without following"
+            )
+        self.scan.warn.about_files(decoder.notices)
+        tail.offset, tail.line = max(decoder.start, (tail.offset, tail.line))
+        text, told = tail.chunks(self.format.block_bytes(decoder)), tail.fingerprint
+        for block in cut_blocks(text, decoder.after_last_record, self.path, tail.offset, tail.line):
             # Whoever resumes within the next batch starts from here, and needs a fingerprint that covers it.
-            yield Batch([], tail.position)
+            if told != tail.fingerprint or not (block.data or tail.is_caught_up):
+                told = tail.fingerprint
+                yield Interim([], tail.position)
             if block.data:
                 tail.offset, tail.line = block.next_offset, block.next_line
-                self.scan.bytes_read[self.name] = self.scan.bytes_read.get(self.name, 0) + len(block.data)
-                yield batch_of(block, decoder, tail.file.name, tail.position, self.scan.warn)
+                self.note_bytes_read(self.bytes_read + len(block.data))
+                yield decode_step(block, decoder, tail.file.name, tail.position, self.scan)
+            elif tail.is_caught_up:
+                self._note_unfinished(tail)
+                yield Batch([])
+
+    def _note_unfinished(self, tail: _Tail) -> None:
+        if tail.offset < tail.fingerprint.size:
+            self.scan.unfinished[self.path] = tail.line
+        else:
+            self.scan.unfinished.pop(self.path, None)
 
     def _start(self) -> _Tail:
-        return _Tail.from_start(self.name, _open(self.name))
+        return _Tail.from_start(self.path, _open(self.path))
 
     def _resume(self, position: Any) -> _Tail:
         offset, line, size, checksum, inode = position
-        file = _find(self.name, Fingerprint(size, checksum), inode)
+        file = _find(self.path, Fingerprint(size, checksum), inode)
         if file is None:
-            raise CheckpointError(
-                f"{self.name} was replaced since the checkpoint, and the file that was being read is not "
+            raise LogReplaced(
+                f"{self.path} was replaced since the checkpoint, and the file that was being read is not "
                 "among its uncompressed rotated files; unpack it or put it back under a name such as "
-                f"{os.path.basename(self.name)}.1, or, to count from the present file alone, "
+                f"{os.path.basename(self.path)}.1, or, to count from the present file alone, "
                 f"{START_ANEW}"
             )
-        return _Tail(self.name, file, offset, line, Fingerprint(size, checksum))
+        return _Tail(self.path, file, offset, line, Fingerprint(size, checksum))
 
     def _after_truncation(self, tail: _Tail) -> _Tail:
-        if copy := _find(self.name, tail.fingerprint, tail.inode):
-            return _Tail(self.name, copy, tail.offset, tail.line, tail.fingerprint)
+        if copy := _find(self.path, tail.fingerprint, tail.inode):
+            return _Tail(self.path, copy, tail.offset, tail.line, tail.fingerprint)
         log.warning(
             "%s was truncated and left no copy; any lines after line %d that it held are lost",
-            self.name,
+            self.path,
             tail.line - 1,
         )
         return self._start()

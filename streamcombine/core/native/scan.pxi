@@ -1,0 +1,321 @@
+# The columns that a scanner reads from one block of text. core/scan.py documents the methods.
+#
+# A column has a tag and a word for each row. The word of a text is its offset in `texts`, and then its size.
+# The column after the rules' says whose each row is: STRUCT for the scanner's, else FAILED.
+
+cdef extern from "text.h" nogil:
+    bint sc_is_utf8(const char* text, size_t size)
+
+cdef struct ScannedColumn:
+    Buffer tags, words
+    int64_t default_word
+    bint is_unsettled
+
+
+cdef inline int64_t keep_text(Buffer* texts, Cursor cell) noexcept nogil:
+    """There is room for it and 32 bytes more. A zero follows each text, so all can be checked as one."""
+    cdef char* out = texts.data + texts.size
+    cdef Py_ssize_t size = cell.end - cell.at
+    if sc_unlikely(size > 32):
+        memmove(out, cell.at, size)
+    else:
+        memmove(out, cell.at, 32)  # a fixed size needs no call
+    out[size] = 0
+    texts.size += size + 1
+    return (out - texts.data) << 32 | size
+
+
+@cython.final
+cdef class Scan:
+    cdef Scanner scanner
+    cdef HeldText held
+    cdef const char* text
+    # Rows up to `copied_from` are read in place. The last few are read from a copy, which has padding.
+    cdef Py_ssize_t size, copied_from, copied_size, length
+    cdef char* copy
+    cdef ScannedColumn* columns_read
+    cdef Py_ssize_t column_count
+    cdef Buffer texts, starts, spots, doubted  # the last lists the rows that `settle` gives
+    cdef bint is_open
+
+    def __cinit__(self, Scanner scanner not None, HeldText held not None, Py_ssize_t lines):
+        cdef Py_ssize_t number, end
+        cdef Lane default
+        self.scanner, self.held, self.text, self.size = scanner, held, held.text, held.size
+        check_range(0, self.size, MOST_TEXT_BYTES - 1)
+        end, self.copied_from = self.size, max(self.size - SC_PADDING, 0)
+        while end and not is_line_end(self.text[end - 1]):
+            end -= 1
+        while self.copied_from and self.text[self.copied_from - 1] != c"\n":
+            self.copied_from -= 1
+        self.copied_size = end - self.copied_from
+        self.copy = <char*>zeroed(self.copied_size + SC_PADDING)
+        memcpy(self.copy, self.text + self.copied_from, self.copied_size)
+        self.columns_read = <ScannedColumn*>zeroed(sizeof(ScannedColumn) * (scanner.rule_count + 1))
+        self.column_count = scanner.rule_count + 1
+        reserve(&self.spots, 8 * RUN_ROWS * scanner.branch_count)
+        self.make_room(min(max(lines, 0), self.size // max(scanner.rule_count, 2)) + 1)
+        reserve(&self.texts, self.size // 4 + SC_PADDING)
+        for number in range(scanner.rule_count):
+            default = scanner.rules[number].default
+            self.columns_read[number].default_word = self.word_for(default)
+        self.is_open = True
+
+    def __dealloc__(self):
+        cdef Py_ssize_t number
+        for number in range(self.column_count):
+            sc_free(self.columns_read[number].tags.data)
+            sc_free(self.columns_read[number].words.data)
+        sc_free(self.columns_read)
+        sc_free(self.copy)
+        sc_free(self.texts.data)
+        sc_free(self.starts.data)
+        sc_free(self.spots.data)
+        sc_free(self.doubted.data)
+
+    def __len__(self):
+        return self.length
+
+    cdef inline uint8_t* tags_of(self, Py_ssize_t column) noexcept nogil:
+        return <uint8_t*>self.columns_read[column].tags.data
+
+    cdef inline int64_t* words_of(self, Py_ssize_t column) noexcept nogil:
+        return <int64_t*>self.columns_read[column].words.data
+
+    cdef int make_room(self, Py_ssize_t rows) except -1 nogil:
+        cdef Py_ssize_t number
+        for number in range(self.column_count):
+            reserve(&self.columns_read[number].tags, rows + 1)
+            if number < self.scanner.rule_count:
+                reserve(&self.columns_read[number].words, 8 * rows + 8)
+        return reserve(&self.starts, 4 * rows + 4)
+
+    cdef int room_for_text(self, Py_ssize_t size) except -1 nogil:
+        if (self.texts.size + size) >> 31:
+            out_of_memory()
+        return reserve(&self.texts, self.texts.size + size + 2 * SC_PADDING)
+
+    cdef int64_t word_for(self, Lane value) except? -1:
+        if value.tag != TEXT:
+            return value.word if is_word(value.tag) else 0
+        self.room_for_text(value.word)
+        cdef char* out = self.texts.data + self.texts.size
+        memcpy(out, value.text, value.word)
+        return keep_text(&self.texts, Cursor(out, out + value.word))
+
+    cdef int check_open(self) except -1:
+        if not self.is_open:
+            raise ValueError("a settled scan takes no more rows")
+        return 0
+
+    cdef int doubt(self, int64_t row) except -1 nogil:
+        if self.tags_of(self.scanner.rule_count)[row] != FAILED:
+            self.tags_of(self.scanner.rule_count)[row] = FAILED
+            extend(&self.doubted, &row, 8)
+        return 0
+
+    def read(self, Py_ssize_t start):
+        self.check_open()
+        check_range(start, self.size, self.size)
+        with nogil:
+            if start < self.copied_from:
+                start = self.read_rows(self.text, start, self.copied_from, 0)
+            if self.copied_from <= start < self.copied_from + self.copied_size:
+                start = self.read_rows(self.copy, start - self.copied_from, self.copied_size, self.copied_from)
+        return start
+
+    cdef Py_ssize_t read_rows(
+        self, const char* text, Py_ssize_t start, Py_ssize_t limit, Py_ssize_t base
+    ) except -1 nogil:
+        """`base` is the offset of `text` in the block."""
+        cdef RowRun run
+        cdef Marks marks
+        cdef Py_ssize_t number, row
+        run.text, run.at, run.limit, run.count = text, start, limit, RUN_ROWS
+        run.spots = <uint64_t*>self.spots.data
+        marks.listed_to, marks.next, marks.end = start, NULL, NULL
+        while run.count == RUN_ROWS:
+            self.scanner.find_rows(&run, &marks)
+            if run.count == 0:
+                break
+            self.make_room(self.length + run.count)
+            memset(self.tags_of(self.scanner.rule_count) + self.length, STRUCT, run.count)
+            for row in range(run.count):
+                (<uint32_t*>self.starts.data)[self.length + row] = base + run.starts[row]
+            for number in range(self.scanner.rule_count):
+                self.convert(number, &run)
+            if self.scanner.syntax != SYNTAX_DELIMITED:
+                self.check_lines(&run)
+            self.length += run.count
+        return base + run.at
+
+    cdef int check_lines(self, const RowRun* run) except -1 nogil:
+        cdef Py_ssize_t row
+        if not sc_is_utf8(run.text + run.starts[0], run.at - run.starts[0]):
+            for row in range(run.count):
+                if not sc_is_utf8(run.text + run.starts[row], run.starts[row + 1] - run.starts[row]):
+                    self.doubt(self.length + row)
+        return 0
+
+    cdef int convert(self, Py_ssize_t column, const RowRun* run) except -1 nogil:
+        """Make one column's values for a run of rows."""
+        cdef const Rule* rule = self.scanner.rules + column
+        cdef const uint64_t* spots = run.spots + rule.source * RUN_ROWS
+        cdef const char* text = run.text
+        cdef uint8_t* tags = self.tags_of(column) + self.length
+        cdef int64_t* words = self.words_of(column) + self.length
+        cdef Py_ssize_t row, count = run.count, first_text = self.texts.size
+        cdef uint64_t found
+        cdef int64_t word = 0
+        cdef int tag, kind
+        cdef Cursor cell
+        self.room_for_text(run.at - run.starts[0] + count)
+        cdef Buffer texts = self.texts
+        for row in range(count):
+            found = spots[row] if rule.source else NO_SPOT
+            if sc_unlikely(found == NO_SPOT) and rule.second_source:
+                found = run.spots[rule.second_source * RUN_ROWS + row]
+            kind, cell.at = found & 15, text + (found >> 32)
+            cell.end = cell.at + (<uint32_t>found >> 4)
+            if kind == NUMERAL:
+                tag = json_number_in(rule, cell, &word)
+            elif NO_SPOT < kind < NUMERAL:
+                if sc_unlikely(kind == DOUBLED or kind == ESCAPED):
+                    cell = written_out(cell, kind, texts.data + texts.size)
+                if kind <= DOUBLED and sc_unlikely(may_be_padded(cell)):
+                    tag = padded_value_in(rule, &cell, kind, &word)
+                else:
+                    tag = value_in(rule, cell, &word)
+            else:
+                words[row] = self.columns_read[column].default_word if kind == NO_SPOT else kind == TRUE_WORD
+                tags[row] = tag_without_text(rule, kind)
+                if sc_unlikely(tags[row] == FAILED) and kind == NO_SPOT:
+                    self.doubt(self.length + row)
+                continue
+            if tag == TEXT or sc_unlikely(tag == UNSETTLED):
+                word = keep_text(&texts, cell)
+            elif sc_unlikely(tag == NONE or tag == FAILED):
+                word = 0
+                if tag == FAILED:
+                    self.doubt(self.length + row)
+            tags[row], words[row] = tag, word
+        self.texts.size = texts.size
+        self.columns_read[column].is_unsettled |= memchr(tags, UNSETTLED, max(count, 0)) != NULL
+        if self.scanner.syntax == SYNTAX_DELIMITED and not sc_is_utf8(texts.data + first_text, texts.size - first_text):
+            for row in range(count):
+                if tags[row] == TEXT or tags[row] == UNSETTLED:
+                    if not sc_is_utf8(texts.data + (words[row] >> 32), <uint32_t>words[row] + 1):
+                        self.doubt(self.length + row)
+        return 0
+
+    def leave(self, Py_ssize_t count, Py_ssize_t start):
+        cdef Py_ssize_t number, row
+        self.check_open()
+        check_range(start, self.size, self.size)
+        check_range(0, count, MOST_TEXT_BYTES)
+        self.make_room(self.length + count)
+        for number in range(self.column_count):
+            memset(self.tags_of(number) + self.length, FAILED if number == self.scanner.rule_count else NONE, count)
+            if number < self.scanner.rule_count:
+                memset(self.words_of(number) + self.length, 0, 8 * count)
+        for row in range(self.length, self.length + count):
+            (<uint32_t*>self.starts.data)[row] = start
+        self.length += count
+
+    def settle(self):
+        cdef Py_ssize_t number, row
+        cdef int64_t* doubted
+        self.check_open()
+        self.is_open = False
+        for number in range(self.scanner.rule_count):
+            if self.columns_read[number].is_unsettled:
+                self.settle_column(number)
+        doubted = <int64_t*>self.doubted.data
+        for row in range(<Py_ssize_t>self.doubted.size // 8):
+            for number in range(self.scanner.rule_count):  # no program may meet text that is not UTF-8
+                self.tags_of(number)[doubted[row]], self.words_of(number)[doubted[row]] = NONE, 0
+        memset(self.texts.data + self.texts.size, 0, SC_PADDING)
+        return sorted([doubted[row] for row in range(<Py_ssize_t>self.doubted.size // 8)])
+
+    cdef int settle_column(self, Py_ssize_t column) except -1:
+        """Each distinct text is converted once."""
+        cdef uint8_t* tags = self.tags_of(column)
+        cdef int64_t* words = self.words_of(column)
+        cdef dict known = {}
+        cdef Py_ssize_t row
+        cdef Lane value
+        convert = self.scanner.converters[column]
+        for row in range(self.length):
+            if tags[row] != UNSETTLED or self.tags_of(self.scanner.rule_count)[row] == FAILED:
+                continue
+            text = self.text_at(words[row])
+            if text not in known:
+                kept = []
+                try:
+                    value = scanned_lane(convert(text), kept)
+                except (ValueError, OverflowError):
+                    value = FAILED_LANE
+                known[text] = value.tag, self.word_for(value)
+            tags[row], words[row] = known[text]
+            if tags[row] == FAILED:
+                self.doubt(row)
+        return 0
+
+    cdef inline object text_at(self, int64_t word):
+        return PyUnicode_DecodeUTF8(self.texts.data + (word >> 32), <uint32_t>word, NULL)
+
+    cdef object value_at(self, Py_ssize_t column, Py_ssize_t row):
+        """None, too, for what is no single value."""
+        cdef int tag = self.tags_of(column)[row]
+        cdef int64_t word = self.words_of(column)[row]
+        return self.text_at(word) if tag == TEXT else box(tag, word) if is_word(tag) else None
+
+    cdef int check_settled(self) except -1:
+        if self.is_open:
+            raise ValueError("a scan must be settled before it is used")
+        return 0
+
+    def offset(self, Py_ssize_t row):
+        check_range(0, row, self.length)
+        return self.size if row == self.length else (<uint32_t*>self.starts.data)[row]
+
+    def records(self, Py_ssize_t start, Py_ssize_t stop):
+        cdef Py_ssize_t row, number
+        cdef list made = []
+        cdef dict record
+        self.check_settled()
+        check_range(start, stop, self.length)
+        for row in range(start, stop):
+            record = None if self.tags_of(self.scanner.rule_count)[row] == FAILED else {}
+            for number in range(0 if record is None else self.scanner.rule_count):
+                if self.scanner.names[number] is not None and self.tags_of(number)[row] != ABSENT:
+                    record[self.scanner.names[number]] = self.value_at(number, row)
+            made.append(record)
+        return made
+
+    def sample(self, Py_ssize_t column, Py_ssize_t most):
+        cdef Py_ssize_t row
+        cdef list values = []
+        self.check_settled()
+        check_range(column, column + 1, self.scanner.rule_count)
+        for row in range(self.length):
+            if len(values) >= most:
+                break
+            if self.words_of(column)[row] and (value := self.value_at(column, row)):
+                values.append(value)
+        return values
+
+    def columns(self, routes):
+        cdef Columns columns = new_columns(len(routes), self.length, self)
+        cdef Py_ssize_t step, column
+        cdef ArrayView* view
+        self.check_settled()
+        for step in range(columns.count):
+            if step == 0 or routes[step] is not None:
+                column = routes[step] if step else self.scanner.rule_count
+                check_range(column, column + 1, self.scanner.rule_count + (step == 0))
+                view = columns.views + step
+                view.form, view.length, view.tags = SCANNED, self.length, self.tags_of(column)
+                view.data, view.text = <const char*>self.words_of(column), <const char**>&self.texts.data
+                view.text_size = self.texts.size
+        return columns

@@ -1,0 +1,55 @@
+"""`Run.catch_up`: waiting until all that the sources held at one moment is combined and delivered."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeAlias
+
+from streamcombine.plan.sources import SourcePlan
+from streamcombine.runtime.driver import Driver
+from streamcombine.runtime.input.feed import FeedingSource, SplitPlan
+from streamcombine.runtime.input.splits import is_local
+from streamcombine.runtime.threads import on_thread
+from streamcombine.stages.messages import Action, Progress
+
+Goal: TypeAlias = Callable[[Progress], bool]
+
+_FIRST_NAP, _LONGEST_NAP = 0.002, 0.1
+# A feed reads one batch ahead, so only the second lull surely comes of a look that began after the call.
+_LULLS = 2
+
+
+async def catch_up(driver: Driver) -> None:
+    await driver.pass_barrier(Action.SETTLE)  # brings the reports of workers that read
+    began = driver.progress()
+    goals = {}
+    for source, split in driver.splits():
+        goals[split.start.split] = await _goal_of(driver, source, split, began[split.start.split])
+    has_readers, nap = any(split.in_worker for _, split in driver.splits()), _FIRST_NAP
+    while True:
+        now = driver.progress()
+        goals = {split: goal for split, goal in goals.items() if not (now[split].ended or goal(now[split]))}
+        if not goals or driver.has_stopped_reading:
+            break
+        await asyncio.sleep(nap)
+        nap = min(2 * nap, _LONGEST_NAP)
+        if has_readers:
+            await driver.pass_barrier(Action.SETTLE)
+        await driver.relieve_stall()
+    await driver.tick()
+    await driver.pass_barrier(Action.SETTLE)
+    await driver.await_delivery()
+
+
+async def _goal_of(driver: Driver, source: SourcePlan, split: SplitPlan, began: Progress) -> Goal:
+    """For a split that has not ended."""
+    if source.is_finite and not is_local(split.split):
+        return lambda _: False
+    # A broker under load has no lulls, but can tell where it ends.
+    if end_reached := getattr(split.split, "end_reached", None):
+        is_reached = await on_thread(end_reached)
+        return lambda progress: progress.position is not None and is_reached(progress.position)
+    if split.split is not None:
+        return lambda progress: progress.lulls >= began.lulls + _LULLS
+    if isinstance(source.source, FeedingSource) and not await source.source.catch_up():
+        return lambda _: True
+    return lambda progress: driver.is_waiting_for(progress.split)

@@ -79,17 +79,22 @@ class Share:
 
     def read(self) -> None:
         """Read until the end, a row that needs Python, or a full table."""
+        for _ in self.steps():
+            pass
+
+    def steps(self) -> Iterator[None]:
+        """The same, pausing every few milliseconds."""
         self._begin()
         table = ShareTable(self._job.slots, self._job.window.new_grid()) if self.combines else None
         if table is None:
             self._intake.expect(self.rows)
         with closing(table) if table is not None else nullcontext():
-            self._read_into(table)
+            yield from self._read_into(table)
         if not self.is_dropped:  # or else nothing will look at it
             self.keys = len(table or ())
             self.pieces = list(filter(None, self._blocks() if table is None else table.partials()))
 
-    def _read_into(self, table: ShareTable | None) -> None:
+    def _read_into(self, table: ShareTable | None) -> Iterator[None]:
         limit, step = min(TRIAL_KEYS, self._most_keys or 0), _FIRST_STEP
         for open_columns, at, end in self._stretches:
             columns = open_columns()
@@ -105,6 +110,7 @@ class Share:
                 # Some steps of a program, such as a regular expression, cost a hundred times the usual.
                 fitting = int(taken * _STEP_SECONDS / max(perf_counter() - began, 1e-9))
                 step = min(max(fitting // RUN, 1) * RUN, _LONGEST_STEP)
+                yield
             if at < end:
                 break
 

@@ -2,9 +2,10 @@
 
 import codecs
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from streamcombine import core
+from streamcombine.connectors.files.chunks import read_exactly
 from streamcombine.connectors.files.stored import label
 from streamcombine.errors import ConnectorError
 
@@ -73,6 +74,12 @@ def too_long(path: str, line: int) -> ConnectorError:
     )
 
 
+def _end_of_block(data: bytes, after_last_record: Callable[[bytes], int], path: str, line: int) -> int:
+    if len(data) > MAX_RECORD_BYTES and not after_last_record(data[: MAX_RECORD_BYTES + 1]):
+        raise too_long(path, line)
+    return after_last_record(data)
+
+
 def cut_blocks(
     chunks: Iterator[bytes], after_last_record: Callable[[bytes], int], path: str, offset: int, line: int
 ) -> Iterator[TextBlock]:
@@ -80,11 +87,26 @@ def cut_blocks(
     rest = b""
     for chunk in chunks:
         data = rest + chunk
-        if len(data) > MAX_RECORD_BYTES and not after_last_record(data[: MAX_RECORD_BYTES + 1]):
-            raise too_long(path, line)
-        end = after_last_record(data) if chunk else 0
+        end = _end_of_block(data, after_last_record, path, line) if chunk else 0
         block, rest = TextBlock.of(memoryview(data)[:end], offset, line), data[end:]
         yield block
         offset, line = block.next_offset, block.next_line
     if rest:
         yield TextBlock.of(rest, offset, line, is_tail=True)
+
+
+def file_blocks(
+    file: BinaryIO, after_last_record: Callable[[bytes], int], start: tuple[int, int], stop: int, size: int
+) -> Iterator[TextBlock]:
+    """The same blocks, from a plain file. What follows each is read again, which is quicker than joining it.
+
+    `start` is an offset and a line. Reads end at multiples of `size`, wherever they begin.
+    """
+    offset, line = start
+    reached = offset
+    while offset < stop:
+        is_tail, reached = reached == stop, min(reached + size - reached % size, stop)
+        data = read_exactly(file, offset, reached)
+        end = len(data) if is_tail else _end_of_block(data, after_last_record, file.name, line)
+        yield (block := TextBlock.of(memoryview(data)[:end], offset, line, is_tail))
+        offset, line = block.next_offset, block.next_line

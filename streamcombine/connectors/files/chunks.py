@@ -15,15 +15,16 @@ from streamcombine.errors import ConnectorError
 POLL_SECONDS = 0.05
 
 
+def read_exactly(file: BinaryIO, start: int, stop: int) -> bytes:
+    file.seek(start)
+    data = file.read(stop - start)
+    if len(data) < stop - start:
+        raise ConnectorError(f"{file.name} became shorter while it was being read")
+    return data
+
+
 def from_file(file: BinaryIO, start: int, stop: int, size: int) -> Iterator[bytes]:
-    """Chunks end at multiples of `size`, so that blocks are cut alike wherever reading starts."""
-    while start < stop:
-        file.seek(start)
-        chunk = file.read(min(size - start % size, stop - start))
-        if not chunk:
-            raise ConnectorError(f"{file.name} became shorter while it was being read")
-        start += len(chunk)
-        yield chunk
+    return (read_exactly(file, at, min(at + size, stop)) for at in range(start, stop, size))
 
 
 def open_pipe(path: str, cleanup: ExitStack) -> int:

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple, Self
 
 from streamcombine.connectors.files import archives, chunks, shared
 from streamcombine.connectors.files.ahead import DecodeStep, in_order
-from streamcombine.connectors.files.blocks import TextBlock, cut_blocks
+from streamcombine.connectors.files.blocks import TextBlock, cut_blocks, file_blocks
 from streamcombine.connectors.files.decoding import Decoder
 from streamcombine.connectors.files.identity import Fingerprint, replaced
 from streamcombine.connectors.files.shared import FileScan, FileSplit
@@ -147,6 +147,8 @@ class TextSplit(FileSplit):
     def _file_blocks(
         self, opened: BinaryIO, decoder: Decoder, offset: int, line: int, stop: int, size: int
     ) -> Iterator[TextBlock]:
+        if self._is_plain(opened) and not isinstance(self.file, RemoteFile):
+            return file_blocks(opened, decoder.after_last_record, (offset, line), stop, size)
         text = self._file_text(opened, offset, stop, size)
         return cut_blocks(text, decoder.after_last_record, self.file.path, offset, line)
 

@@ -30,7 +30,9 @@ from cpython.unicode cimport PyUnicode_CheckExact, PyUnicode_DecodeUTF8
 from libc.math cimport (
     INFINITY, ceil, copysign, exp, fabs, floor, fmod, isfinite, isinf, isnan, log, pow, rint, sqrt,
 )
-from libc.stdint cimport INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport (
+    INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
+)
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset, strlen
 
@@ -86,6 +88,7 @@ include "vectors.pxi"
 include "vector_operations.pxi"
 include "evaluator.pxi"
 include "vector_output.pxi"
+include "coded_rows.pxi"
 include "program_intake.pxi"
 include "shortcuts.pxi"
 include "folding.pxi"
@@ -96,8 +99,10 @@ include "numerals.pxi"
 include "time_formats.pxi"
 include "cell_rules.pxi"
 include "row_syntax.pxi"
+include "delimited_syntax.pxi"
 include "json_syntax.pxi"
 include "log_syntax.pxi"
+include "known_cells.pxi"
 include "scanner.pxi"
 include "scan.pxi"
 

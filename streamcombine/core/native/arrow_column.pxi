@@ -30,6 +30,8 @@ cdef struct ArrayView:
     ArrayView* dictionary
     const uint8_t* tags  # if it is SCANNED
     size_t text_size  # likewise; padding follows
+    const uint32_t* codes  # likewise, or NULL; see Vector
+    Py_ssize_t code_count
 
 
 cdef inline int64_t signed_at(const ArrayView* array, int64_t at) noexcept nogil:

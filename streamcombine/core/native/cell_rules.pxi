@@ -10,9 +10,7 @@ cpdef enum:  # Containers of core/scan.py
 
 cdef enum:  # what a spot is. A spot is one word: an offset in the text, a size, and this.
     NO_SPOT
-    BARE  # a delimited cell, which may be padded
-    QUOTED
-    DOUBLED  # a quoted cell with pairs of quotes in it
+    DELIMITED  # a cell with any quotes and padding that it has
     EXACT  # text to take as it stands
     ESCAPED  # text with JSON's escapes, all of them valid
     NUMERAL
@@ -26,17 +24,19 @@ cdef enum:  # what a spot is. A spot is one word: an offset in the text, a size,
 cdef enum:
     MOST_TEXT_BYTES = 1 << 28  # of a block, so that a size fits its spot
     NOT_LISTED = -1
+    DOUBTED = 15  # in place of a tag: the general reader must read the row
 
 cdef struct Word:
     const char* text
     Py_ssize_t size
-    int tag  # NONE; UNSETTLED, for `convert`; or FAILED, for the general reader
+    int tag  # NONE; UNSETTLED, for `convert`; or DOUBTED
 
 cdef struct Rule:
     int form, containers, usual_decimals  # the last is -1 if any spelling will do
     int source, second_source  # numbers of spots, or 0
     char mark
     bint keeps_spaces, as_float, is_utc, ends_in_zero
+    bint takes_any_number  # in text: no number is one of its words, or is spelt unusually
     Lane default
     Word currency, time_format, usual_time
     const Word* words
@@ -224,34 +224,100 @@ cdef inline int value_in(const Rule* rule, Cursor cell, int64_t* word) noexcept 
 cdef inline int json_number_in(const Rule* rule, Cursor cell, int64_t* word) noexcept nogil:
     cdef Numeral number
     if not read_numeral(cell.at, cell.end, c".", &number):
-        return FAILED
+        return DOUBTED
     cdef int tag = number_of(&number, word)
     if sc_unlikely(rule.form >= FORM_FORMATTED):
-        return value_in(rule, cell, word) if tag == INT and not number.is_negative else FAILED
-    return FAILED if tag == UNFIT else tag
+        return value_in(rule, cell, word) if tag == INT and not number.is_negative else DOUBTED
+    return DOUBTED if tag == UNFIT else tag
 
 
-cdef inline bint may_be_padded(Cursor cell) noexcept nogil:
-    return cell.at == cell.end or (<uint8_t>cell.at[0] <= c" ") | (<uint8_t>(cell.end - 1)[0] <= c" ")
+cdef inline Cursor written_out(char* start, char* end) noexcept nogil:
+    memset(end, 0, 8)  # numbers are read eight bytes at a time
+    return Cursor(start, end)
 
 
-cdef int padded_value_in(const Rule* rule, Cursor* cell, int kind, int64_t* word) noexcept nogil:
+cdef inline int delimited_value_in(const Rule* rule, Cursor* cell, char* room, int64_t* word) noexcept nogil:
+    """Narrows the cell to its text, which it may write out in `room`."""
+    cdef const char* start = cell.at
+    while start < cell.end and start[0] == c" ":
+        start += 1
+    cdef bint is_quoted = start < cell.end and start[0] == c'"'
+    if is_quoted:
+        cell[0] = Cursor(start + 1, cell.end - 1)
+        if memchr(cell.at, c'"', cell.end - cell.at):
+            cell[0] = written_out(room, undoubled(cell[0], room))
     cdef Cursor inner = trimmed(cell[0])
-    if kind == BARE or not rule.keeps_spaces:
+    if not (is_quoted and rule.keeps_spaces):
         cell[0] = inner
-    elif listed_as(rule, inner.at, inner.end - inner.at) == FAILED:
-        return FAILED
+    elif listed_as(rule, inner.at, inner.end - inner.at) == DOUBTED:
+        return DOUBTED
     return value_in(rule, cell[0], word)
 
 
-cdef Cursor written_out(Cursor cell, int kind, char* out) noexcept nogil:
-    """The text without its escapes, at `out`, which has room for it and eight zeros."""
-    cdef char* end = undoubled(cell, out) if kind == DOUBLED else unescaped(cell, out)
-    memset(end, 0, 8)
-    return Cursor(out, end)
+cdef inline int64_t keep_text(Buffer* texts, Cursor cell) noexcept nogil:
+    """There is room for it and 32 bytes more. A zero follows each text, so all can be checked as one."""
+    cdef char* out = texts.data + texts.size
+    cdef Py_ssize_t size = cell.end - cell.at
+    if sc_unlikely(size > 32):
+        memmove(out, cell.at, size)
+    else:
+        memmove(out, cell.at, 32)  # a fixed size needs no call
+    out[size] = 0
+    texts.size += size + 1
+    return (out - texts.data) << 32 | size
 
 
-cdef inline int tag_without_text(const Rule* rule, int kind) noexcept nogil:
-    if kind >= AN_OBJECT:
-        return STRUCT if rule.containers >> kind - AN_OBJECT & 1 else FAILED
-    return rule.default.tag if kind == NO_SPOT else NONE if kind == NULL_WORD else BOOL
+cdef inline Cursor text_at_spot(const char* text, uint64_t found) noexcept nogil:
+    return Cursor(text + (found >> 32), text + (found >> 32) + (<uint32_t>found >> 4))
+
+
+cdef int value_at_spot(
+    const Rule* rule, const char* text, uint64_t found, Buffer* texts, int64_t* word
+) noexcept nogil:
+    """The tag of a cell that is there. Its text, if that is needed, is added to `texts`."""
+    cdef Cursor cell = text_at_spot(text, found)
+    cdef char* room = texts.data + texts.size
+    cdef int tag, kind = found & 15
+    if kind == DELIMITED:
+        tag = delimited_value_in(rule, &cell, room, word)
+    elif kind == NUMERAL:
+        tag = json_number_in(rule, cell, word)
+    elif kind < NUMERAL:
+        if kind == ESCAPED:
+            cell = written_out(room, unescaped(cell, room))
+        tag = value_in(rule, cell, word)
+    elif kind >= AN_OBJECT:
+        tag = STRUCT if rule.containers >> kind - AN_OBJECT & 1 else FAILED
+    else:
+        tag, word[0] = NONE if kind == NULL_WORD else BOOL, kind == TRUE_WORD
+    if tag == TEXT or tag == UNSETTLED:
+        word[0] = keep_text(texts, cell)
+    elif tag == NONE or tag > TEXT:
+        word[0] = 0
+    return tag
+
+
+cdef inline Py_ssize_t read_short_numbers(
+    const Rule* rule, const char* text, const uint64_t* spots, Py_ssize_t start, Py_ssize_t stop,
+    uint8_t* tags, int64_t* words,
+) noexcept nogil:
+    """From `start` up to a cell that is not one, whose place it gives."""
+    cdef bint as_float = rule.as_float, takes_text = rule.takes_any_number
+    cdef bint takes_numerals = rule.form < FORM_FORMATTED
+    cdef char mark = rule.mark
+    cdef Py_ssize_t row, quotes
+    cdef Cursor cell
+    cdef int kind, tag
+    for row in range(start, stop):
+        kind, cell = spots[row] & 15, text_at_spot(text, spots[row])
+        if kind == NUMERAL and takes_numerals:
+            tag = read_short_number(cell.at, cell.end - cell.at, c".", False, words + row)
+        elif takes_text and (kind == DELIMITED or kind == EXACT):
+            quotes = cell.at[0] == c'"'
+            tag = read_short_number(cell.at + quotes, cell.end - cell.at - 2 * quotes, mark, as_float, words + row)
+        else:
+            return row
+        if sc_unlikely(tag == UNFIT):
+            return row
+        tags[row] = tag
+    return stop

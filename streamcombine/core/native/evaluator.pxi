@@ -214,6 +214,10 @@ cdef class Evaluator:
             memmove(self.homes[number].words, self.vectors[number].words, 8 * count)  # Arrow's are only read
             self.vectors[number].words = self.homes[number].words
             self.run_lanes(number, count, STRUCT)
+            if may_hold(self.vectors + step.operands[0], OBJECT, count) or may_hold(
+                self.vectors + step.operands[0], TEXT, count
+            ):  # some lanes may now hold other text than their codes say
+                self.vectors[number].codes = NULL
         return 0
 
     cdef bint reach_into_plain(self, int number, Py_ssize_t count) except -1 with gil:

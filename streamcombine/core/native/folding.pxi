@@ -17,6 +17,7 @@ cdef class Folding:
     cdef KeyIndex index, pairs  # `pairs` is None unless time is cut into slices
     cdef Ints owners, starts, rows, found
     cdef Shortcuts shortcuts
+    cdef CodedRows coded_rows
     cdef tuple feeds
     cdef Py_ssize_t feed_count
     cdef Keys block_keys
@@ -33,6 +34,7 @@ cdef class Folding:
             raise ValueError("this table cannot take the intake's rows")
         if (self.pairs is None) != (intake.grid is None):
             raise ValueError("the table and the intake must agree on slices")
+        self.coded_rows = CodedRows(self.index)
         self.feeds = tuple([SlotFeed() for _ in table.slots])
         self.feed_count = len(self.feeds)
         for feed, states, slot in zip(self.feeds, table.columns, table.slots, strict=True):
@@ -70,6 +72,8 @@ cdef class Folding:
         cdef int64_t* rows = self.rows.items()
         cdef int64_t* found = self.found.items()
         cdef Py_ssize_t at
+        if reader.has_coded_keys():
+            return self.coded_rows.look_up(reader.output(KEY_OUTPUT), picks, rows) == picks.count
         if reader.key_parts is None:
             if self.index.dense.knows_all(word_keys(reader.output(KEY_OUTPUT), picks), rows):
                 return True
@@ -104,11 +108,14 @@ cdef class Folding:
                 put_values(feed.second, 0, AS_ANY, second, picks)
         return self.fold_rest(feed, done, picks.count)
 
-    cdef int fold_block(self) except -1 nogil:
-        """The block has at most COLUMN_LANES rows."""
+    cdef int fold_block(self, bint has_rows) except -1 nogil:
+        """The block has at most COLUMN_LANES rows. With `has_rows`, its cells hold the rows of their keys."""
         cdef Py_ssize_t number, count = self.intake.keys.length
         if count:
-            self.index.lookup_all(self.intake.keys, self.rows.items())
+            for number in range(count if has_rows else 0):
+                self.rows.items()[number] = self.intake.keys.cells()[number].low
+            if not has_rows:
+                self.index.lookup_all(self.intake.keys, self.rows.items())
             if self.pairs is not None:
                 self.pair_with_slices(count)
             for number in range(self.feed_count):

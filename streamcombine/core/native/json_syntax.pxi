@@ -57,7 +57,9 @@ cdef inline const char* after_json_number(const char* start) noexcept nogil:
     return text if first < text <= start + LONGEST_NUMERAL else NULL
 
 
-cdef inline int child_named(const Branch* branches, int parent, const char* name, Py_ssize_t size) noexcept nogil:
+cdef inline int child_named(
+    const Branch* branches, int parent, const char* name, Py_ssize_t size
+) noexcept nogil:
     cdef int child = branches[parent].first_child
     cdef const Word* known
     cdef Cell mask = SHORT_MASKS[min(size, 15)]

@@ -1,20 +1,30 @@
 # Lines of logs in the terms of row_syntax.pxi. connectors/files/logs/formats.py specifies them.
 
 cdef enum:  # the cells of a line of an access log
-    LOG_HOST, LOG_USER, LOG_TIME, LOG_METHOD, LOG_PATH, LOG_PROTOCOL, LOG_STATUS, LOG_BYTES, LOG_REFERER, LOG_AGENT
+    LOG_HOST, LOG_USER, LOG_TIME, LOG_METHOD, LOG_PATH, LOG_PROTOCOL, LOG_STATUS, LOG_BYTES
+    LOG_REFERER, LOG_AGENT
+
+
+cdef inline void note_cell(
+    const Layout* layout, RowRun* run, int cell, const char* start, const char* end
+) noexcept nogil:
+    cdef Py_ssize_t place = layout.branch_of_cell[cell] * RUN_ROWS + run.count
+    run.spots[place] = spot(start - run.text, end - run.text, EXACT)
 
 
 cdef inline const char* log_cell(
     const Layout* layout, RowRun* run, const char* text, int cell, char highest, const char* following
 ) noexcept nogil:
-    """Notes the text up to the next stop, if `following` stands there, and gives what comes after. Else NULL."""
+    """Notes the text up to the next stop. Gives what comes after `following`, if that stands there."""
     if text == NULL:
         return NULL
     cdef const char* end = sc_next_stop(text, highest)
     cdef Py_ssize_t size = strlen(following)
     if cell >= 0:
-        run.spots[layout.branch_of_cell[cell] * RUN_ROWS + run.count] = spot(text - run.text, end - run.text, EXACT)
-    return end + size if (end > text or highest == LAST_CONTROL) and memcmp(end, following, size) == 0 else NULL
+        note_cell(layout, run, cell, text, end)
+    if end == text and highest != LAST_CONTROL:  # only a quoted cell may be empty
+        return NULL
+    return end + size if memcmp(end, following, size) == 0 else NULL
 
 
 cdef const char* after_access_line(const Layout* layout, RowRun* run, const char* text) noexcept nogil:
@@ -29,9 +39,7 @@ cdef const char* after_access_line(const Layout* layout, RowRun* run, const char
     text = sc_next_stop(start, LAST_CONTROL)
     if text - start < 3 or memcmp(text - 2, b'] "', 3) != 0 or memchr(start, c"]", text - 2 - start):
         return NULL
-    run.spots[layout.branch_of_cell[LOG_TIME] * RUN_ROWS + run.count] = spot(
-        start - run.text, text - 2 - run.text, EXACT
-    )
+    note_cell(layout, run, LOG_TIME, start, text - 2)
     text = log_cell(layout, run, text + 1, LOG_METHOD, c" ", b" ")
     text = log_cell(layout, run, text, LOG_PATH, c" ", b" HTTP/")
     start = log_cell(layout, run, text - 5 if text else NULL, LOG_PROTOCOL, c" ", b'" ')
@@ -43,7 +51,8 @@ cdef const char* after_access_line(const Layout* layout, RowRun* run, const char
         return NULL
     if is_line_end(text[0]):
         return text
-    text = log_cell(layout, run, text + 2 if memcmp(text, b' "', 2) == 0 else NULL, LOG_REFERER, LAST_CONTROL, b'" "')
+    text = text + 2 if memcmp(text, b' "', 2) == 0 else NULL
+    text = log_cell(layout, run, text, LOG_REFERER, LAST_CONTROL, b'" "')
     text = log_cell(layout, run, text, LOG_AGENT, LAST_CONTROL, b'"')
     if text and text[0] == c" ":  # further fields, which many servers add
         while <uint8_t>text[0] > LAST_CONTROL:

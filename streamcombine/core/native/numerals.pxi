@@ -35,7 +35,8 @@ cdef int fill_powers_of_ten() except -1:
     for power in range(-WIDEST_POWER, WIDEST_POWER + 1):
         wide = (ten ** <object>max(power, 0) << 512) // ten ** <object>max(-power, 0)
         extra = wide.bit_length() - 128
-        WIDE_TENS[WIDEST_POWER + power] = PowerOfTen(wide >> extra + 64, (wide >> extra) % (one << 64), extra - 512)
+        high, low = divmod(wide >> extra, one << 64)
+        WIDE_TENS[WIDEST_POWER + power] = PowerOfTen(high, low, extra - 512)
     return 0
 
 
@@ -121,7 +122,7 @@ cdef int64_t nearest_float(uint64_t digits, int64_t power) noexcept nogil:
 
 
 cdef int64_t long_float(const Numeral* number) noexcept nogil:
-    """As `nearest_float`, for more digits than a word holds. The first must settle it, whatever the rest are."""
+    """As `nearest_float`, for more digits than a word holds. The first of them must settle it."""
     cdef uint64_t digits = 0
     cdef int64_t power = number.power - number.decimals, word
     cdef Py_ssize_t at, kept = 0
@@ -144,10 +145,35 @@ cdef inline int number_of(const Numeral* number, int64_t* word) noexcept nogil:
     if sc_unlikely(number.whole + number.decimals > WORD_DIGITS):
         word[0] = long_float(number)
     elif number.digits <= <uint64_t>EXACT_IN_FLOAT and -EXACT_POWERS <= power <= 0:
-        word[0] = sc_word(<double><int64_t>number.digits / REAL_TENS[-power])  # both are exact, so it rounds once
+        # Both are exact, so the result is rounded only once.
+        word[0] = sc_word(<double><int64_t>number.digits / REAL_TENS[-power])
     else:
         word[0] = nearest_float(number.digits, power)
     if word[0] < 0:
         return UNFIT
     word[0] |= <uint64_t>number.is_negative << 63
+    return FLOAT
+
+
+cdef inline int read_short_number(
+    const char* text, Py_ssize_t size, char mark, bint as_float, int64_t* word
+) noexcept nogil:
+    """As `number_of`, for a minus and at most eight more characters, with no branch on which they are."""
+    cdef uint64_t is_negative = text[0] == c"-", count = size - is_negative
+    if sc_unlikely(count - 1 >= 8):
+        return UNFIT
+    cdef int padding = 64 - 8 * count
+    cdef uint64_t values = (sc_load64(text + is_negative) ^ 0x3030303030303030ULL) << padding
+    cdef uint64_t marks = ((values + 0x7676767676767676ULL | values) & 0x8080808080808080ULL) >> 7
+    cdef uint64_t at_mark = marks * 0xFF, before = marks - (marks != 0)
+    cdef uint64_t misplaced = marks & (marks - 1 | 1ULL << 56 | 1ULL << padding)
+    if sc_unlikely(misplaced != 0 or values & at_mark != marks * (<uint8_t>mark ^ 0x30) or marks and not mark):
+        return UNFIT
+    cdef int64_t digits = eight_digits(values & ~(before | at_mark) | (values & before) << 8)
+    cdef int decimals = 7 - (sc_trailing_zeros(marks | 1ULL << 56) >> 3)
+    if not (as_float or marks):
+        word[0] = (digits ^ -is_negative) + is_negative
+        return INT
+    # An integer has no negative zero.
+    word[0] = sc_word(<double>digits / REAL_TENS[decimals]) | (is_negative & ((digits | marks) != 0)) << 63
     return FLOAT

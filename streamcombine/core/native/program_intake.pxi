@@ -21,6 +21,7 @@ cdef class ProgramReader:
     cdef Py_ssize_t run  # lanes to try at once; it follows recent runs, so that a failed try wastes little
     cdef Py_ssize_t kept_lanes  # `picks` holds 0, 1, 2 and so on up to this, which saves rewriting it
     cdef int64_t given_time
+    cdef CodedRows coded_rows  # set while rows are folded as they are read
 
     def __cinit__(self, program, Py_ssize_t capacity, Py_ssize_t inputs):
         self.evaluator = Evaluator(routine_of(program), capacity)
@@ -86,7 +87,21 @@ cdef class ProgramReader:
         elif intake.timed:
             for at in range(picks.count):
                 intake.times.items()[first + at] = self.given_time
+        if self.has_coded_keys():
+            return self.put_rows_of_keys(intake.keys, picks)
         return self.put_key_lanes(intake.keys, picks)
+
+    cdef inline bint has_coded_keys(self) noexcept nogil:
+        return self.coded_rows is not None and self.key_parts is None and self.output(KEY_OUTPUT).codes != NULL
+
+    cdef Py_ssize_t put_rows_of_keys(self, Keys keys, Picks picks) except -1 nogil:
+        """Each cell gets its key's row in the table, in the place of the key."""
+        cdef int64_t rows[COLUMN_LANES]
+        cdef Py_ssize_t at, count = self.coded_rows.look_up(self.output(KEY_OUTPUT), picks, rows)
+        cdef Cell* cells = keys.cells() + keys.length
+        for at in range(count):
+            cells[at].low = rows[at]
+        return count
 
     cdef Py_ssize_t put_key_lanes(self, Keys keys, Picks picks) except -1 nogil:
         if self.key_parts is None:
@@ -231,18 +246,24 @@ cdef class ProgramReader:
         check_range(start, stop, columns.length)
         check_range(columns.count, self.evaluator.routine.count, columns.count)
         self.begin(intake, True)
-        with nogil:
-            while goes_on and first < stop and (folding is None or folding.held() < limit):
-                count = min(stop - first, COLUMN_LANES)
-                self.evaluator.run_on_columns(columns, first, count)
-                self.pick(count)
-                if folding is not None and folding.fold_vectors(self, count):
-                    intake.position += count
-                    first += count
-                else:
-                    goes_on = self.take_unboxed(intake, count)
-                    first += self.done
-                    if folding is not None:
-                        folding.fold_block()
-                self.evaluator.drop_pins()
+        if folding is not None:
+            self.coded_rows = folding.coded_rows
+            self.coded_rows.move_to(columns)
+        try:
+            with nogil:
+                while goes_on and first < stop and (folding is None or folding.held() < limit):
+                    count = min(stop - first, COLUMN_LANES)
+                    self.evaluator.run_on_columns(columns, first, count)
+                    self.pick(count)
+                    if folding is not None and folding.fold_vectors(self, count):
+                        intake.position += count
+                        first += count
+                    else:
+                        goes_on = self.take_unboxed(intake, count)
+                        first += self.done
+                        if folding is not None:
+                            folding.fold_block(self.has_coded_keys())
+                    self.evaluator.drop_pins()
+        finally:
+            self.coded_rows = None
         return first - start

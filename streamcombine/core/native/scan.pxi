@@ -7,22 +7,10 @@ cdef extern from "text.h" nogil:
     bint sc_is_utf8(const char* text, size_t size)
 
 cdef struct ScannedColumn:
-    Buffer tags, words
+    Buffer tags, words, codes  # it has codes only if its cells were looked up at first
+    KnownCells known
     int64_t default_word
     bint is_unsettled
-
-
-cdef inline int64_t keep_text(Buffer* texts, Cursor cell) noexcept nogil:
-    """There is room for it and 32 bytes more. A zero follows each text, so all can be checked as one."""
-    cdef char* out = texts.data + texts.size
-    cdef Py_ssize_t size = cell.end - cell.at
-    if sc_unlikely(size > 32):
-        memmove(out, cell.at, size)
-    else:
-        memmove(out, cell.at, 32)  # a fixed size needs no call
-    out[size] = 0
-    texts.size += size + 1
-    return (out - texts.data) << 32 | size
 
 
 @cython.final
@@ -35,7 +23,7 @@ cdef class Scan:
     cdef char* copy
     cdef ScannedColumn* columns_read
     cdef Py_ssize_t column_count
-    cdef Buffer texts, starts, spots, doubted  # the last lists the rows that `settle` gives
+    cdef Buffer texts, starts, spots, ends, doubted  # the last lists the rows that `settle` gives
     cdef bint is_open
 
     def __cinit__(self, Scanner scanner not None, HeldText held not None, Py_ssize_t lines):
@@ -53,9 +41,13 @@ cdef class Scan:
         memcpy(self.copy, self.text + self.copied_from, self.copied_size)
         self.columns_read = <ScannedColumn*>zeroed(sizeof(ScannedColumn) * (scanner.rule_count + 1))
         self.column_count = scanner.rule_count + 1
-        reserve(&self.spots, 8 * RUN_ROWS * scanner.branch_count)
+        reserve(&self.spots, 8 * RUN_ROWS * scanner.layout.branch_count)
+        reserve(&self.ends, 4 * (scanner.layout.width + SPARE_ENDS))
+        for number in range(scanner.rule_count if lines >= FEWEST_CODED_ROWS else 0):
+            if scanner.rules[number].form == FORM_TEXT and scanner.rules[number].source:
+                begin_knowing(&self.columns_read[number].known)
         self.make_room(min(max(lines, 0), self.size // max(scanner.rule_count, 2)) + 1)
-        reserve(&self.texts, self.size // 4 + SC_PADDING)
+        self.room_for_text(0)
         for number in range(scanner.rule_count):
             default = scanner.rules[number].default
             self.columns_read[number].default_word = self.word_for(default)
@@ -66,11 +58,14 @@ cdef class Scan:
         for number in range(self.column_count):
             sc_free(self.columns_read[number].tags.data)
             sc_free(self.columns_read[number].words.data)
+            sc_free(self.columns_read[number].codes.data)
+            stop_knowing(&self.columns_read[number].known)
         sc_free(self.columns_read)
         sc_free(self.copy)
         sc_free(self.texts.data)
         sc_free(self.starts.data)
         sc_free(self.spots.data)
+        sc_free(self.ends.data)
         sc_free(self.doubted.data)
 
     def __len__(self):
@@ -82,12 +77,17 @@ cdef class Scan:
     cdef inline int64_t* words_of(self, Py_ssize_t column) noexcept nogil:
         return <int64_t*>self.columns_read[column].words.data
 
+    cdef inline uint32_t* codes_of(self, Py_ssize_t column) noexcept nogil:
+        return <uint32_t*>self.columns_read[column].codes.data
+
     cdef int make_room(self, Py_ssize_t rows) except -1 nogil:
         cdef Py_ssize_t number
         for number in range(self.column_count):
             reserve(&self.columns_read[number].tags, rows + 1)
             if number < self.scanner.rule_count:
                 reserve(&self.columns_read[number].words, 8 * rows + 8)
+            if self.columns_read[number].known.count:
+                reserve(&self.columns_read[number].codes, 4 * rows + 4)
         return reserve(&self.starts, 4 * rows + 4)
 
     cdef int room_for_text(self, Py_ssize_t size) except -1 nogil:
@@ -121,7 +121,8 @@ cdef class Scan:
             if start < self.copied_from:
                 start = self.read_rows(self.text, start, self.copied_from, 0)
             if self.copied_from <= start < self.copied_from + self.copied_size:
-                start = self.read_rows(self.copy, start - self.copied_from, self.copied_size, self.copied_from)
+                start -= self.copied_from
+                start = self.read_rows(self.copy, start, self.copied_size, self.copied_from)
         return start
 
     cdef Py_ssize_t read_rows(
@@ -129,13 +130,14 @@ cdef class Scan:
     ) except -1 nogil:
         """`base` is the offset of `text` in the block."""
         cdef RowRun run
-        cdef Marks marks
+        cdef CellEnds ends
         cdef Py_ssize_t number, row
         run.text, run.at, run.limit, run.count = text, start, limit, RUN_ROWS
         run.spots = <uint64_t*>self.spots.data
-        marks.listed_to, marks.next, marks.end = start, NULL, NULL
+        ends.first = <uint32_t*>self.ends.data + 1
+        list_from(&ends, start)
         while run.count == RUN_ROWS:
-            self.scanner.find_rows(&run, &marks)
+            self.scanner.find_rows(&run, &ends)
             if run.count == 0:
                 break
             self.make_room(self.length + run.count)
@@ -160,67 +162,79 @@ cdef class Scan:
     cdef int convert(self, Py_ssize_t column, const RowRun* run) except -1 nogil:
         """Make one column's values for a run of rows."""
         cdef const Rule* rule = self.scanner.rules + column
+        cdef ScannedColumn* made = self.columns_read + column
         cdef const uint64_t* spots = run.spots + rule.source * RUN_ROWS
-        cdef const char* text = run.text
         cdef uint8_t* tags = self.tags_of(column) + self.length
         cdef int64_t* words = self.words_of(column) + self.length
-        cdef Py_ssize_t row, count = run.count, first_text = self.texts.size
+        cdef uint32_t* codes = self.codes_of(column) + self.length if made.known.count else NULL
+        cdef Py_ssize_t row = 0, count = run.count, first_text = self.texts.size, code
         cdef uint64_t found
-        cdef int64_t word = 0
-        cdef int tag, kind
-        cdef Cursor cell
+        cdef const KnownCell* entry
         self.room_for_text(run.at - run.starts[0] + count)
-        cdef Buffer texts = self.texts
-        for row in range(count):
+        if codes:
+            memset(codes, 0, 4 * count)
+            self.judge_knowing(&made.known, count)
+        while row < count:
             found = spots[row] if rule.source else NO_SPOT
-            if sc_unlikely(found == NO_SPOT) and rule.second_source:
+            if made.known.slots and is_text_spot(found):
+                row = read_known_cells(&made.known, run.text, spots, row, count, tags, words, codes)
+            elif found and (rule.takes_any_number or found & 15 == NUMERAL) and <uint32_t>found >> 4 < 12:
+                row = read_short_numbers(rule, run.text, spots, row, count, tags, words)
+            if row == count:
+                break
+            found, code = spots[row] if rule.source else NO_SPOT, 0
+            if found == NO_SPOT and rule.second_source:
                 found = run.spots[rule.second_source * RUN_ROWS + row]
-            kind, cell.at = found & 15, text + (found >> 32)
-            cell.end = cell.at + (<uint32_t>found >> 4)
-            if kind == NUMERAL:
-                tag = json_number_in(rule, cell, &word)
-            elif NO_SPOT < kind < NUMERAL:
-                if sc_unlikely(kind == DOUBLED or kind == ESCAPED):
-                    cell = written_out(cell, kind, texts.data + texts.size)
-                if kind <= DOUBLED and sc_unlikely(may_be_padded(cell)):
-                    tag = padded_value_in(rule, &cell, kind, &word)
-                else:
-                    tag = value_in(rule, cell, &word)
+            if made.known.slots and is_text_spot(found):
+                code = codes[row] = code_of_cell(&made.known, rule, run.text, found, &self.texts)
+            if code:
+                entry = <const KnownCell*>made.known.entries.data + code
+                tags[row], words[row] = entry.tag, entry.word
+            elif found != NO_SPOT:
+                tags[row] = value_at_spot(rule, run.text, found, &self.texts, words + row)
             else:
-                words[row] = self.columns_read[column].default_word if kind == NO_SPOT else kind == TRUE_WORD
-                tags[row] = tag_without_text(rule, kind)
-                if sc_unlikely(tags[row] == FAILED) and kind == NO_SPOT:
-                    self.doubt(self.length + row)
-                continue
-            if tag == TEXT or sc_unlikely(tag == UNSETTLED):
-                word = keep_text(&texts, cell)
-            elif sc_unlikely(tag == NONE or tag == FAILED):
-                word = 0
-                if tag == FAILED:
-                    self.doubt(self.length + row)
-            tags[row], words[row] = tag, word
-        self.texts.size = texts.size
-        self.columns_read[column].is_unsettled |= memchr(tags, UNSETTLED, max(count, 0)) != NULL
-        if self.scanner.syntax == SYNTAX_DELIMITED and not sc_is_utf8(texts.data + first_text, texts.size - first_text):
-            for row in range(count):
-                if tags[row] == TEXT or tags[row] == UNSETTLED:
-                    if not sc_is_utf8(texts.data + (words[row] >> 32), <uint32_t>words[row] + 1):
-                        self.doubt(self.length + row)
+                tags[row], words[row] = DOUBTED if rule.default.tag == FAILED else rule.default.tag, made.default_word
+            row += 1
+        made.is_unsettled |= memchr(tags, UNSETTLED, max(count, 0)) != NULL
+        return self.doubt_cells(tags, words, count, first_text)
+
+    cdef int judge_knowing(self, KnownCells* known, Py_ssize_t coming) except -1 nogil:
+        if known.count > MOST_KNOWN_CELLS or self.length >= JUDGED_ROWS and 10 * known.count > 9 * self.length:
+            stop_knowing(known)
+        return reserve(&known.entries, sizeof(KnownCell) * (known.count + coming + 1)) if known.slots else 0
+
+    cdef int doubt_cells(
+        self, const uint8_t* tags, const int64_t* words, Py_ssize_t count, Py_ssize_t first_text
+    ) except -1 nogil:
+        """Only the wanted cells of delimited text need be UTF-8. Other lines are checked whole."""
+        cdef Py_ssize_t row
+        cdef bint is_sound = self.scanner.syntax != SYNTAX_DELIMITED or sc_is_utf8(
+            self.texts.data + first_text, self.texts.size - first_text
+        )
+        for row in range(count if not is_sound or memchr(tags, DOUBTED, max(count, 0)) else 0):
+            if tags[row] == DOUBTED or tags[row] in (TEXT, UNSETTLED) and not is_kept_utf8(&self.texts, words[row]):
+                self.doubt(self.length + row)
         return 0
 
     def leave(self, Py_ssize_t count, Py_ssize_t start):
-        cdef Py_ssize_t number, row
+        cdef Py_ssize_t row
         self.check_open()
         check_range(start, self.size, self.size)
         check_range(0, count, MOST_TEXT_BYTES)
         self.make_room(self.length + count)
-        for number in range(self.column_count):
-            memset(self.tags_of(number) + self.length, FAILED if number == self.scanner.rule_count else NONE, count)
-            if number < self.scanner.rule_count:
-                memset(self.words_of(number) + self.length, 0, 8 * count)
+        memset(self.tags_of(self.scanner.rule_count) + self.length, FAILED, count)
         for row in range(self.length, self.length + count):
+            self.clear(row)
             (<uint32_t*>self.starts.data)[row] = start
         self.length += count
+
+    cdef void clear(self, Py_ssize_t row) noexcept:
+        """For a row that is the general reader's. No program may meet text that is not UTF-8."""
+        cdef Py_ssize_t number
+        for number in range(self.scanner.rule_count):
+            self.tags_of(number)[row], self.words_of(number)[row] = NONE, 0
+            if self.codes_of(number):
+                self.codes_of(number)[row] = 0
 
     def settle(self):
         cdef Py_ssize_t number, row
@@ -228,12 +242,12 @@ cdef class Scan:
         self.check_open()
         self.is_open = False
         for number in range(self.scanner.rule_count):
+            stop_knowing(&self.columns_read[number].known)
             if self.columns_read[number].is_unsettled:
                 self.settle_column(number)
         doubted = <int64_t*>self.doubted.data
         for row in range(<Py_ssize_t>self.doubted.size // 8):
-            for number in range(self.scanner.rule_count):  # no program may meet text that is not UTF-8
-                self.tags_of(number)[doubted[row]], self.words_of(number)[doubted[row]] = NONE, 0
+            self.clear(doubted[row])
         memset(self.texts.data + self.texts.size, 0, SC_PADDING)
         return sorted([doubted[row] for row in range(<Py_ssize_t>self.doubted.size // 8)])
 
@@ -317,5 +331,6 @@ cdef class Scan:
                 view = columns.views + step
                 view.form, view.length, view.tags = SCANNED, self.length, self.tags_of(column)
                 view.data, view.text = <const char*>self.words_of(column), <const char**>&self.texts.data
-                view.text_size = self.texts.size
+                view.text_size, view.codes = self.texts.size, self.codes_of(column)
+                view.code_count = self.columns_read[column].known.count
         return columns

@@ -25,7 +25,8 @@ cdef Lane scanned_lane(object value, list kept) except *:
     else:
         found.tag = unbox_key(value, &found.word, &found.text)
         kept.append(value)
-    return found if is_item(found.tag) and (found.tag != TEXT or found.word < MOST_TEXT_BYTES) else FAILED_LANE
+    is_too_long = found.tag == TEXT and found.word >= MOST_TEXT_BYTES
+    return found if is_item(found.tag) and not is_too_long else FAILED_LANE
 
 
 @cython.final
@@ -33,7 +34,7 @@ cdef class Scanner:
     cdef int syntax
     cdef Layout layout
     cdef Rule* rules
-    cdef Py_ssize_t rule_count, branch_count
+    cdef Py_ssize_t rule_count
     cdef tuple names, converters
     cdef list kept  # the objects that the structs point into
     cdef Buffer branches, branch_of_cell, words
@@ -71,7 +72,7 @@ cdef class Scanner:
         return Word(PyBytes_AS_STRING(padded), len(encoded), tag)
 
     cdef list words_of(self, object rule):
-        lists = (rule.alarming, FAILED), (rule.doubtful, UNSETTLED), (rule.nulls, NONE)
+        lists = (rule.alarming, DOUBTED), (rule.doubtful, UNSETTLED), (rule.nulls, NONE)
         return [(word, tag) for words, tag in lists for word in words]
 
     cdef dict number_branches(self, list paths):
@@ -80,9 +81,9 @@ cdef class Scanner:
         for path in paths:
             for length in range(1, len(path) + 1):
                 numbers.setdefault(path[:length], len(numbers))
-        check_range(0, width, MOST_TEXT_BYTES)
-        self.branch_count = len(numbers)
-        self.branches.data = <char*>zeroed(sizeof(Branch) * self.branch_count)
+        check_range(self.syntax == SYNTAX_DELIMITED, width, MOST_TEXT_BYTES)
+        self.layout.branch_count = len(numbers)
+        self.branches.data = <char*>zeroed(sizeof(Branch) * self.layout.branch_count)
         self.branch_of_cell.data = <char*>zeroed(sizeof(int) * (width + 1))
         cdef Branch* branches = <Branch*>self.branches.data
         cdef int* branch_of_cell = <int*>self.branch_of_cell.data
@@ -106,21 +107,25 @@ cdef class Scanner:
         rule.currency = self.word_of(given.currency, NONE)
         rule.time_format = self.word_of(given.time_format, NONE)
         rule.usual_time = self.word_of(given.usual_time, NONE)
-        rule.default = lane(ABSENT, 0) if given.default is scans.NO_DEFAULT else scanned_lane(given.default, self.kept)
+        has_default = given.default is not scans.NO_DEFAULT
+        rule.default = scanned_lane(given.default, self.kept) if has_default else lane(ABSENT, 0)
+        rule.takes_any_number = rule.form in (FORM_NUMBER, FORM_EPOCH_OR_ISO) and rule.usual_decimals < 0
+        rule.takes_any_number &= not given.usual_time
         rule.words, rule.word_count = <const Word*>(self.words.data + self.words.size), len(words)
         for text, tag in words:
             word = self.word_of(text, tag)
             rule.word_sizes[<uint8_t>word.text[0]] |= 1ULL << (word.size & 63)
+            rule.takes_any_number &= word.size == 0 or not is_digit(word.text[word.size - 1])
             extend(&self.words, &word, sizeof(Word))
         return 0
 
-    cdef void find_rows(self, RowRun* run, Marks* marks) noexcept nogil:
+    cdef void find_rows(self, RowRun* run, CellEnds* ends) noexcept nogil:
         cdef const char* text
         run.count = 0
         if self.syntax == SYNTAX_DELIMITED:  # each row sets all its spots
-            delimited_rows(&self.layout, run, marks)
+            read_delimited_rows(&self.layout, run, ends)
             return
-        memset(run.spots, 0, 8 * RUN_ROWS * self.branch_count)
+        memset(run.spots, 0, 8 * RUN_ROWS * self.layout.branch_count)
         while begins_row(run):
             text = run.text + run.at
             if self.syntax == SYNTAX_JSON_LINES:

@@ -82,5 +82,6 @@ cdef int read_formatted_time(
         return UNFIT
     if not (0 <= hour < 24 and half >= 0 and 0 <= minute < 60 and 0 <= second < 60 and micros >= 0):
         return UNFIT
-    word[0] = days * DAY + <int64_t>(60 * (60 * (hour + 12 * half) + minute - offset) + second) * 1000000 + micros
+    second += 60 * (60 * (hour + 12 * half) + minute - offset)
+    word[0] = days * DAY + <int64_t>second * 1000000 + micros
     return UTC if is_utc else NAIVE

@@ -11,6 +11,9 @@ cdef struct Vector:
     int64_t* words  # those of a loaded column may be Arrow's own, which are only read
     const char** texts  # set only for TEXT and OBJECT
     uintptr_t padded_start, padded_size  # 16 bytes can be read from a text that begins in this range
+    # Or NULL. Lanes of text with one code other than `no_code` are equal, throughout their batch.
+    const uint32_t* codes
+    uint32_t code_count, no_code
 
 
 cdef inline Lane lane_at(const Vector* vector, Py_ssize_t at) noexcept nogil:
@@ -194,6 +197,13 @@ cdef bint load_coded_texts(
     cdef int64_t code, begin
     cdef Py_ssize_t at
     cdef const int64_t* codes = words_of(array, first, words, count)
+    cdef const char* offsets = entries.data + 4 * entries.offset
+    cdef const char* text = entries.text[0]
+    if entries.width == 4 and entries.length and not any_outside(codes, count, 0, entries.length - 1):
+        for at in range(count):
+            begin = sc_load64(offsets + 4 * codes[at])  # with the next offset
+            words[at], texts[at] = <uint32_t>((begin >> 32) - begin), text + <uint32_t>begin
+        return True
     for at in range(count):
         if <uint64_t>codes[at] >= <uint64_t>entries.length:
             return False
@@ -277,6 +287,9 @@ cdef void load_column(const ArrayView* array, int64_t start, Vector* out, Py_ssi
         return
     if tag == TEXT:
         note_padding(entries if entries else array, out)
+        if entries and entries.is_checked and array.width == 4 and not <uintptr_t>array.data & 3:
+            out.codes, out.code_count = <const uint32_t*>array.data + first, min(entries.length, 1 << 30)
+            out.no_code = out.code_count
     set_tag(out, tag, count)
     if array.validity:
         mark_nulls(array.validity, first, out, count)
@@ -300,6 +313,8 @@ cdef void load_scanned(
         out.words = <int64_t*>given
         return
     out.padded_start, out.padded_size = <uintptr_t>text, column.text_size
+    if column.codes:
+        out.codes, out.code_count, out.no_code = column.codes + start, column.code_count, 0
     for at in range(count if out.tag == TEXT else 0):
         words[at], texts[at] = <uint32_t>given[at], text + (<uint64_t>given[at] >> 32)
     for at in range(0 if out.tag == TEXT else count):

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from streamcombine.arrow.records import ArrowRecords
 from streamcombine.arrow.rows import plain
@@ -20,6 +20,7 @@ from streamcombine.stages.shares import LEAST_ROWS
 from streamcombine.state.checkpoints import START_ANEW
 
 T = TypeVar("T")
+ColumnRecords: TypeAlias = ArrowRecords | ScannedRecords
 
 _FEWEST_OBJECT_ROWS, _MOST_OBJECT_ROWS = 64, 2048
 _LONE_ROW_COST = 16  # making one row alone costs about as much as this many in a run
@@ -64,14 +65,14 @@ class BatchFeed(Feed):
         if type(batch) is list:
             await self._read_list(batch)
         elif type(batch) is Scanned:
-            await self._read_scanned(batch)
+            await self._read_columns(iter([batch]))
         elif hasattr(batch, "__arrow_c_stream__"):
             is_known = self.declared is not None or self.plan.is_text
             parts = batches(batch, self.plan.records.first_format, None if is_known else self._declare)
             if in_memory or hasattr(type(batch), "nbytes"):
-                await self._read_arrow(parts)
+                await self._read_columns(parts)
             else:  # it may run a query or a conversion
-                await self._read_ahead(parts, lambda part: self._read_arrow(iter([part])), whole=True)
+                await self._read_ahead(parts, lambda part: self._read_columns(iter([part])), whole=True)
         elif isinstance(batch, Iterable) and not isinstance(batch, str | bytes | Mapping):
             await self._read_list(list(batch))
         else:
@@ -95,15 +96,7 @@ class BatchFeed(Feed):
             await self._between_steps()
             self._offset = intake.position
 
-    async def _read_scanned(self, batch: Scanned) -> None:
-        """The threads have done their part in scanning it, and its columns are still in the cache."""
-        records, first = ScannedRecords(self.plan.records, batch), self._offset
-        while self.intake.position < first + len(batch):
-            self._stop_if_replayable()
-            await self._read_rows(records, first)
-        self._offset = first + len(batch)
-
-    async def _read_arrow(self, parts: Iterator[ArrowBatch]) -> None:
+    async def _read_columns(self, parts: Iterator[ArrowBatch | Scanned]) -> None:
         """`parts` are batches of one stream, and fetching one does not block."""
         ahead, records = Lookahead(parts, self._offset), None
         try:
@@ -119,7 +112,9 @@ class BatchFeed(Feed):
                 self._sharing.drop()
         self._offset = ahead.end
 
-    def _records_of(self, batch: ArrowBatch) -> ArrowRecords:
+    def _records_of(self, batch: ArrowBatch | Scanned) -> ColumnRecords:
+        if isinstance(batch, Scanned):
+            return ScannedRecords(self.plan.records, batch)
         records = ArrowRecords(self.plan.records, batch, self._with_nanos)
         self.why_rows = records.why_rows or self.why_rows
         if self.plan.split is None:  # a reader of files knows all their columns, and warns itself
@@ -127,7 +122,7 @@ class BatchFeed(Feed):
                 self._pump.warn_once(warning)
         return records
 
-    async def _read_share(self, records: ArrowRecords, ahead: Lookahead) -> bool:
+    async def _read_share(self, records: ColumnRecords, ahead: Lookahead) -> bool:
         """Take the next rows from the crew's threads. False if they are too few, or need Python."""
         pump = self._pump
         if not (records.has_columns and pump.job.reads_in_shares and pump.batching.share_rows >= LEAST_ROWS):
@@ -143,7 +138,7 @@ class BatchFeed(Feed):
         await self._between_steps()
         return True
 
-    async def _read_rows(self, records: ArrowRecords | ScannedRecords, first: int) -> None:
+    async def _read_rows(self, records: ColumnRecords, first: int) -> None:
         """One step on the loop, through the batch whose first record has the number `first`."""
         at, end = self.intake.position - first, len(records)
         if self._sharing and at < (shares_at := self._sharing.resumes_at - first):

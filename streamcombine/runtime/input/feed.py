@@ -36,6 +36,7 @@ class SplitPlan(NamedTuple):
     in_turn: bool  # it is read after the earlier splits of its source, not beside them
     in_worker: bool
     is_text: bool = False  # so the types of its Arrow batches are only guessed
+    is_decoded: bool = False  # by the crew's threads
     takes_whole_batches: bool = False  # no checkpoint falls within a batch
     can_wait: bool = False  # it is stored and has an end, so nothing is lost while others are read first
 

@@ -101,9 +101,10 @@ class SplitRegister:
         # Such a split is read here: a function may need the caller's loop, and a position may be large.
         is_whole = bool(planned.maps) or getattr(split, "takes_whole_batches", False)
         in_worker = job.remote and not (split is None or is_local(split) or needs_our_clock or is_whole)
+        is_decoded = isinstance(planned.source, ScanningSource)
         can_wait = planned.is_finite and not (split is None or is_local(split))
         self.by_label[label] = self._by_number[start.split] = SplitPlan(
-            source, split, records, start, in_turn, in_worker, planned.is_text, is_whole, can_wait
+            source, split, records, start, in_turn, in_worker, planned.is_text, is_decoded, is_whole, can_wait
         )
         return self.by_label[label]
 

@@ -18,6 +18,12 @@ class ScannedRecords:
                 [batch.places.get(step.path or ()) for step in plan.program.steps]
             )
 
+    def open_columns(self, batch: Scanned) -> Any:
+        return self._columns
+
+    def move_to(self, batch: Scanned) -> None:
+        """Each batch is a stream of its own."""
+
     def __len__(self) -> int:
         return len(self._batch)
 

@@ -1,15 +1,14 @@
-"""Keeps the crew's threads supplied with shares of an Arrow stream, and takes the shares back in order."""
+"""Keeps the crew's threads supplied with shares of columns, and takes the shares back in order."""
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from concurrent.futures import Future
 from functools import partial
 from itertools import pairwise
+from typing import Any, Protocol
 
 from streamcombine import core
-from streamcombine.arrow.records import ArrowRecords
-from streamcombine.arrow.streams import ArrowBatch
 from streamcombine.core.interface import Intake
 from streamcombine.core.pieces import Piece
 from streamcombine.core.spec import END
@@ -20,12 +19,16 @@ from streamcombine.stages.shares import LEAST_ROWS, RUN, Division, Share, Stretc
 _BATCHES_PER_THREAD = 256  # bounds what is fetched ahead, if batches are tiny
 
 
+class Openable(Protocol):
+    def open_columns(self, batch: Any) -> Any: ...
+
+
 class Lookahead:
     """The batches of one stream, by the numbers of their records. `end` follows the last that is fetched."""
 
-    def __init__(self, parts: Iterator[ArrowBatch], first: int) -> None:
+    def __init__(self, parts: Iterator[Sized], first: int) -> None:
         self._parts, self.end = parts, first
-        self.held: deque[tuple[int, int, ArrowBatch]] = deque()  # each after its first record and its end
+        self.held: deque[tuple[int, int, Sized]] = deque()  # each after its first record and its end
 
     def fetch(self) -> bool:
         if (batch := next(self._parts, None)) is not None:
@@ -33,7 +36,7 @@ class Lookahead:
             self.held.append((first, self.end, batch))
         return batch is not None
 
-    def batch_at(self, position: int) -> tuple[int, ArrowBatch] | None:
+    def batch_at(self, position: int) -> tuple[int, Any] | None:
         """The batch that holds this record, after the number of its first. Earlier batches are let go."""
         while self.held or self.fetch():
             first, end, batch = self.held[0]
@@ -49,7 +52,7 @@ class Sharing:
         self._division = Division(pump.job, pump.batching.share_rows)
         self._in_flight: deque[tuple[Share, Future[None]]] = deque()
         self._pacer = Pacer()
-        self._keeps_spares = False
+        self._keeps_spares, self._is_decoded = False, plan.is_decoded
 
     def close(self) -> None:
         if self._keeps_spares:
@@ -61,17 +64,19 @@ class Sharing:
         """The number of the first record that may begin a share."""
         return self._division.shares_from
 
-    async def next_pieces(self, records: ArrowRecords, ahead: Lookahead) -> list[Piece] | None:
+    async def next_pieces(self, records: Openable, ahead: Lookahead) -> list[Piece] | None:
         """The pieces of the next share, whose records the intake has now counted.
 
         None leaves the next record to the caller; no share is then in flight.
         """
-        await self._supply(records, ahead)
-        if not self._in_flight:
-            return None
-        share, call = self._in_flight[0]
-        await asyncio.wrap_future(call)
-        self._in_flight.popleft()
+        share = await self._combined_here(records, ahead)
+        if share is None:
+            await self._supply(records, ahead)
+            if not self._in_flight:
+                return None
+            share, call = self._in_flight[0]
+            await asyncio.wrap_future(call)
+            self._in_flight.popleft()
         if share.is_dropped or not share.count_in(self._intake):
             self.drop()
             return []
@@ -79,6 +84,21 @@ class Sharing:
         if share.taken < share.rows:
             self.drop()
         return share.pieces
+
+    async def _combined_here(self, records: Openable, ahead: Lookahead) -> Share | None:
+        """While the crew decodes a file, a share would wait behind that work, which takes far longer."""
+        first = self._intake.position
+        rows, most_keys = self._division.next_shares(first)
+        if not self._is_decoded or self._in_flight or most_keys is None or first < self._division.shares_from:
+            return None
+        while ahead.end < first + rows and len(ahead.held) < _BATCHES_PER_THREAD and ahead.fetch():
+            pass
+        if ahead.end - first < LEAST_ROWS:
+            return None
+        share = self._share(records, ahead, first, min(first + rows, ahead.end), most_keys)
+        for _ in share.steps():
+            await self._pacer.give_turn()
+        return share
 
     def interrupt(self) -> None:
         """Have the threads stop within milliseconds."""
@@ -90,7 +110,7 @@ class Sharing:
         while self._in_flight:
             self._in_flight.pop()[1].cancel()
 
-    async def _supply(self, records: ArrowRecords, ahead: Lookahead) -> None:
+    async def _supply(self, records: Openable, ahead: Lookahead) -> None:
         """Each thread has a share to go on with, so none waits while the loop deals with a finished one."""
         threads, in_flight = self._job.crew.size, self._in_flight
         while len(in_flight) <= threads:
@@ -124,7 +144,7 @@ class Sharing:
                 in_flight.append((share, self._job.crew.start(share.read)))
 
     def _share(
-        self, records: ArrowRecords, ahead: Lookahead, start: int, stop: int, most_keys: int | None
+        self, records: Openable, ahead: Lookahead, start: int, stop: int, most_keys: int | None
     ) -> Share:
         def stretches(start: int, stop: int) -> list[Stretch]:
             return [

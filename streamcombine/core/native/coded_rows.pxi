@@ -1,0 +1,54 @@
+# From the codes of a column of text to the rows of its keys, in the table that a thread folds into.
+
+@cython.final
+cdef class CodedRows:
+    cdef KeyIndex index
+    cdef Columns columns  # those whose codes `known` is for
+    cdef Buffer known  # for each code, its row + 1, or 0
+    cdef Keys missing
+    cdef Ints missed, places, found
+
+    def __cinit__(self, KeyIndex index not None):
+        self.index, self.missing = index, new_keys(COLUMN_LANES)
+        self.missed, self.places, self.found = [new_ints(COLUMN_LANES) for _ in range(3)]
+
+    def __dealloc__(self):
+        sc_free(self.known.data)
+
+    cdef void move_to(self, Columns columns) noexcept:
+        if columns is not self.columns:
+            self.columns, self.known.size = columns, 0
+
+    cdef Py_ssize_t look_up(self, const Vector* keys, Picks picks, int64_t* rows) except -1 nogil:
+        """Adds new keys to the index. Gives how many picks in a row it could take."""
+        cdef uint32_t code, code_count = keys.code_count
+        if self.known.size != 4 * <size_t>code_count + 4:
+            reserve(&self.known, 4 * <size_t>code_count + 4)
+            self.known.size = 4 * <size_t>code_count + 4
+            memset(self.known.data, 0, self.known.size)
+        cdef uint32_t* known = <uint32_t*>self.known.data
+        cdef const uint32_t* codes = keys.codes
+        cdef int64_t* missed = self.missed.items()
+        cdef int64_t* places = self.places.items()
+        cdef Py_ssize_t at, lane, taken, misses = 0
+        cdef int64_t any_missing = -1
+        if keys.tag == TEXT and are_consecutive(picks):
+            any_missing, codes = 0, codes + picks.lanes[0]
+            for at in range(picks.count):
+                rows[at] = <int64_t>known[min(codes[at], code_count)] - 1
+                any_missing |= rows[at]
+        if any_missing >= 0:
+            return picks.count
+        for at in range(picks.count):
+            lane = picks.lanes[at]
+            code = min(keys.codes[lane], code_count) if keys.tags[lane] == TEXT else code_count
+            rows[at], missed[misses], places[misses] = <int64_t>known[code] - 1, lane, at
+            misses += rows[at] < 0
+        self.missing.arena.size = self.missing.length = 0
+        taken = self.missing.length = put_keys(self.missing, keys, Picks(missed, misses))
+        self.index.lookup_all(self.missing, self.found.items())
+        for at in range(taken):
+            rows[places[at]], code = self.found.items()[at], keys.codes[missed[at]]
+            if keys.tags[missed[at]] == TEXT and code < code_count and code != keys.no_code:
+                known[code] = rows[places[at]] + 1
+        return picks.count if taken == misses else places[taken]

@@ -16,7 +16,18 @@ from .model import Dataset
 ROWS_AT_A_TIME = 1 << 17  # also the size of a Parquet row group
 FAILING = 500  # the status from which the filter keeps a row
 
-_TOWNS = ["Zürich", "São Paulo", "Oslo", "Washington, D.C.", "Kraków", "Lyon", "東京", "Leeds", "Київ", "Perth"]
+_TOWNS = [
+    "Zürich",
+    "São Paulo",
+    "Oslo",
+    "Washington, D.C.",
+    "Kraków",
+    "Lyon",
+    "東京",
+    "Leeds",
+    "Київ",
+    "Perth",
+]
 _ITEMS = ["tea", 'disk, 3.5"', "crème brûlée", "jam", 'the "usual"', "nuts, bolts", "coffee", "smörgås"]
 _STATUSES = [200, 200, 200, 200, 200, 200, 304, 404, 500, 503]
 _ORDER_COLUMNS = ("at", "shop", "item", "qty", "price", "status")
@@ -58,7 +69,10 @@ def _order_columns(rows: int, keys: int, spell: Callable[[str], str]) -> Iterato
     shops, items = pa.array(spell(place_name(code)) for code in range(keys)), pa.array(map(spell, _ITEMS))
     for start in range(0, rows, ROWS_AT_A_TIME):
         count = min(ROWS_AT_A_TIME, rows - start)
-        codes, seconds = random.integers(keys, size=count), START_MS // 1000 + np.arange(start, start + count) // 50
+        codes, seconds = (
+            random.integers(keys, size=count),
+            START_MS // 1000 + np.arange(start, start + count) // 50,
+        )
         yield {
             "code": pa.array(codes),
             "at": pa.array(seconds, pa.timestamp("s")),
@@ -75,7 +89,9 @@ def _write_orders(path: Path, kind: str, rows: int, keys: int) -> None:
     import pyarrow.parquet as pq
 
     if kind == "parquet":
-        table = pa.concat_tables(pa.table(part).select(_ORDER_COLUMNS) for part in _order_columns(rows, keys, str))
+        table = pa.concat_tables(
+            pa.table(part).select(_ORDER_COLUMNS) for part in _order_columns(rows, keys, str)
+        )
         return pq.write_table(table, path, row_group_size=ROWS_AT_A_TIME)
     spell = _csv_cell if kind == "csv" else lambda text: json.dumps(text, ensure_ascii=False)
     with path.open("wb") as file:
@@ -93,7 +109,9 @@ def orders(kind: str, rows: int, scale: float, keys: int = 1000, files: int = 1)
 
     def expected() -> dict[Any, float]:
         parts = list(_order_columns(rows, keys, str))
-        codes, prices, statuses = (np.concatenate([part[n] for part in parts]) for n in ("code", "price", "status"))
+        codes, prices, statuses = (
+            np.concatenate([part[n] for part in parts]) for n in ("code", "price", "status")
+        )
         kept = statuses >= (FAILING if kind == "nested.jsonl" else 0)
         return references.means(codes[kept], prices[kept], place_name)
 
@@ -115,12 +133,20 @@ def measurements(stations: int, scale: float) -> Dataset:
             codes = random.integers(stations, size=min(8 * ROWS_AT_A_TIME, rows - start))
             steps = np.clip(random.normal(usual[codes], 100).round(), -999, 999).astype(np.int64) + 999
             np.add.at(counts, codes * len(texts) + steps, 1)
-            file.write(_filled("{name};{degrees}\n", {"name": pa.array(names).take(codes), "degrees": texts.take(steps)}))
+            file.write(
+                _filled(
+                    "{name};{degrees}\n", {"name": pa.array(names).take(codes), "degrees": texts.take(steps)}
+                )
+            )
 
     def expected() -> dict[str, dict[str, float]]:
         degrees = np.arange(-999, 1000) / 10
         return {
-            name: {"min": degrees[row > 0].min(), "mean": degrees @ row / row.sum(), "max": degrees[row > 0].max()}
+            name: {
+                "min": degrees[row > 0].min(),
+                "mean": degrees @ row / row.sum(),
+                "max": degrees[row > 0].max(),
+            }
             for name, row in zip(names, counts.reshape(stations, -1), strict=True)
             if row.any()
         }

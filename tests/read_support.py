@@ -40,6 +40,7 @@ def shrink(monkeypatch, chunk=256, split=2048):
     monkeypatch.setattr(text, "SCANNED_BYTES", chunk)
     monkeypatch.setattr(shared, "SPLIT_BYTES", split)
     monkeypatch.setattr(parquet, "STREAMED_ROWS", 16)
+    monkeypatch.setattr(parquet, "JOINED_ROWS", 100)
 
 
 def without_scanner(monkeypatch):

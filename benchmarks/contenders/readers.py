@@ -27,7 +27,9 @@ async def _ours(kind: str, path: Path) -> dict[Any, Any]:
         return await stc.combine_by_key(read_csv(path, columns=["name", "degrees"]), span, key="name")
     if kind == "nested.jsonl":
         failed = stc.expr(f"response.status >= {FAILING}")
-        return await stc.combine_by_key(read_jsonl(path), stc.Mean("order.price"), key="shop.name", where=failed)
+        return await stc.combine_by_key(
+            read_jsonl(path), stc.Mean("order.price"), key="shop.name", where=failed
+        )
     read = {"csv": read_csv, "jsonl": read_jsonl, "parquet": read_parquet}[kind]
     return await stc.combine_by_key(read(path), stc.Mean("price"), key="shop")
 
@@ -51,7 +53,9 @@ def _polars(kind: str, path: Path) -> list[Any]:
     import polars as pl
 
     if kind == "measurements":
-        rows = pl.scan_csv(path, has_header=False, separator=";", schema={"name": pl.String, "degrees": pl.Float64})
+        rows = pl.scan_csv(
+            path, has_header=False, separator=";", schema={"name": pl.String, "degrees": pl.Float64}
+        )
         query = rows.group_by("name").agg(**{name: getattr(pl.col("degrees"), name)() for name in _SPAN})
     elif kind == "nested.jsonl":
         failed = pl.scan_ndjson(path).filter(pl.col("response").struct["status"] >= FAILING)

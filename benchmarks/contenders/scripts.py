@@ -40,4 +40,6 @@ def _by_shop(printed: str) -> dict[str, float]:
 
 
 COMMAND = Contender(OURS, partial(_run, _OURS), _by_shop, out_of_process=True)
-DUCKDB = Contender("DuckDB", partial(_run, _DUCKDB), _by_shop, needs=("duckdb",), peer="duckdb", out_of_process=True)
+DUCKDB = Contender(
+    "DuckDB", partial(_run, _DUCKDB), _by_shop, needs=("duckdb",), peer="duckdb", out_of_process=True
+)

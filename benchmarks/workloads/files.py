@@ -15,14 +15,18 @@ FLAT_RATIO = 1.2  # what counts as flat: the allocators wander by about this muc
 _TITLES = {"csv": "CSV", "jsonl": "JSON Lines", "parquet": "Parquet"}
 
 
-def warm_race(name: str, about: str, kind: str, dataset: Callable[[float], Dataset], at_least: float) -> Workload:
+def warm_race(
+    name: str, about: str, kind: str, dataset: Callable[[float], Dataset], at_least: float
+) -> Workload:
     peers = readers.peers(kind)
     contenders, targets = [readers.ours(kind), *peers], [speedup(*peers, at_least=at_least)]
     return Workload(f"file-{name}", about, dataset, contenders, targets, needs=("pyarrow",))
 
 
 def file_race(kind: str, at_least: float) -> Workload:
-    return warm_race(kind, f"Mean per key of a {_TITLES[kind]} file", kind, partial(orders, kind, ROWS), at_least)
+    return warm_race(
+        kind, f"Mean per key of a {_TITLES[kind]} file", kind, partial(orders, kind, ROWS), at_least
+    )
 
 
 def challenge_race(name: str, stations: int) -> Workload:
@@ -37,7 +41,10 @@ def command_race(kind: str) -> Workload:
         f"The whole command on a {_TITLES[kind]} file",
         partial(orders, kind, ROWS),
         [scripts.COMMAND, tenth, scripts.DUCKDB],
-        [speedup(scripts.DUCKDB, at_least=1), Target("ratio", FLAT_RATIO, (A_TENTH,), figure="process_peak_mb")],
+        [
+            speedup(scripts.DUCKDB, at_least=1),
+            Target("ratio", FLAT_RATIO, (A_TENTH,), figure="process_peak_mb"),
+        ],
         needs=("pyarrow",),
     )
 
@@ -62,7 +69,11 @@ WORKLOADS = [
     file_race("csv", 1.2),
     file_race("jsonl", 1.5),
     warm_race(
-        "nested", "Nested JSON Lines, with a filter", "nested.jsonl", partial(orders, "nested.jsonl", ROWS), 1.5
+        "nested",
+        "Nested JSON Lines, with a filter",
+        "nested.jsonl",
+        partial(orders, "nested.jsonl", ROWS),
+        1.5,
     ),
     file_race("parquet", 0.8),
     challenge_race("1brc", 413),

@@ -11,6 +11,7 @@ MISSING = ("", "NA", "N/A", "n/a", "null", "NULL", DUMPED_NULL)
 TRUTHS = {"true": 1, "false": 0}
 
 _INTEGER = re.compile(r"[+-]?[0-9]+")
+_DIGITS_TO_ONE, _LATER_ZERO = str.maketrans("23456789", "1" * 8), re.compile(r"(?<=[01])0")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _GROUPING_SPACES = " \xa0\u202f'"
 _GROUPING = {".": "," + _GROUPING_SPACES, ",": "." + _GROUPING_SPACES}
@@ -41,6 +42,12 @@ def split_currency(text: str) -> tuple[str | None, str]:
             amount = money["amount"].replace("(", "-").removesuffix(")")
             return money["currency"], "-" * is_bracketed + money["sign"] + amount
     return None, text
+
+
+def shapes_of(cells: list[str]) -> list[str]:
+    """One stand-in for all the cells that differ only in their digits, leading zeros aside. In order."""
+    joined = "\0".join(cells).translate(_DIGITS_TO_ONE)
+    return list(dict.fromkeys(_LATER_ZERO.sub("1", joined).split("\0"))) if cells else []
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:

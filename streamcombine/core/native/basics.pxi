@@ -16,6 +16,7 @@ cdef extern from "portable.h" nogil:
     uint64_t sc_load16(const void* at)
     double sc_real(int64_t word)
     int64_t sc_word(double real)
+    bint isunordered(double a, double b)
 
 cdef extern from "memory.h" nogil:
     void* sc_zeroed(size_t size)

@@ -31,6 +31,11 @@ cdef struct Word:
     Py_ssize_t size
     int tag  # NONE; UNSETTLED, for `convert`; or DOUBTED
 
+cdef struct CellRun:  # where the values of a run of rows go
+    uint8_t* tags
+    int64_t* words
+    uint32_t* codes
+
 cdef struct Rule:
     int form, containers, usual_decimals  # the last is -1 if any spelling will do
     int source, second_source  # numbers of spots, or 0
@@ -297,27 +302,26 @@ cdef int value_at_spot(
     return tag
 
 
-cdef inline Py_ssize_t read_short_numbers(
-    const Rule* rule, const char* text, const uint64_t* spots, Py_ssize_t start, Py_ssize_t stop,
-    uint8_t* tags, int64_t* words,
+cdef Py_ssize_t read_short_numbers "sc_read_short_numbers"(
+    const void* cell_rule, const char* text, const uint64_t* spots, Py_ssize_t count, uint8_t* tags,
+    int64_t* words, int64_t* others,
 ) noexcept nogil:
-    """From `start` up to a cell that is not one, whose place it gives."""
-    cdef bint as_float = rule.as_float, takes_text = rule.takes_any_number
-    cdef bint takes_numerals = rule.form < FORM_FORMATTED
-    cdef char mark = rule.mark
-    cdef Py_ssize_t row, quotes
+    """Lists and counts the rows whose cells are anything else."""
+    cdef const Rule* rule = <const Rule*>cell_rule
+    cdef bint as_float = rule.as_float
+    cdef uint32_t kinds = (rule.form < FORM_FORMATTED) << NUMERAL
+    cdef char mark = rule.mark  # a point, wherever there are numerals
+    cdef Py_ssize_t row, quotes, left = 0
     cdef Cursor cell
-    cdef int kind, tag
-    for row in range(start, stop):
-        kind, cell = spots[row] & 15, text_at_spot(text, spots[row])
-        if kind == NUMERAL and takes_numerals:
-            tag = read_short_number(cell.at, cell.end - cell.at, c".", False, words + row)
-        elif takes_text and (kind == DELIMITED or kind == EXACT):
+    cdef int tag
+    if rule.takes_any_number:
+        kinds |= 1 << DELIMITED | 1 << EXACT
+    for row in range(count):
+        cell, tag = text_at_spot(text, spots[row]), UNFIT
+        if kinds >> (spots[row] & 15) & 1:
             quotes = cell.at[0] == c'"'
             tag = read_short_number(cell.at + quotes, cell.end - cell.at - 2 * quotes, mark, as_float, words + row)
-        else:
-            return row
-        if sc_unlikely(tag == UNFIT):
-            return row
         tags[row] = tag
-    return stop
+        if sc_unlikely(tag == UNFIT):
+            others[left], left = row, left + 1
+    return left

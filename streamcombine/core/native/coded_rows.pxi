@@ -19,7 +19,7 @@ cdef class CodedRows:
         if columns is not self.columns:
             self.columns, self.known.size = columns, 0
 
-    cdef Py_ssize_t look_up(self, const Vector* keys, Picks picks, int64_t* rows) except -1 nogil:
+    cdef Py_ssize_t look_up(self, Vector* keys, Picks picks, int64_t* rows) except -1 nogil:
         """Adds new keys to the index. Gives how many picks in a row it could take."""
         cdef uint32_t code, code_count = keys.code_count
         if self.known.size != 4 * <size_t>code_count + 4:
@@ -39,16 +39,19 @@ cdef class CodedRows:
                 any_missing |= rows[at]
         if any_missing >= 0:
             return picks.count
+        codes = keys.codes
         for at in range(picks.count):
             lane = picks.lanes[at]
-            code = min(keys.codes[lane], code_count) if keys.tags[lane] == TEXT else code_count
+            code = min(codes[lane], code_count) if keys.tags[lane] == TEXT else code_count
             rows[at], missed[misses], places[misses] = <int64_t>known[code] - 1, lane, at
             misses += rows[at] < 0
+        if misses and keys.unloaded:
+            load_column(keys.unloaded, keys.first_row, keys, missed[misses - 1] + 1)
         self.missing.arena.size = self.missing.length = 0
         taken = self.missing.length = put_keys(self.missing, keys, Picks(missed, misses))
         self.index.lookup_all(self.missing, self.found.items())
         for at in range(taken):
-            rows[places[at]], code = self.found.items()[at], keys.codes[missed[at]]
+            rows[places[at]], code = self.found.items()[at], codes[missed[at]]
             if keys.tags[missed[at]] == TEXT and code < code_count and code != keys.no_code:
                 known[code] = rows[places[at]] + 1
         return picks.count if taken == misses else places[taken]

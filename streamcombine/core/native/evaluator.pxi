@@ -21,6 +21,7 @@ cdef class Evaluator:
     cdef Scratch scratch
     cdef list pins, globals_read
     cdef bint has_pins
+    cdef int coded_step  # one whose text may be left unloaded if it has codes; else 0
     cdef const ArrayView* views  # those of the Columns being read; NULL for Python records
 
     def __cinit__(self, Routine routine not None, Py_ssize_t capacity):
@@ -77,6 +78,19 @@ cdef class Evaluator:
             if vector.words == self.homes[number].words:
                 return True
         return False
+
+    cdef int only_output(self, Py_ssize_t number) noexcept:
+        """The step of this output, if it is a field of the record itself that nothing else reads; else 0."""
+        cdef const Instruction* steps = self.routine.steps
+        cdef int64_t step = self.routine.outputs.items()[number], uses = 0
+        cdef Py_ssize_t at
+        if step < self.routine.globals_end or not steps[step].has_path or steps[step].operands[0] != 0:
+            return 0
+        for at in range(self.routine.outputs.length):
+            uses += self.routine.outputs.items()[at] == step or self.routine.outputs.items()[at] < 0
+        for at in range(self.routine.globals_end, self.routine.count):
+            uses += step in (steps[at].operands[0], steps[at].operands[1], steps[at].operands[2])
+        return step if uses == 1 else 0
 
     cdef inline int drop_pins(self) except -1 nogil:
         if self.has_pins:
@@ -207,7 +221,8 @@ cdef class Evaluator:
         elif self.views[number].form != NO_COLUMN:
             if not self.is_folded_in_place(number):
                 prefetch_rows(self.views + number, start + count, count)
-            load_column(self.views + number, start, self.vectors + number, count)
+            if number != self.coded_step or not load_codes(self.views + number, start, self.vectors + number, count):
+                load_column(self.views + number, start, self.vectors + number, count)
         else:
             set_tag(self.vectors + number, ABSENT if may_be_absent else FAILED, count)
         if self.vectors[step.operands[0]].tag != STRUCT:

@@ -158,15 +158,17 @@ cdef class ExtremeStates(CellStates):
         cdef Py_ssize_t at
         cdef int64_t* cell
         cdef int64_t word
+        cdef double real, held
         cdef int tag
         for at in range(start, stop):
             cell, tag, word = cells + 2 * part.rows[at], part.first.tags[at], part.first.words[at]
             if tag == INT and cell[0] == INT:
                 cell[1] = min(cell[1], word) if lowest else max(cell[1], word)
                 continue
-            if tag == FLOAT and cell[0] == FLOAT:  # nearly every value loses to the extreme so far
-                if sc_real(word) >= sc_real(cell[1]) if lowest else sc_real(word) <= sc_real(cell[1]):
-                    continue
+            real, held = sc_real(word), sc_real(cell[1])
+            if tag == FLOAT and cell[0] == FLOAT and not sc_unlikely(isunordered(real, held)):
+                cell[1] = sc_word(min(held, real) if lowest else max(held, real))  # the first wins a tie
+                continue
             if tag != NONE and not keep_extreme(cell, tag, word, lowest):
                 return at
         return stop

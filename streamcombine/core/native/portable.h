@@ -39,6 +39,8 @@ SC_CLONED Py_ssize_t sc_add_by_eights(int64_t *, const int64_t *, const uint8_t 
                                       Py_ssize_t, Py_ssize_t);
 SC_CLONED void sc_compare_vectors(int, int, const int64_t *, const int64_t *, int64_t *, Py_ssize_t);
 SC_CLONED Py_ssize_t sc_find_codes(const uint64_t *, int, const int64_t *, Py_ssize_t, int64_t *, int64_t *);
+SC_CLONED Py_ssize_t sc_read_short_numbers(const void *, const char *, const uint64_t *, Py_ssize_t, uint8_t *,
+                                           int64_t *, int64_t *);
 SC_CLONED Py_ssize_t sc_find_short_texts(const void *, const void *, const void *, Py_ssize_t, int64_t *, int64_t *);
 #endif
 

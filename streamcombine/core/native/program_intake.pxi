@@ -31,7 +31,7 @@ cdef class ProgramReader:
         if type(self.outputs[KEY_OUTPUT]) is tuple:
             self.key_parts = Ints.of(self.outputs[KEY_OUTPUT])
 
-    cdef inline const Vector* output(self, Py_ssize_t number) noexcept nogil:
+    cdef inline Vector* output(self, Py_ssize_t number) noexcept nogil:
         """NULL for a tuple."""
         cdef int64_t register = self.evaluator.routine.outputs.items()[number]
         return self.evaluator.vectors + register if register >= 0 else NULL
@@ -249,6 +249,7 @@ cdef class ProgramReader:
         if folding is not None:
             self.coded_rows = folding.coded_rows
             self.coded_rows.move_to(columns)
+            self.evaluator.coded_step = self.evaluator.only_output(KEY_OUTPUT)
         try:
             with nogil:
                 while goes_on and first < stop and (folding is None or folding.held() < limit):
@@ -265,5 +266,5 @@ cdef class ProgramReader:
                             folding.fold_block(self.has_coded_keys())
                     self.evaluator.drop_pins()
         finally:
-            self.coded_rows = None
+            self.coded_rows, self.evaluator.coded_step = None, 0
         return first - start

@@ -162,59 +162,48 @@ cdef class Scan:
     cdef int convert(self, Py_ssize_t column, const RowRun* run) except -1 nogil:
         """Make one column's values for a run of rows."""
         cdef const Rule* rule = self.scanner.rules + column
-        cdef ScannedColumn* made = self.columns_read + column
+        cdef KnownCells* known = &self.columns_read[column].known
         cdef const uint64_t* spots = run.spots + rule.source * RUN_ROWS
-        cdef uint8_t* tags = self.tags_of(column) + self.length
-        cdef int64_t* words = self.words_of(column) + self.length
-        cdef uint32_t* codes = self.codes_of(column) + self.length if made.known.count else NULL
-        cdef Py_ssize_t row = 0, count = run.count, first_text = self.texts.size, code
+        cdef CellRun out = CellRun(self.tags_of(column) + self.length, self.words_of(column) + self.length, NULL)
+        cdef Py_ssize_t at, row, count = run.count, left = count, first_text = self.texts.size
+        cdef int64_t others[RUN_ROWS + 1]
         cdef uint64_t found
-        cdef const KnownCell* entry
         self.room_for_text(run.at - run.starts[0] + count)
-        if codes:
-            memset(codes, 0, 4 * count)
-            self.judge_knowing(&made.known, count)
-        while row < count:
+        if known.count == MOST_KNOWN_CELLS or self.length >= JUDGED_ROWS and 10 * known.count > 9 * self.length:
+            stop_knowing(known)
+        if known.count:
+            out.codes = <uint32_t*>memset(self.codes_of(column) + self.length, 0, 4 * count)
+        if known.slots and spots[0] & 15 != NUMERAL:
+            left = read_known_cells(known, rule, run, &self.texts, out, others)
+        elif rule.source and (rule.takes_any_number or spots[0] & 15 == NUMERAL):
+            left = read_short_numbers(rule, run.text, spots, count, out.tags, out.words, others)
+        else:
+            for row in range(count):
+                others[row] = row
+        for at in range(left):
+            row = others[at]
             found = spots[row] if rule.source else NO_SPOT
-            if made.known.slots and is_text_spot(found):
-                row = read_known_cells(&made.known, run.text, spots, row, count, tags, words, codes)
-            elif found and (rule.takes_any_number or found & 15 == NUMERAL) and <uint32_t>found >> 4 < 12:
-                row = read_short_numbers(rule, run.text, spots, row, count, tags, words)
-            if row == count:
-                break
-            found, code = spots[row] if rule.source else NO_SPOT, 0
             if found == NO_SPOT and rule.second_source:
                 found = run.spots[rule.second_source * RUN_ROWS + row]
-            if made.known.slots and is_text_spot(found):
-                code = codes[row] = code_of_cell(&made.known, rule, run.text, found, &self.texts)
-            if code:
-                entry = <const KnownCell*>made.known.entries.data + code
-                tags[row], words[row] = entry.tag, entry.word
-            elif found != NO_SPOT:
-                tags[row] = value_at_spot(rule, run.text, found, &self.texts, words + row)
+            if found != NO_SPOT:
+                out.tags[row] = value_at_spot(rule, run.text, found, &self.texts, out.words + row)
             else:
-                tags[row], words[row] = DOUBTED if rule.default.tag == FAILED else rule.default.tag, made.default_word
-            row += 1
-        made.is_unsettled |= memchr(tags, UNSETTLED, max(count, 0)) != NULL
-        return self.doubt_cells(tags, words, count, first_text)
-
-    cdef int judge_knowing(self, KnownCells* known, Py_ssize_t coming) except -1 nogil:
-        if known.count > MOST_KNOWN_CELLS or self.length >= JUDGED_ROWS and 10 * known.count > 9 * self.length:
-            stop_knowing(known)
-        return reserve(&known.entries, sizeof(KnownCell) * (known.count + coming + 1)) if known.slots else 0
-
-    cdef int doubt_cells(
-        self, const uint8_t* tags, const int64_t* words, Py_ssize_t count, Py_ssize_t first_text
-    ) except -1 nogil:
-        """Only the wanted cells of delimited text need be UTF-8. Other lines are checked whole."""
-        cdef Py_ssize_t row
-        cdef bint is_sound = self.scanner.syntax != SYNTAX_DELIMITED or sc_is_utf8(
-            self.texts.data + first_text, self.texts.size - first_text
-        )
-        for row in range(count if not is_sound or memchr(tags, DOUBTED, max(count, 0)) else 0):
-            if tags[row] == DOUBTED or tags[row] in (TEXT, UNSETTLED) and not is_kept_utf8(&self.texts, words[row]):
+                out.tags[row] = DOUBTED if rule.default.tag == FAILED else rule.default.tag
+                out.words[row] = self.columns_read[column].default_word
+        self.columns_read[column].is_unsettled |= memchr(out.tags, UNSETTLED, max(count, 0)) != NULL
+        # Only the wanted cells of delimited text need be UTF-8, but other lines are checked whole.
+        cdef bint is_sound = sc_is_utf8(self.texts.data + first_text, self.texts.size - first_text) if (
+            self.scanner.syntax == SYNTAX_DELIMITED
+        ) else True
+        if not is_sound:
+            stop_knowing(known)  # or a later run would take such a cell unchecked
+        for row in range(count if not is_sound or memchr(out.tags, DOUBTED, max(count, 0)) else 0):
+            if out.tags[row] == DOUBTED or out.tags[row] in (TEXT, UNSETTLED) and not self.is_utf8_at(out.words[row]):
                 self.doubt(self.length + row)
         return 0
+
+    cdef inline bint is_utf8_at(self, int64_t word) noexcept nogil:
+        return is_utf8(<const uint8_t*>self.texts.data + (word >> 32), <uint32_t>word)
 
     def leave(self, Py_ssize_t count, Py_ssize_t start):
         cdef Py_ssize_t row

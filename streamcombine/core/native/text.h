@@ -70,6 +70,25 @@ static inline const char *sc_next_stop(const char *text, char highest) {
 }
 #endif
 
+#if defined(__SSE2__)
+static inline void sc_hold(uint64_t *held, const char *text, const uint8_t *mask) {
+    for (int at = 0; at < 2; at++)
+        _mm_storeu_si128((__m128i *)held + at, _mm_and_si128(sc_sixteen(text + 16 * at), sc_sixteen(mask + 16 * at)));
+}
+
+static inline int sc_holds_the_same(const uint64_t *held, const uint64_t *other) {
+    __m128i low = _mm_cmpeq_epi8(sc_sixteen(held), sc_sixteen(other));
+    return _mm_movemask_epi8(_mm_and_si128(low, _mm_cmpeq_epi8(sc_sixteen(held + 2), sc_sixteen(other + 2)))) == 0xFFFF;
+}
+#else
+/* 32 bytes of text, under a mask. */
+static inline void sc_hold(uint64_t *held, const char *text, const uint8_t *mask) {
+    for (int at = 0; at < 4; at++) held[at] = sc_load64(text + 8 * at) & sc_load64(mask + 8 * at);
+}
+
+static inline int sc_holds_the_same(const uint64_t *held, const uint64_t *other) { return !memcmp(held, other, 32); }
+#endif
+
 static inline int sc_count_bits(uint64_t bits) {
     bits -= bits >> 1 & 0x5555555555555555;
     bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);

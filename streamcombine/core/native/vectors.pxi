@@ -14,6 +14,8 @@ cdef struct Vector:
     # Or NULL. Lanes of text with one code other than `no_code` are equal, throughout their batch.
     const uint32_t* codes
     uint32_t code_count, no_code
+    const ArrayView* unloaded  # if so far it has only codes: its column, from `first_row`
+    int64_t first_row
 
 
 cdef inline Lane lane_at(const Vector* vector, Py_ssize_t at) noexcept nogil:
@@ -269,6 +271,27 @@ cdef void prefetch_rows(const ArrayView* array, int64_t start, int64_t count) no
         prefetch_between(array.data + first * width, array.data + (first + count) * width)
 
 
+cdef inline bint note_codes(const ArrayView* array, int64_t first, Vector* out) noexcept nogil:
+    cdef const ArrayView* entries = array.dictionary
+    if not (entries and entries.is_checked and array.width == 4) or <uintptr_t>array.data & 3:
+        return False
+    out.codes, out.code_count = <const uint32_t*>array.data + first, min(entries.length, 1 << 30)
+    out.no_code = out.code_count
+    return True
+
+
+cdef bint load_codes(const ArrayView* array, int64_t start, Vector* out, Py_ssize_t count) noexcept nogil:
+    """Only the codes of a dictionary of text. Whoever needs more calls `load_column`."""
+    cdef const ArrayView* entries = array.dictionary
+    if not entries or entries.tag != TEXT or entries.validity or array.validity:
+        return False
+    if not note_codes(array, array.offset + start, out):
+        return False
+    set_tag(out, TEXT, count)
+    out.unloaded, out.first_row = array, start
+    return True
+
+
 cdef void load_column(const ArrayView* array, int64_t start, Vector* out, Py_ssize_t count) noexcept nogil:
     cdef const ArrayView* entries = array.dictionary
     cdef int64_t first = array.offset + start
@@ -287,9 +310,7 @@ cdef void load_column(const ArrayView* array, int64_t start, Vector* out, Py_ssi
         return
     if tag == TEXT:
         note_padding(entries if entries else array, out)
-        if entries and entries.is_checked and array.width == 4 and not <uintptr_t>array.data & 3:
-            out.codes, out.code_count = <const uint32_t*>array.data + first, min(entries.length, 1 << 30)
-            out.no_code = out.code_count
+        note_codes(array, first, out)
     set_tag(out, tag, count)
     if array.validity:
         mark_nulls(array.validity, first, out, count)

@@ -234,7 +234,11 @@ def choose_columns(head: CsvHead, needs: Needs, path: str, options: CsvOptions) 
     kinds = {name: cell_kind(name, needs, samples[name]) for name in places}
     if needs.timestamp is not None and options.time_format is None:
         check_epoch(needs.timestamp, samples[needs.timestamp], path)
-    money = {n: list(map(numerals.split_currency, samples[n])) for n in places if kinds[n] is CellKind.NUMBER}
+    money = {
+        n: list(map(numerals.split_currency, numerals.shapes_of(samples[n])))
+        for n in places
+        if kinds[n] is CellKind.NUMBER
+    }
     decimal = options.decimal or numerals.decimal_mark(
         amount for each in money.values() for _, amount in each
     )
@@ -279,7 +283,7 @@ def choose_columns(head: CsvHead, needs: Needs, path: str, options: CsvOptions) 
 
 def _number_copy(head: CsvHead, name: str, index: int, sample: list[str], options: CsvOptions) -> CsvColumn:
     """It has no say in the decimal mark of other columns, so that a filter cannot change how they read."""
-    money = list(map(numerals.split_currency, sample))
+    money = list(map(numerals.split_currency, numerals.shapes_of(sample)))
     decimal = options.decimal or numerals.decimal_mark(amount for _, amount in money)
     return CsvColumn(
         number_copy(name),

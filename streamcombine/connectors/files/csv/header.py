@@ -7,7 +7,7 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from streamcombine.connectors.files import numerals, times
-from streamcombine.connectors.files.csv.syntax import CsvRow, CsvSyntax
+from streamcombine.connectors.files.csv.syntax import CsvRow, CsvSyntax, syntax_of
 from streamcombine.connectors.files.names import folded
 
 DELIMITERS = "\t;,|"  # A comma is the likeliest to be part of a cell, so it loses a tie to the first two.
@@ -72,24 +72,29 @@ def find_head(text: str, delimiter: str | None, names: Sequence[str]) -> CsvHead
     """None if `text` has nothing but blank rows."""
     hint = _EXCEL_HINT.match(text)
     wanted = {folded(name) for name in names}
-    heads = []
-    for choice in delimiter or (hint[1] if hint and hint[1] in DELIMITERS else _delimiters_to_try(text)):
-        syntax = CsvSyntax(choice)
+    choices = delimiter or (hint[1] if hint and hint[1] in DELIMITERS else _delimiters_to_try(text))
+    in_first_line = set(choices).intersection(re.split(r"[\r\n]", text, maxsplit=1)[0])
+    heads = {}
+    for choice in sorted(choices, key=lambda choice: choice not in in_first_line):
+        syntax = syntax_of(choice)
         rows = list(islice(_single_spaced(syntax.rows(text, 1)), 1 if hint else 0, SAMPLE_ROWS))
         if not any(map(filled, rows)):
             return None
         named = _row_with_names(rows, wanted)
         at = _first_wide_row(rows) if named is None else named
         sample = [row for row in rows[at + 1 :] if filled(row)]
-        heads.append(CsvHead(syntax, rows[at], sample, named is not None or not wanted))
-    return max(heads, key=_merit)
+        head = heads[choice] = CsvHead(syntax, rows[at], sample, named is not None or not wanted)
+        is_even = {len(row.cells) for row in sample} <= {len(head.header.cells)}
+        if in_first_line == {choice} and at == 0 and head.has_names and is_even:  # no other can fit as well
+            return head
+    return max(map(heads.__getitem__, choices), key=_merit)
 
 
 def head_with_names(text: str, delimiter: str | None, names: Sequence[str]) -> CsvHead | None:
     """For a file with no header. The one that is made of `names` stands on line 0."""
     heads = []
     for choice in delimiter or _delimiters_to_try(text):
-        syntax, header = CsvSyntax(choice), CsvRow(0, choice.join(names), list(names), 0, True, list(names))
+        syntax, header = syntax_of(choice), CsvRow(0, choice.join(names), list(names), 0, True, list(names))
         heads.append(
             CsvHead(syntax, header, list(islice(filter(filled, syntax.rows(text, 1)), SAMPLE_ROWS)), True)
         )

@@ -6,12 +6,13 @@ as in `5" disk`. The standard library's reader is no use here: its limit on a ce
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from streamcombine.connectors.files.blocks import after_last_line
 from streamcombine.connectors.files.numerals import PADDING
 
-_LOOK_BACK_BYTES = 16 << 10
+_LOOK_BACK_BYTES = (512, 16 << 10)
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n?|\n|\Z)")
 _QUOTED = r'"((?:[^"]++|"")*+)"'
 
@@ -34,6 +35,9 @@ class CsvSyntax:
         self.delimiter = delimiter
         ends = re.escape(delimiter) + r"\r\n"
         self._cell = re.compile(rf" *+{_QUOTED}([^{ends}]*+)|([^{ends}]*+)")
+        tidy = rf'(?:{_QUOTED}|([^{ends}"]*+))'  # with quotes only around a whole cell
+        self._tidy_row = re.compile(rf"{tidy}(?:{re.escape(delimiter)}{tidy})*")
+        self._tidy_cell = re.compile(tidy + re.escape(delimiter))
         cell = rf'(?: *+"(?:[^"]++|"")*+"|(?! *+"))[^{ends}]*+'
         rest_of_row = rf"(?:{re.escape(delimiter)}{cell})*+(?:\r\n?|\n)"
         self._whole_rows = re.compile(rf"(?:{cell}{rest_of_row})++".encode())
@@ -46,7 +50,13 @@ class CsvSyntax:
         while start < len(text):
             whole = _LINE.match(text, start)
             assert whole is not None
-            if '"' in whole[1]:
+            if '"' in whole[1] and self._tidy_row.fullmatch(whole[1]):
+                found = self._tidy_cell.findall(whole[1] + self.delimiter)
+                written = [bare.strip(PADDING) or quoted.replace('""', '"') for quoted, bare in found]
+                row = CsvRow(
+                    line, whole[1], [cell.strip(PADDING) for cell in written], whole.end(), True, written
+                )
+            elif '"' in whole[1]:
                 row = self._quoted_row(text, start, line)
                 line = last_line(row)
             else:
@@ -85,7 +95,11 @@ class CsvSyntax:
         last = data.rfind(b'"', 0, end)
         if last < 0 or (last and self._quote_after_text.match(data, last - 1)):
             return end
-        quote = self._quote_after_text.search(data, max(0, last - _LOOK_BACK_BYTES), end)
+        quotes = (self._quote_after_text.search(data, max(0, last - back), end) for back in _LOOK_BACK_BYTES)
+        quote = next(filter(None, quotes), None)
         rows = quote and self._rows_from_within.match(data, quote.end(), end)
         rows = rows or self._whole_rows.match(data, 0, end)
         return rows.end() if rows else 0
+
+
+syntax_of = lru_cache(None)(CsvSyntax)

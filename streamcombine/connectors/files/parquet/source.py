@@ -26,6 +26,7 @@ from streamcombine.model.protocols import Batch, Source
 WHOLE_GROUP_ROWS = 1 << 20
 WHOLE_GROUP_BYTES = 32 << 20
 STREAMED_ROWS = 1 << 16
+JOINED_ROWS, _JOINED_BYTES = 400_000, 8 << 20
 _READ_AHEAD_BYTES = 64 << 10  # of a remote file; pyarrow asks for just the columns that it needs
 
 
@@ -152,27 +153,44 @@ class _RowGroupDecoder:
         scan.warn.about_files(Notice(path, name, text) for name, text in self._columns.warnings.items())
 
     def steps(self, groups: range, start: int) -> Iterator[DecodeStep]:
+        """Small row groups are decoded several to a step, since each step has a cost of its own."""
+        joined, joined_size, joined_coded = list[int](), 0, list[str]()
         for group in groups:
             first, stop = self.first_rows[group : group + 2]
             if stop <= max(start, first):
                 continue
-            chunks = [self.metadata.row_group(group).column(at) for at in self._columns.leaves]
-            size = sum(chunk.total_uncompressed_size for chunk in chunks)
+            size, coded = self._size_and_coded(group)
             is_large = stop - first > WHOLE_GROUP_ROWS or size > WHOLE_GROUP_BYTES
             # Whole rows become objects one by one, so decoding them far ahead would only cost memory.
-            if is_large or start > first or self._columns.are_whole_rows:
+            is_streamed = is_large or start > first or self._columns.are_whole_rows
+            if joined and (
+                is_streamed
+                or coded != joined_coded
+                or stop - self.first_rows[joined[0]] > JOINED_ROWS
+                or joined_size + size > _JOINED_BYTES
+            ):
+                yield partial(self._whole, joined, joined_coded)
+                joined, joined_size = [], 0
+            if is_streamed:
                 rows = min(STREAMED_ROWS, max(1, (stop - first) * WHOLE_GROUP_BYTES // max(1, size)))
-                yield from self._streamed(group, start, rows)
+                yield from self._streamed(group, start, rows, [] if self._columns.are_whole_rows else coded)
             else:
-                # Text that repeats is stored as dictionary codes, which are quicker to read undecoded.
-                coded = [
-                    chunk.path_in_schema
-                    for chunk in chunks
-                    if chunk.path_in_schema in self._columns.stored
-                    and chunk.has_dictionary_page
-                    and chunk.total_uncompressed_size < 4 * chunk.num_values
-                ]
-                yield partial(self._whole, group, coded)
+                joined, joined_size, joined_coded = [*joined, group], joined_size + size, coded
+        if joined:
+            yield partial(self._whole, joined, joined_coded)
+
+    def _size_and_coded(self, group: int) -> tuple[int, list[str]]:
+        """Text that repeats is stored as dictionary codes, which are quicker to read undecoded."""
+        chunks = list(map(self.metadata.row_group(group).column, self._columns.leaves))
+        coded = [
+            chunk.path_in_schema
+            for chunk in chunks
+            if chunk.physical_type == "BYTE_ARRAY"
+            and chunk.path_in_schema in self._columns.stored
+            and chunk.has_dictionary_page
+            and chunk.total_uncompressed_size < 4 * chunk.num_values
+        ]
+        return sum(chunk.total_uncompressed_size for chunk in chunks), coded
 
     def no_rows(self) -> Batch:
         """For an empty file, whose types still decide those of the results."""
@@ -181,16 +199,22 @@ class _RowGroupDecoder:
     def _opened(self, **options: Any) -> Any:
         return _parquet().ParquetFile(self._file, metadata=self.metadata, pre_buffer=False, **options)
 
-    def _whole(self, group: int, coded: list[str]) -> Batch:
-        tables = [
-            self._opened(read_dictionary=coded, **options).read_row_group(group, names, use_threads=False)
-            for names, options in self._columns.reads
-        ]
-        return self._batch(tables, self.first_rows[group])
+    def _whole(self, groups: list[int], coded: list[str]) -> Batch:
+        tables = []
+        for names, options in self._columns.reads:
+            read = partial(
+                self._opened(read_dictionary=coded, **options).read_row_group,
+                columns=names,
+                use_threads=False,
+            )
+            tables.append(_arrow().concat_tables(map(read, groups)))
+        return self._batch(tables, self.first_rows[groups[0]])
 
-    def _streamed(self, group: int, start: int, rows: int) -> Iterator[Batch]:
+    def _streamed(self, group: int, start: int, rows: int, coded: list[str]) -> Iterator[Batch]:
         reads = [
-            self._opened(buffer_size=1 << 20, **options).iter_batches(rows, [group], names)
+            self._opened(buffer_size=1 << 20, read_dictionary=coded, **options).iter_batches(
+                rows, [group], names
+            )
             for names, options in self._columns.reads
         ]
         row = self.first_rows[group]

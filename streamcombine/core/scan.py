@@ -109,8 +109,10 @@ class Scan(Protocol):
 class Scanner(Protocol):
     """It never changes, so threads may share it."""
 
-    def open(self, text: bytes | memoryview, lines: int) -> Scan:
-        """`lines` is a hint of the number of rows."""
+    def open(self, text: bytes | memoryview, lines: int, earlier: Scan | None = None) -> Scan:
+        """`lines` is a hint of the number of rows. It may go on with the codes of an `earlier` scan, which
+        must then stay on this thread.
+        """
 
 
 @dataclass(frozen=True)

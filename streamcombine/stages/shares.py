@@ -68,6 +68,7 @@ class Share:
         self.taken = self.keys = 0
         self.is_full = self.is_dropped = False
         self.pieces: list[Piece] = []
+        self._limit, self._step = min(TRIAL_KEYS, most_keys or 0), _FIRST_STEP
 
     def _begin(self) -> None:
         intake = self._intake
@@ -95,24 +96,26 @@ class Share:
             self.pieces = list(filter(None, self._blocks() if table is None else table.partials()))
 
     def _read_into(self, table: ShareTable | None) -> Iterator[None]:
-        limit, step = min(TRIAL_KEYS, self._most_keys or 0), _FIRST_STEP
         for open_columns, at, end in self._stretches:
-            columns = open_columns()
-            while at < end and columns is not None and not (self.is_dropped or self.is_full):
-                stop, began = min(at + step, end), perf_counter()
-                taken = self._intake.read_unboxed(columns, at, stop, table, limit)
-                at, self.taken = at + taken, self.taken + taken
-                if table is not None and len(table) >= limit:
-                    self.is_full = limit == self._most_keys or len(table) > _MOST_NEW * self.taken
-                    limit = self._most_keys or 0
-                elif at < stop:
-                    break
-                # Some steps of a program, such as a regular expression, cost a hundred times the usual.
-                fitting = int(taken * _STEP_SECONDS / max(perf_counter() - began, 1e-9))
-                step = min(max(fitting // RUN, 1) * RUN, _LONGEST_STEP)
-                yield
-            if at < end:
+            wanted = self.taken + end - at
+            yield from self._read_stretch(table, open_columns(), at, end)
+            if self.taken < wanted:
                 break
+
+    def _read_stretch(self, table: ShareTable | None, columns: Any, at: int, end: int) -> Iterator[None]:
+        while at < end and columns is not None and not (self.is_dropped or self.is_full):
+            stop, began = min(at + self._step, end), perf_counter()
+            taken = self._intake.read_unboxed(columns, at, stop, table, self._limit)
+            at, self.taken = at + taken, self.taken + taken
+            if table is not None and len(table) >= self._limit:
+                self.is_full |= self._limit == self._most_keys or len(table) > _MOST_NEW * self.taken
+                self._limit = self._most_keys or 0
+            elif at < stop:
+                break
+            # Some steps of a program, such as a regular expression, cost a hundred times the usual.
+            fitting = int(taken * _STEP_SECONDS / max(perf_counter() - began, 1e-9))
+            self._step = min(max(fitting // RUN, 1) * RUN, _LONGEST_STEP)
+            yield
 
     def _blocks(self) -> Iterator[Piece]:
         job, block = self._job, self._intake.cut()
@@ -129,9 +132,40 @@ class Share:
         own = self._intake
         if own.lowest < END and intake.is_late(own.lowest):
             return False
-        intake.position, intake.highest = own.position, max(intake.highest, own.highest)
+        intake.position, intake.highest = intake.position + self.taken, max(intake.highest, own.highest)
         intake.late, intake.filtered = intake.late + own.late, intake.filtered + own.filtered
         return True
+
+
+class GrowingShare(Share):
+    """One whose rows are handed to it as they are decoded. It is given to `on_finish` when it has all."""
+
+    def __init__(
+        self,
+        job: Job,
+        intake: Intake,
+        most_rows: int,
+        most_keys: int | None,
+        on_finish: Callable[[Any], None],
+    ) -> None:
+        super().__init__(job, intake, 0, (), (), most_keys)
+        self._most_rows, self._on_finish = most_rows, on_finish
+        self._table: ShareTable | None = ShareTable(job.slots, job.window.new_grid())
+        self._begin()
+
+    def fold(self, columns: Any, rows: int) -> bool:
+        """Whether it took them all."""
+        wanted = self.taken + rows
+        for _ in self._read_stretch(self._table, columns, 0, min(rows, self._most_rows - self.taken)):
+            pass
+        return self.taken == wanted
+
+    def finish(self) -> None:
+        table, self._table = self._table, None
+        assert table is not None
+        table.close()
+        self.pieces = list(filter(None, table.partials()))
+        self._on_finish(self)
 
 
 def share_intake(plan: RecordPlan, split: int, source: Intake, now: float) -> Intake:

@@ -1,27 +1,28 @@
 """Decoding on the run's threads, with the results in order."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, wait
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from streamcombine.core.crew import Crew
 from streamcombine.model.protocols import Batch
 
+T = TypeVar("T")
 # A batch, or work that gives one and spends most of its time without the GIL.
 DecodeStep: TypeAlias = Batch | Callable[[], Batch]
 
 _MOST_AHEAD = 8  # more threads would decode faster than one stream of blocks is read and combined
 
 
-def in_order(steps: Iterable[DecodeStep], crew: Crew | None) -> Iterator[Batch]:
+def in_order(steps: Iterable[T | Callable[[], T]], crew: Crew | None) -> Generator[T, None, None]:
     """The batch of each step. A ready batch flushes the work before it, so a quiet pipe delays no record."""
     if crew is None or crew.size == 1:
         yield from (step() if callable(step) else step for step in steps)
         return
-    pending: deque[Future[Batch]] = deque()
+    pending: deque[Future[T]] = deque()
 
-    def finished(keep: int = 0) -> Iterator[Batch]:
+    def finished(keep: int = 0) -> Iterator[T]:
         while len(pending) > keep:
             yield pending.popleft().result()
 

@@ -12,7 +12,7 @@ from streamcombine.connectors.files.blocks import LineFinder, TextBlock
 from streamcombine.connectors.files.stored import label
 from streamcombine.connectors.warn_once import Notice, WarnOnce
 from streamcombine.core.program import FieldPath
-from streamcombine.core.scan import Scanned, Scanner, ScanPlan
+from streamcombine.core.scan import Scan, Scanned, Scanner, ScanPlan
 from streamcombine.model.lookups import Lookups
 from streamcombine.model.protocols import Batch
 
@@ -33,11 +33,23 @@ def lines_when_asked(lines: Callable[[], Sequence[int]]) -> Callable[[int], int]
     return lambda index: found()[index]
 
 
+class Shortcut(NamedTuple):
+    scanner: Scanner
+    places: Mapping[FieldPath, int] | None  # as in Scanned
+    has_records: bool  # whether its named columns make whole records
+    gives_columns: bool  # or else the run is given a list
+
+
 class Decoder(ABC):
     start = 0, 1  # the offset and line at which the records begin
     notices: Sequence[Notice] = ()  # about the start of the file
     is_of_lines = True  # so that a record is whole before the file ends
-    scans = False  # whether `decode` spends most of its time in a scanner, without the GIL
+    shortcut: Shortcut | None = None  # for its text as it stands
+
+    @property
+    def scans(self) -> bool:
+        """Whether `decode` spends most of its time in a scanner, without the GIL."""
+        return self.shortcut is not None
 
     @abstractmethod
     def after_last_record(self, data: bytes) -> int:
@@ -46,20 +58,24 @@ class Decoder(ABC):
     @abstractmethod
     def decode(self, block: TextBlock) -> Decoded: ...
 
+    def notices_of(self, scan: Scan) -> Sequence[Notice]:
+        """What to warn of, now that the shortcut has read this."""
+        return ()
+
     def survey(self, blocks: Iterator[TextBlock]) -> None:  # noqa: B027
         """Before the run begins, read as many of the file's blocks as warnings and refusals need."""
+
+    def decode_scanning(self, block: TextBlock, general: Callable[[TextBlock], Decoded]) -> Decoded:
+        """`general` is the format's general reader."""
+        if (shortcut := self.shortcut) is None or block.is_tail:
+            return general(block)
+        scanned = _ScannedBlock(block, shortcut, self.after_last_record, general)
+        return scanned.decoded(self.notices_of(scanned.scan))
 
     def batch(self, block: TextBlock, path: str, position: Any, warn: WarnOnce) -> Batch:
         records, line_of, noticed = self.decode(block)
         warn.about_files(noticed)
         return Batch(records, position, lambda index: f"{label(path)}, line {line_of(index)}")
-
-
-class Shortcut(NamedTuple):
-    scanner: Scanner
-    places: Mapping[FieldPath, int] | None  # as in Scanned
-    has_records: bool  # whether its named columns make whole records
-    gives_columns: bool  # or else the run is given a list
 
 
 def shortcut_of(plan: ScanPlan, places: Mapping[FieldPath, int], lookups: Lookups) -> Shortcut | None:
@@ -71,8 +87,8 @@ def shortcut_of(plan: ScanPlan, places: Mapping[FieldPath, int], lookups: Lookup
     return Shortcut(scanner, places if has_program else None, has_records, lookups.takes_scans)
 
 
-class ScannedBlock:
-    """`general` is the format's general reader. It is given each row that the scanner declines."""
+class _ScannedBlock:
+    """The general reader is given each row that the scanner declines."""
 
     def __init__(
         self,
@@ -154,7 +170,8 @@ class ScannedBlock:
         first, part, _ = self._part_at(row)
         return self._lines.at(self.scan.offset(row)) if part is None else part.line_of(row - first)
 
-    def decoded(self) -> Decoded:
+    def decoded(self, notices: Sequence[Notice]) -> Decoded:
+        self._notices += notices
         count, records = len(self.scan), Scanned(self.scan, self._shortcut.places, self.rows)
         if self._shortcut.gives_columns:
             return Decoded(records, self.line_of, self._notices)

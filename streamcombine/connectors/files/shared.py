@@ -8,6 +8,7 @@ from typing import Any, Self
 from streamcombine.connectors.files.field_search import FieldSearch
 from streamcombine.connectors.warn_once import Notice, WarnOnce
 from streamcombine.model.protocols import Batch, Needs
+from streamcombine.runtime.input.combining import Combining
 
 SPLIT_BYTES = 32 << 20
 
@@ -47,8 +48,11 @@ class MeteredSplit(ABC):
 class FileSplit(MeteredSplit):
     """A whole file or a part of one. Each position ends with the file's fingerprint."""
 
+    def read(self, position: Any) -> Iterator[Batch]:
+        return self.read_combining(position, None)
+
     @abstractmethod
-    def read(self, position: Any) -> Iterator[Batch]: ...
+    def read_combining(self, position: Any, combining: Combining | None) -> Iterator[Batch]: ...
 
     @abstractmethod
     def divided(self) -> Sequence[Self]:

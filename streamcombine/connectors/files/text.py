@@ -5,8 +5,8 @@ unpacking, and the fingerprint of the file as it is stored.
 """
 
 import re
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -18,9 +18,11 @@ from streamcombine.connectors.files.blocks import TextBlock, cut_blocks, file_bl
 from streamcombine.connectors.files.decoding import Decoder
 from streamcombine.connectors.files.identity import Fingerprint, replaced
 from streamcombine.connectors.files.shared import FileScan, FileSplit
+from streamcombine.connectors.files.spans import SpanReader
 from streamcombine.connectors.files.stored import RemoteFile, StoredFile, label, reading
 from streamcombine.errors import ConnectorError
 from streamcombine.model.protocols import Batch, Interim
+from streamcombine.runtime.input.combining import Combining
 
 SCANNED_BYTES = 2 << 20  # at a time
 HEAD_BYTES = 256 << 10  # read at first, to choose a decoder
@@ -84,15 +86,14 @@ class TextSplit(FileSplit):
         """Only this process can read a pipe, and only once."""
         return self.file.is_pipe
 
-    def read(self, position: Any) -> Iterator[Batch]:
+    def read_combining(self, position: Any, combining: Combining | None) -> Iterator[Batch]:
         with reading(self.file.path), ExitStack() as cleanup:
             if self.local:
                 steps = self._pipe_steps(chunks.open_pipe(self.file.path, cleanup))
+                yield from in_order(steps, self.scan.needs.lookups.crew)
+                self.scan.fields.end_pipe()
             else:
-                steps = self._file_steps(cleanup.enter_context(self.file.open()), position)
-            yield from in_order(cleanup.enter_context(closing(steps)), self.scan.needs.lookups.crew)
-        if self.local:
-            self.scan.fields.end_pipe()
+                yield from self._file_batches(cleanup.enter_context(self.file.open()), position, combining)
 
     def survey(self) -> None:
         with suppress(OSError, ConnectorError), self.file.open() as opened:
@@ -106,10 +107,8 @@ class TextSplit(FileSplit):
 
         It reads the whole file: only a pass from the start can tell a line end from one inside quotes.
         """
-        if isinstance(self.file, RemoteFile):
-            return [self]
         with self.file.open() as opened:
-            if not self._is_plain(opened):
+            if not self._is_in_place(opened):
                 return [self]
             size, cuts = self.file.size, [(0, 1)]
             if size > (least := shared.SPLIT_BYTES):
@@ -129,6 +128,10 @@ class TextSplit(FileSplit):
         is_packed = archives.SUFFIX.search(self.file.path) and self.file.size < archives.SIGNATURE_BYTES
         return self.format.encoding == "utf-8" and not (is_packed or archives.is_archive(opened))
 
+    def _is_in_place(self, opened: BinaryIO) -> bool:
+        """Whether any part of its text can be had at little cost."""
+        return not isinstance(self.file, RemoteFile) and self._is_plain(opened)
+
     def _as_utf8(self, text: Iterator[bytes]) -> Iterator[bytes]:
         encoding = self.format.encoding
         return text if encoding == "utf-8" else chunks.as_utf8(text, self.file.path, encoding)
@@ -147,13 +150,13 @@ class TextSplit(FileSplit):
     def _file_blocks(
         self, opened: BinaryIO, decoder: Decoder, offset: int, line: int, stop: int, size: int
     ) -> Iterator[TextBlock]:
-        if self._is_plain(opened) and not isinstance(self.file, RemoteFile):
+        if self._is_in_place(opened):
             return file_blocks(opened, decoder.after_last_record, (offset, line), stop, size)
         text = self._file_text(opened, offset, stop, size)
         return cut_blocks(text, decoder.after_last_record, self.file.path, offset, line)
 
-    def _file_steps(self, opened: BinaryIO, position: Any) -> Generator[DecodeStep, None, None]:
-        path = self.file.path
+    def _file_batches(self, opened: BinaryIO, position: Any, combining: Combining | None) -> Iterator[Batch]:
+        path, crew = self.file.path, self.scan.needs.lookups.crew
         if position is not None and not self.file.begins_with(Fingerprint(*position[2:]), opened):
             raise replaced(path)
         fingerprint = self.file.fingerprint(opened)
@@ -165,14 +168,37 @@ class TextSplit(FileSplit):
         offset, line = max(decoder.start, tuple(position[:2]) if position else (self.start, self.first_line))
         if position is not None and self.stop is not None and position[0] > max(stop, decoder.start[0]):
             raise replaced(path)
-        yield Batch([], [offset, line, *fingerprint])
-        for block in self._file_blocks(opened, decoder, offset, line, stop, self.format.block_bytes(decoder)):
-            self.note_bytes_read(opened.tell() - self.start)
-            # The end of a split is not the end of its file.
-            block = block._replace(is_tail=block.is_tail and self.stop in (None, fingerprint.size))
-            yield decode_step(
-                block, decoder, path, [block.next_offset, block.next_line, *fingerprint], self.scan
-            )
+        yield Batch([], position := [offset, line, *fingerprint])
+
+        def steps(offset: int, line: int, until: int) -> Iterator[DecodeStep]:
+            for block in self._file_blocks(
+                opened, decoder, offset, line, until, self.format.block_bytes(decoder)
+            ):
+                if block.is_tail and until < stop:
+                    return
+                self.note_bytes_read(max(opened.tell() - self.start, 0))
+                # The end of a split is not the end of its file.
+                block = block._replace(is_tail=block.is_tail and stop == fingerprint.size)
+                yield decode_step(
+                    block, decoder, path, [block.next_offset, block.next_line, *fingerprint], self.scan
+                )
+
+        def batches(offset: int, line: int, until: int) -> Iterator[Batch]:
+            return in_order(steps(offset, line, until), crew)
+
+        if (
+            combining
+            and decoder.shortcut
+            and decoder.shortcut.places is not None
+            and self._is_in_place(opened)
+        ):
+            for batch in SpanReader(self.file, opened, decoder, self.scan.warn, combining, batches).read(
+                position, stop, crew
+            ):
+                position = batch.position
+                self.note_bytes_read(position[0] - self.start)
+                yield batch
+        yield from batches(position[0], position[1], stop)
         self.note_bytes_read(stop - self.start)
 
     def _metered(self, stored: Iterator[bytes]) -> Iterator[bytes]:
@@ -180,7 +206,7 @@ class TextSplit(FileSplit):
             self.note_bytes_read(self.bytes_read + len(chunk))
             yield chunk
 
-    def _pipe_steps(self, descriptor: int) -> Generator[DecodeStep, None, None]:
+    def _pipe_steps(self, descriptor: int) -> Iterator[DecodeStep]:
         path, size = self.file.path, self.format.chunk_bytes
         stored = self._metered(chunks.from_pipe(descriptor, size))
         text = self._as_utf8(archives.decompressed(stored, path, size))

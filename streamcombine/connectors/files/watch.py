@@ -20,6 +20,7 @@ from streamcombine.connectors.files.shared import FileScan, FileSplit
 from streamcombine.connectors.files.stored import StoredFile, reading
 from streamcombine.errors import ConnectorError
 from streamcombine.model.protocols import Batch, Interim
+from streamcombine.runtime.input.combining import Combining
 from streamcombine.wording import log
 
 LOCAL_SECONDS, REMOTE_SECONDS = 0.25, 2.0  # the longest between two looks, unless a look is slow
@@ -96,7 +97,10 @@ class WatchedFiles:
         self._landing, self._scan = landing, scan
 
     def read(self, position: Any) -> Iterator[Batch]:
-        with closing(_Watch(self._landing, self._scan, position or {})) as watch:
+        return self.read_combining(position, None)
+
+    def read_combining(self, position: Any, combining: Combining | None) -> Iterator[Batch]:
+        with closing(_Watch(self._landing, self._scan, position or {}, combining)) as watch:
             rest = 0.0
             while True:
                 began = time.monotonic()
@@ -114,8 +118,10 @@ class WatchedFiles:
 
 
 class _Watch:
-    def __init__(self, landing: Landing, scan: FileScan, position: dict[str, Any]) -> None:
-        self._landing, self._scan = landing, scan
+    def __init__(
+        self, landing: Landing, scan: FileScan, position: dict[str, Any], combining: Combining | None
+    ) -> None:
+        self._landing, self._scan, self._combining = landing, scan, combining
         self._ledger = _Ledger([entry for entries in position.get("read", ()) for entry in entries])
         self._reading: list[Any] | None = position.get("reading")
         self._logs = FollowedFiles(lambda file: landing.followed(file, scan), position)
@@ -161,7 +167,7 @@ class _Watch:
         """Each batch waits for the next, so that the last can say that the file is read."""
         split, held = self._landing.whole(file, self._scan), None
         try:
-            for batch in split.read(position):
+            for batch in split.read_combining(position, self._combining):
                 position = batch.position
                 if type(batch.records) is list and not batch.records:
                     yield Interim([])

@@ -189,6 +189,7 @@ cdef class Columns:
     cdef Py_ssize_t count
     cdef int64_t length
     cdef object owner  # keeps the memory alive
+    cdef object coding  # columns that share this, if it is not None, give a text the same code
 
     def __dealloc__(self):
         sc_free(self.views)

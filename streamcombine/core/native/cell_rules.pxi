@@ -23,6 +23,7 @@ cdef enum:  # what a spot is. A spot is one word: an offset in the text, a size,
 
 cdef enum:
     MOST_TEXT_BYTES = 1 << 28  # of a block, so that a size fits its spot
+    TEXT_SPOTS = 1 << DELIMITED | 1 << EXACT | 1 << ESCAPED
     NOT_LISTED = -1
     DOUBTED = 15  # in place of a tag: the general reader must read the row
 
@@ -51,6 +52,18 @@ cdef struct Rule:
 
 cdef inline uint64_t spot(Py_ssize_t start, Py_ssize_t stop, int kind) noexcept nogil:
     return <uint64_t>start << 32 | <uint64_t>(stop - start) << 4 | kind
+
+
+cdef inline uint32_t kinds_among(const uint64_t* spots, Py_ssize_t count) noexcept nogil:
+    """A bit for each kind that they have."""
+    cdef uint64_t differences = 0
+    cdef uint32_t kinds = 0
+    cdef Py_ssize_t row
+    for row in range(count):
+        differences |= spots[row] ^ spots[0]
+    for row in range(count if differences & 15 else 1):
+        kinds |= 1 << (spots[row] & 15)
+    return kinds
 
 
 cdef inline int listed_as(const Rule* rule, const char* text, Py_ssize_t size) noexcept nogil:

@@ -3,7 +3,7 @@
 @cython.final
 cdef class CodedRows:
     cdef KeyIndex index
-    cdef Columns columns  # those whose codes `known` is for
+    cdef object coding  # stands for the codes that `known` is for
     cdef Buffer known  # for each code, its row + 1, or 0
     cdef Keys missing
     cdef Ints missed, places, found
@@ -16,16 +16,18 @@ cdef class CodedRows:
         sc_free(self.known.data)
 
     cdef void move_to(self, Columns columns) noexcept:
-        if columns is not self.columns:
-            self.columns, self.known.size = columns, 0
+        coding = columns if columns.coding is None else columns.coding
+        if coding is not self.coding:
+            self.coding, self.known.size = coding, 0
 
     cdef Py_ssize_t look_up(self, Vector* keys, Picks picks, int64_t* rows) except -1 nogil:
         """Adds new keys to the index. Gives how many picks in a row it could take."""
         cdef uint32_t code, code_count = keys.code_count
-        if self.known.size != 4 * <size_t>code_count + 4:
-            reserve(&self.known, 4 * <size_t>code_count + 4)
-            self.known.size = 4 * <size_t>code_count + 4
-            memset(self.known.data, 0, self.known.size)
+        cdef size_t size = 4 * <size_t>code_count + 4
+        if self.known.size < size:
+            reserve(&self.known, size)
+            memset(self.known.data + self.known.size, 0, size - self.known.size)
+            self.known.size = size
         cdef uint32_t* known = <uint32_t*>self.known.data
         cdef const uint32_t* codes = keys.codes
         cdef int64_t* missed = self.missed.items()

@@ -1,9 +1,10 @@
-# The cells that one column of a block has had so far. A column of keys or labels has few, so each is unquoted,
+# The cells that one column has had so far. A column of keys or labels has few, so each is unquoted,
 # checked and kept only once; and its code then leads to its key's row with no further hashing.
 
 cdef enum:
     KNOWN_SLOT_BITS = 16
-    MOST_KNOWN_CELLS = 20000
+    MOST_KNOWN_CELLS = 30000
+    MOST_KEPT_BYTES = 4 << 20  # of text that one scan hands on to the next
     FEW_KNOWN_CELLS = 512  # so many stay in the processor's first cache
     MOST_PROBES = 8
     HELD_BYTES = 32  # of a cell, in its entry
@@ -16,7 +17,7 @@ cdef extern from "text.h" nogil:
 
 cdef struct KnownCell:  # a line of the processor's cache
     uint64_t held[4]
-    const char* text  # where it first stood
+    int64_t written  # if it is longer, where all of it is among the kept texts
     int64_t word, size, tag
 
 cdef struct KnownCells:
@@ -47,7 +48,7 @@ cdef void stop_knowing(KnownCells* known) noexcept nogil:
 
 
 cdef inline bint is_text_spot(uint64_t found) noexcept nogil:
-    return (found & 15) - DELIMITED <= ESCAPED - DELIMITED
+    return TEXT_SPOTS >> (found & 15) & 1
 
 
 cdef inline uint16_t hold(uint64_t* held, Cursor cell) noexcept nogil:
@@ -62,18 +63,20 @@ cdef inline uint16_t hold(uint64_t* held, Cursor cell) noexcept nogil:
     return hashed * GOLDEN_RATIO >> 64 - KNOWN_SLOT_BITS
 
 
-cdef inline bint is_known_as(const KnownCell* entry, const uint64_t* held, const char* text, uint64_t found) noexcept nogil:
+cdef inline bint is_known_as(
+    const KnownCell* entry, const uint64_t* held, const char* text, uint64_t found, const Buffer* texts
+) noexcept nogil:
     cdef int64_t size = <uint32_t>found >> 4
     if sc_unlikely(entry.size != size or not sc_holds_the_same(entry.held, held)):
         return False
-    return not sc_unlikely(size > HELD_BYTES) or memcmp(entry.text, text + (found >> 32), size) == 0
+    return not sc_unlikely(size > HELD_BYTES) or memcmp(texts.data + entry.written, text + (found >> 32), size) == 0
 
 
 cdef Py_ssize_t read_known_cells(
-    KnownCells* known, const Rule* rule, const RowRun* run, Buffer* texts, CellRun out, int64_t* others
+    KnownCells* known, const Rule* rule, const RowRun* run, const uint64_t* spots, Buffer* texts, CellRun out,
+    int64_t* others,
 ) noexcept nogil:
     """Each pass fetches what the next needs. Lists and counts the rows that it leaves, which have no code."""
-    cdef const uint64_t* spots = run.spots + rule.source * RUN_ROWS
     cdef const char* text = run.text
     cdef const KnownCell* entries = known.entries
     cdef const uint16_t* slots = known.slots
@@ -87,7 +90,9 @@ cdef Py_ssize_t read_known_cells(
         sc_prefetch_near(entries + slots[first_slots[row]])
     for row in range(count):
         code = slots[first_slots[row]]
-        if sc_unlikely(not is_text_spot(spots[row]) or not is_known_as(entries + code, held + 4 * row, text, spots[row])):
+        if sc_unlikely(
+            not is_text_spot(spots[row]) or not is_known_as(entries + code, held + 4 * row, text, spots[row], texts)
+        ):
             code = code_of_cell(known, rule, text, spots[row], texts, held + 4 * row, first_slots[row])
             others[left], left = row, left + (code == 0)
         out.tags[row], out.words[row], out.codes[row] = entries[code].tag, entries[code].word, code
@@ -105,11 +110,33 @@ cdef Py_ssize_t code_of_cell(
             if known.count == MOST_KNOWN_CELLS:
                 break
             memcpy(cell.held, held, HELD_BYTES)
-            cell.text, cell.size = text + (found >> 32), <uint32_t>found >> 4
+            cell.size = <uint32_t>found >> 4
+            if cell.size > HELD_BYTES:
+                cell.written = keep_text(texts, text_at_spot(text, found)) >> 32
             cell.tag = value_at_spot(rule, text, found, texts, &cell.word)
             known.slots[slot], known.count = known.count, known.count + 1
             return known.slots[slot]
-        if is_known_as(known.entries + known.slots[slot], held, text, found):
+        if is_known_as(known.entries + known.slots[slot], held, text, found, texts):
             return known.slots[slot]
         slot += 1
     return 0
+
+
+@cython.final
+cdef class KeptCells:
+    """The texts of one scan or of several in turn, and the known cells of each column. Both only grow."""
+
+    cdef Buffer texts
+    cdef KnownCells* known
+    cdef Py_ssize_t column_count, rows
+
+    def __cinit__(self, Py_ssize_t columns):
+        self.known = <KnownCells*>zeroed(sizeof(KnownCells) * columns + 1)
+        self.column_count = columns
+
+    def __dealloc__(self):
+        cdef Py_ssize_t column
+        for column in range(self.column_count):
+            stop_knowing(self.known + column)
+        sc_free(self.known)
+        sc_free(self.texts.data)

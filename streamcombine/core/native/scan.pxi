@@ -8,7 +8,6 @@ cdef extern from "text.h" nogil:
 
 cdef struct ScannedColumn:
     Buffer tags, words, codes  # it has codes only if its cells were looked up at first
-    KnownCells known
     int64_t default_word
     bint is_unsettled
 
@@ -23,10 +22,12 @@ cdef class Scan:
     cdef char* copy
     cdef ScannedColumn* columns_read
     cdef Py_ssize_t column_count
-    cdef Buffer texts, starts, spots, ends, doubted  # the last lists the rows that `settle` gives
+    cdef KeptCells kept
+    cdef Buffer* texts  # those of `kept`
+    cdef Buffer starts, spots, ends, doubted  # the last lists the rows that `settle` gives
     cdef bint is_open
 
-    def __cinit__(self, Scanner scanner not None, HeldText held not None, Py_ssize_t lines):
+    def __cinit__(self, Scanner scanner not None, HeldText held not None, Py_ssize_t lines, KeptCells kept):
         cdef Py_ssize_t number, end
         cdef Lane default
         self.scanner, self.held, self.text, self.size = scanner, held, held.text, held.size
@@ -43,9 +44,12 @@ cdef class Scan:
         self.column_count = scanner.rule_count + 1
         reserve(&self.spots, 8 * RUN_ROWS * scanner.layout.branch_count)
         reserve(&self.ends, 4 * (scanner.layout.width + SPARE_ENDS))
-        for number in range(scanner.rule_count if lines >= FEWEST_CODED_ROWS else 0):
+        self.kept = KeptCells(scanner.rule_count) if kept is None else kept
+        self.texts = &self.kept.texts
+        check_range(scanner.rule_count, self.kept.column_count, scanner.rule_count)
+        for number in range(scanner.rule_count if kept is None and lines >= FEWEST_CODED_ROWS else 0):
             if scanner.rules[number].form == FORM_TEXT and scanner.rules[number].source:
-                begin_knowing(&self.columns_read[number].known)
+                begin_knowing(self.kept.known + number)
         self.make_room(min(max(lines, 0), self.size // max(scanner.rule_count, 2)) + 1)
         self.room_for_text(0)
         for number in range(scanner.rule_count):
@@ -59,10 +63,8 @@ cdef class Scan:
             sc_free(self.columns_read[number].tags.data)
             sc_free(self.columns_read[number].words.data)
             sc_free(self.columns_read[number].codes.data)
-            stop_knowing(&self.columns_read[number].known)
         sc_free(self.columns_read)
         sc_free(self.copy)
-        sc_free(self.texts.data)
         sc_free(self.starts.data)
         sc_free(self.spots.data)
         sc_free(self.ends.data)
@@ -86,14 +88,14 @@ cdef class Scan:
             reserve(&self.columns_read[number].tags, rows + 1)
             if number < self.scanner.rule_count:
                 reserve(&self.columns_read[number].words, 8 * rows + 8)
-            if self.columns_read[number].known.count:
+            if self.kept.known[number].count:
                 reserve(&self.columns_read[number].codes, 4 * rows + 4)
         return reserve(&self.starts, 4 * rows + 4)
 
     cdef int room_for_text(self, Py_ssize_t size) except -1 nogil:
         if (self.texts.size + size) >> 31:
             out_of_memory()
-        return reserve(&self.texts, self.texts.size + size + 2 * SC_PADDING)
+        return reserve(self.texts, self.texts.size + size + 2 * SC_PADDING)
 
     cdef int64_t word_for(self, Lane value) except? -1:
         if value.tag != TEXT:
@@ -101,7 +103,7 @@ cdef class Scan:
         self.room_for_text(value.word)
         cdef char* out = self.texts.data + self.texts.size
         memcpy(out, value.text, value.word)
-        return keep_text(&self.texts, Cursor(out, out + value.word))
+        return keep_text(self.texts, Cursor(out, out + value.word))
 
     cdef int check_open(self) except -1:
         if not self.is_open:
@@ -149,6 +151,7 @@ cdef class Scan:
             if self.scanner.syntax != SYNTAX_DELIMITED:
                 self.check_lines(&run)
             self.length += run.count
+            self.kept.rows += run.count
         return base + run.at
 
     cdef int check_lines(self, const RowRun* run) except -1 nogil:
@@ -162,21 +165,30 @@ cdef class Scan:
     cdef int convert(self, Py_ssize_t column, const RowRun* run) except -1 nogil:
         """Make one column's values for a run of rows."""
         cdef const Rule* rule = self.scanner.rules + column
-        cdef KnownCells* known = &self.columns_read[column].known
+        cdef KnownCells* known = self.kept.known + column
         cdef const uint64_t* spots = run.spots + rule.source * RUN_ROWS
         cdef CellRun out = CellRun(self.tags_of(column) + self.length, self.words_of(column) + self.length, NULL)
         cdef Py_ssize_t at, row, count = run.count, left = count, first_text = self.texts.size
         cdef int64_t others[RUN_ROWS + 1]
         cdef uint64_t found
-        self.room_for_text(run.at - run.starts[0] + count)
-        if known.count == MOST_KNOWN_CELLS or self.length >= JUDGED_ROWS and 10 * known.count > 9 * self.length:
+        cdef bint is_delimited = self.scanner.syntax == SYNTAX_DELIMITED
+        self.room_for_text(2 * (run.at - run.starts[0] + count))
+        if known.count == MOST_KNOWN_CELLS or JUDGED_ROWS <= self.kept.rows < known.count * 10 // 9:
             stop_knowing(known)
         if known.count:
             out.codes = <uint32_t*>memset(self.codes_of(column) + self.length, 0, 4 * count)
-        if known.slots and spots[0] & 15 != NUMERAL:
-            left = read_known_cells(known, rule, run, &self.texts, out, others)
-        elif rule.source and (rule.takes_any_number or spots[0] & 15 == NUMERAL):
+        if rule.second_source and kinds_among(spots, count) == 1 << NO_SPOT:
+            spots = run.spots + rule.second_source * RUN_ROWS
+        cdef uint32_t kinds = 1 << DELIMITED if is_delimited else kinds_among(spots, count)
+        kinds = kinds if rule.source else 1 << NO_SPOT
+        if known.slots and kinds & TEXT_SPOTS:
+            left = read_known_cells(known, rule, run, spots, self.texts, out, others)
+        elif kinds & 1 << NUMERAL or kinds & TEXT_SPOTS and rule.takes_any_number:
             left = read_short_numbers(rule, run.text, spots, count, out.tags, out.words, others)
+        elif kinds == 1 << AN_OBJECT or kinds == 1 << NO_SPOT and rule.default.tag == ABSENT and not rule.second_source:
+            left = 0
+            memset(out.tags, ABSENT if kinds & 1 else STRUCT if rule.containers & HOLDS_OBJECT else FAILED, count)
+            memset(out.words, 0, 8 * count)
         else:
             for row in range(count):
                 others[row] = row
@@ -186,15 +198,13 @@ cdef class Scan:
             if found == NO_SPOT and rule.second_source:
                 found = run.spots[rule.second_source * RUN_ROWS + row]
             if found != NO_SPOT:
-                out.tags[row] = value_at_spot(rule, run.text, found, &self.texts, out.words + row)
+                out.tags[row] = value_at_spot(rule, run.text, found, self.texts, out.words + row)
             else:
                 out.tags[row] = DOUBTED if rule.default.tag == FAILED else rule.default.tag
                 out.words[row] = self.columns_read[column].default_word
         self.columns_read[column].is_unsettled |= memchr(out.tags, UNSETTLED, max(count, 0)) != NULL
         # Only the wanted cells of delimited text need be UTF-8, but other lines are checked whole.
-        cdef bint is_sound = sc_is_utf8(self.texts.data + first_text, self.texts.size - first_text) if (
-            self.scanner.syntax == SYNTAX_DELIMITED
-        ) else True
+        cdef bint is_sound = not is_delimited or sc_is_utf8(self.texts.data + first_text, self.texts.size - first_text)
         if not is_sound:
             stop_knowing(known)  # or a later run would take such a cell unchecked
         for row in range(count if not is_sound or memchr(out.tags, DOUBTED, max(count, 0)) else 0):
@@ -231,7 +241,6 @@ cdef class Scan:
         self.check_open()
         self.is_open = False
         for number in range(self.scanner.rule_count):
-            stop_knowing(&self.columns_read[number].known)
             if self.columns_read[number].is_unsettled:
                 self.settle_column(number)
         doubted = <int64_t*>self.doubted.data
@@ -313,6 +322,7 @@ cdef class Scan:
         cdef Py_ssize_t step, column
         cdef ArrayView* view
         self.check_settled()
+        columns.coding = self.kept
         for step in range(columns.count):
             if step == 0 or routes[step] is not None:
                 column = routes[step] if step else self.scanner.rule_count
@@ -321,5 +331,5 @@ cdef class Scan:
                 view.form, view.length, view.tags = SCANNED, self.length, self.tags_of(column)
                 view.data, view.text = <const char*>self.words_of(column), <const char**>&self.texts.data
                 view.text_size, view.codes = self.texts.size, self.codes_of(column)
-                view.code_count = self.columns_read[column].known.count
+                view.code_count = self.kept.known[column].count
         return columns

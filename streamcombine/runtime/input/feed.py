@@ -37,6 +37,7 @@ class SplitPlan(NamedTuple):
     in_worker: bool
     is_text: bool = False  # so the types of its Arrow batches are only guessed
     is_decoded: bool = False  # by the crew's threads
+    may_combine: bool = False  # as it decodes; see combining.py
     takes_whole_batches: bool = False  # no checkpoint falls within a batch
     can_wait: bool = False  # it is stored and has an end, so nothing is lost while others are read first
 

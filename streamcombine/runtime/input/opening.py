@@ -17,6 +17,7 @@ from streamcombine.runtime.input.iterables import IterableFeed, close_iterator
 from streamcombine.runtime.input.mapped import MappedItemsFeed, MappedSplitFeed
 from streamcombine.runtime.input.splits import SplitFeed, is_local
 from streamcombine.stages.messages import Progress
+from streamcombine.stages.shares import LEAST_ROWS
 from streamcombine.state.checkpoints import START_ANEW, Manifest
 
 MAX_SPLITS = 1 << 19  # a record's place holds the number of its split above 44 bits of position
@@ -103,8 +104,27 @@ class SplitRegister:
         in_worker = job.remote and not (split is None or is_local(split) or needs_our_clock or is_whole)
         is_decoded = isinstance(planned.source, ScanningSource)
         can_wait = planned.is_finite and not (split is None or is_local(split))
+        may_be_late = records.windowed and (
+            records.max_delay < END or self._plan.input.idle_timeout is not None
+        )
+        may_combine = (
+            job.reads_in_shares
+            and job.combines_in_shares
+            and self._plan.input.batching.share_rows >= LEAST_ROWS
+            and not (may_be_late or records.arrival or records.numbered or planned.maps or start.skip)
+        )
         self.by_label[label] = self._by_number[start.split] = SplitPlan(
-            source, split, records, start, in_turn, in_worker, planned.is_text, is_decoded, is_whole, can_wait
+            source,
+            split,
+            records,
+            start,
+            in_turn,
+            in_worker,
+            is_text=planned.is_text,
+            is_decoded=is_decoded,
+            may_combine=may_combine and is_decoded,
+            takes_whole_batches=is_whole,
+            can_wait=can_wait,
         )
         return self.by_label[label]
 

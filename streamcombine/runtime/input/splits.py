@@ -7,9 +7,11 @@ from typing import Any
 from streamcombine.errors import ConnectorError
 from streamcombine.model.protocols import Batch, Interim, Split
 from streamcombine.runtime.input.batches import BatchFeed
+from streamcombine.runtime.input.combining import Combining
 from streamcombine.runtime.input.feed import FeedHost, SplitPlan, Stopped
 from streamcombine.runtime.input.iterables import close_iterator
 from streamcombine.stages.messages import Progress
+from streamcombine.stages.shares import GrowingShare
 
 
 def is_local(split: Split | None) -> bool:
@@ -24,10 +26,15 @@ class SplitFeed(BatchFeed):
         self._split = plan.split
         self._batches: AsyncIterator[Batch] | None = None
         self._only_opens, self._lulls = False, 0
+        self._combining: Combining | None = None
 
     async def _read(self) -> None:
         self._before_source()
-        batches = self._split.read(self._position)
+        if self.plan.may_combine and (read := getattr(self._split, "read_combining", None)):
+            self._combining = Combining(self._pump, self.plan, self.intake, self._declare)
+            batches = read(self._position, self._combining)
+        else:
+            batches = self._split.read(self._position)
         if isinstance(batches, AsyncIterator):
             self._batches = batches
             async for batch in batches:
@@ -61,10 +68,16 @@ class SplitFeed(BatchFeed):
             self._locate = None  # it keeps the batch alive
             if batch.position is not None:
                 self._position, self._offset_of_position, self._replays = batch.position, self._offset, True
-        if self._pacer.is_due:  # empty batches may come without end
+        if self._pacer.is_due or type(batch.records) is GrowingShare:  # empty batches may come without end
             await self._between_steps()
 
     async def _read_records(self, batch: Batch) -> None:
+        if type(share := batch.records) is GrowingShare:
+            self._end_block()
+            share.count_in(self.intake)
+            self._pieces += share.pieces
+            self._offset += share.taken
+            return
         first, locate = self._offset, batch.locate
         self._locate = None if locate is None else lambda number: locate(number - first)
         await self._read_batch(batch.records, in_memory=True)
@@ -74,7 +87,15 @@ class SplitFeed(BatchFeed):
             super().progress()._replace(lulls=self._lulls, bytes_read=getattr(self._split, "bytes_read", 0))
         )
 
+    def stop(self) -> None:
+        super().stop()
+        if self._combining:
+            self._combining.stop()
+
     async def close(self) -> None:
+        combining, self._combining = self._combining, None
+        if combining:
+            combining.stop()
         await super().close()
         batches, self._batches = self._batches, None
         await close_iterator(batches)

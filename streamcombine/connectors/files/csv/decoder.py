@@ -29,11 +29,11 @@ from streamcombine.connectors.files.csv.header import (
 from streamcombine.connectors.files.csv.rules import cell_rule
 from streamcombine.connectors.files.csv.syntax import CsvRow
 from streamcombine.connectors.files.csv.titles import SPLIT_ADVICE, LaterHeaders, check_title
-from streamcombine.connectors.files.decoding import Decoded, Decoder, ScannedBlock, Shortcut, shortcut_of
+from streamcombine.connectors.files.decoding import Decoded, Decoder, Shortcut, shortcut_of
 from streamcombine.connectors.files.names import folded, named_columns, optional_columns
 from streamcombine.connectors.files.stored import folder_cells, label
 from streamcombine.connectors.warn_once import Notice
-from streamcombine.core.scan import CellRule, ScanPlan, Syntax
+from streamcombine.core.scan import CellRule, Scan, ScanPlan, Syntax
 from streamcombine.errors import ConnectorError
 from streamcombine.model.lookups import absence_warnings
 from streamcombine.model.protocols import Malformed, Needs
@@ -140,9 +140,8 @@ class _CsvDecoder(Decoder):
         present = [*names, *optional_columns(needs.lookups.expected, names, path)]
         for name, warning in absence_warnings(needs.lookups.expected, present).items():
             notices.append(Notice(self._file, f"absent {name}", warning))
-        self.notices = notices + self._notices_of(head.sample)
-        self._shortcut = self._find_shortcut()
-        self.scans = self._shortcut is not None
+        self.notices = notices + self._row_notices(head.sample)
+        self.shortcut = self._find_shortcut()
 
     def _find_shortcut(self) -> Shortcut | None:
         try:
@@ -179,28 +178,19 @@ class _CsvDecoder(Decoder):
         return start if is_held else end
 
     def decode(self, block: TextBlock) -> Decoded:
-        if self._shortcut is None or block.is_tail:
-            return self._decode_rows(block)
-        watched = self._watched
-        records, line_of, notices = ScannedBlock(
-            block, self._shortcut, self.after_last_record, self._decode_rows
-        ).decoded()
-        notices = [
-            *notices,
-            *self._doubts({c: cell for c, cell in self._doubtful.copy().items() if c in watched}),
-        ]
-        if self._watched != watched:  # the scanner need no longer look for what has been warned of
-            self._shortcut = self._find_shortcut()
-        return Decoded(records, line_of, notices)
+        return self.decode_scanning(block, self._decode_rows)
+
+    def notices_of(self, scan: Scan) -> list[Notice]:
+        return self._doubts(self._doubtful.copy())
 
     def _decode_rows(self, block: TextBlock) -> Decoded:
         rows = list(self._rows(block))
         records = list(map(self._record, rows))
         if block.is_tail and rows and self._is_totals(rows[-1]):
             records[-1] = Malformed(rows[-1].text, ValueError(_TOTALS_PROBLEM))
-        return Decoded(records, [row.line for row in rows].__getitem__, self._notices_of(rows))
+        return Decoded(records, [row.line for row in rows].__getitem__, self._row_notices(rows))
 
-    def _notices_of(self, rows: list[CsvRow]) -> list[Notice]:
+    def _row_notices(self, rows: list[CsvRow]) -> list[Notice]:
         rows = [row for row in rows if len(row.cells) >= self._width]
         doubtful = {
             column: cell
@@ -218,7 +208,10 @@ class _CsvDecoder(Decoder):
         ]
 
     def _doubts(self, doubtful: dict[CsvColumn, str]) -> list[Notice]:
+        doubtful = {column: cell for column, cell in doubtful.items() if column in self._watched}
         self._watched = self._watched.difference(doubtful)
+        if doubtful and self.shortcut:  # the scanner need no longer look for what has been warned of
+            self.shortcut = self._find_shortcut()
         return [
             Notice(self._file, f"column {column.name}", column.doubt.warning(column.name, cell))
             for column, cell in doubtful.items()

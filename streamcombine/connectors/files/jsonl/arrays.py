@@ -30,7 +30,11 @@ class ArrayDecoder(Decoder):
     is_of_lines = False
 
     def __init__(self, lines: Decoder, path: str) -> None:
-        self._lines, self._path, self.scans = lines, path, lines.scans
+        self._lines, self._path = lines, path
+
+    @property
+    def scans(self) -> bool:
+        return self._lines.scans
 
     def after_last_record(self, data: bytes) -> int:
         return max(core.backend.array_as_lines(data).rfind(b"\n"), 0)

@@ -5,13 +5,15 @@ from contextlib import suppress
 from typing import Any
 
 from streamcombine.connectors.files.blocks import TextBlock, after_last_log_line, log_lines
-from streamcombine.connectors.files.decoding import Decoded, Decoder, ScannedBlock, shortcut_of
+from streamcombine.connectors.files.decoding import Decoded, Decoder, shortcut_of
 from streamcombine.connectors.files.field_search import UnknownFieldError, unknown_field
 from streamcombine.connectors.files.jsonl.fields import SAMPLED_VALUES, FieldConverter, FieldRules
 from streamcombine.connectors.files.jsonl.reader import LineReader, malformed
 from streamcombine.connectors.files.jsonl.rules import json_plan, paths_of
 from streamcombine.connectors.files.names import named_columns
 from streamcombine.connectors.files.stored import folder_values
+from streamcombine.connectors.warn_once import Notice
+from streamcombine.core.scan import Scan
 from streamcombine.model.lookups import absence_warnings, root_of
 
 
@@ -22,12 +24,11 @@ class LineDecoder(Decoder):
         self._converter = FieldConverter(rules, self._folders)
         self._reader = LineReader(rules, self._converter, self._folders)
         self._is_first_block = True
-        self._shortcut = None
+        self.shortcut = None
         if lookups.paths is not None and not self._search.unknown:
             with suppress(ValueError, OverflowError):  # a folder's value makes every row bad
                 plan, places = json_plan(lookups.paths, self._converter.special_rules())
-                self._shortcut = shortcut_of(plan, places, lookups)
-        self.scans = self._shortcut is not None
+                self.shortcut = shortcut_of(plan, places, lookups)
 
     def after_last_record(self, data: bytes) -> int:
         return after_last_log_line(data)
@@ -46,20 +47,19 @@ class LineDecoder(Decoder):
     def decode(self, block: TextBlock) -> Decoded:
         if unknown := self._notice(block):
             return self._with_unknown_field(block, unknown)
-        if self._shortcut is None or block.is_tail:
-            decoded = self._reader.read(block)
-            self._converter.warn_of_quoted_numbers(decoded.records)
-            return decoded
-        scanned, places = (
-            ScannedBlock(block, self._shortcut, after_last_log_line, self._reader.read),
-            self._shortcut.places,
-        )
+        return self.decode_scanning(block, self._read)
+
+    def _read(self, block: TextBlock) -> Decoded:
+        decoded = self._reader.read(block)
+        self._converter.warn_of_quoted_numbers(decoded.records)
+        return decoded
+
+    def notices_of(self, scan: Scan) -> list[Notice]:
+        places = (self.shortcut and self.shortcut.places) or {}
         for name in self._converter.compared:
-            for path in filter((places or {}).__contains__, paths_of(name)):
-                self._converter.warn_if_quoted(
-                    name, scanned.scan.sample((places or {})[path], SAMPLED_VALUES)
-                )
-        return scanned.decoded()
+            for path in filter(places.__contains__, paths_of(name)):
+                self._converter.warn_if_quoted(name, scan.sample(places[path], SAMPLED_VALUES))
+        return []
 
     def _notice(self, block: TextBlock) -> str | None:
         """Warn of names that may be wrong. Gives the problem, if that makes each of these lines a bad row."""

@@ -13,7 +13,7 @@ from streamcombine.connectors.files.blocks import TextBlock, after_last_line, af
 from streamcombine.connectors.files.csv.columns import CellKind, CsvColumn, cell_kind, check_epoch
 from streamcombine.connectors.files.csv.header import SAMPLE_ROWS
 from streamcombine.connectors.files.csv.rules import cell_rule
-from streamcombine.connectors.files.decoding import Decoded, Decoder, ScannedBlock, Shortcut, shortcut_of
+from streamcombine.connectors.files.decoding import Decoded, Decoder, Shortcut, shortcut_of
 from streamcombine.connectors.files.logs.formats import LogCells, LogFormat
 from streamcombine.connectors.files.names import find_column, named_columns
 from streamcombine.connectors.files.shared import FileScan
@@ -71,10 +71,9 @@ class _LogDecoder(Decoder):
         expected = [name for name in lookups.expected if name not in self._named and present]
         absent = absence_warnings(expected, present).items()
         self.notices = [Notice(label(path), f"absent {name}", warning) for name, warning in absent]
-        self._shortcut = None
+        self.shortcut = None
         with suppress(ValueError, OverflowError):  # a folder's value makes every row bad
-            self._shortcut = self._find_shortcut()
-        self.scans = self._shortcut is not None
+            self.shortcut = self._find_shortcut()
 
     def _cells_in(self, block: TextBlock) -> Iterator[LogCells]:
         for _, line in log_lines(block):
@@ -138,9 +137,7 @@ class _LogDecoder(Decoder):
     def decode(self, block: TextBlock) -> Decoded:
         if self._is_searching():
             self._look(block)
-        if self._shortcut is None or block.is_tail:
-            return self._decode_lines(block)
-        return ScannedBlock(block, self._shortcut, after_last_log_line, self._decode_lines).decoded()
+        return self.decode_scanning(block, self._decode_lines)
 
     def _decode_lines(self, block: TextBlock) -> Decoded:
         lines = dict(log_lines(block))

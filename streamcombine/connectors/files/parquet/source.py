@@ -3,16 +3,16 @@
 A position is [row, size, checksum]: the next row, and the file's fingerprint.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, Self
 
 from streamcombine.connectors.files import archives, shared
-from streamcombine.connectors.files.ahead import DecodeStep, in_order
+from streamcombine.connectors.files.ahead import in_order
 from streamcombine.connectors.files.identity import Fingerprint, replaced
 from streamcombine.connectors.files.inputs import FileSource, Paths
 from streamcombine.connectors.files.shared import FileScan, FileSplit
@@ -21,6 +21,7 @@ from streamcombine.connectors.warn_once import Notice
 from streamcombine.errors import ConnectorError
 from streamcombine.extras import require
 from streamcombine.model.protocols import Batch, Source
+from streamcombine.runtime.input.combining import Combining
 
 # Row groups within both limits are decoded several at a time. Larger ones are streamed, to bound memory.
 WHOLE_GROUP_ROWS = 1 << 20
@@ -120,7 +121,7 @@ class _ParquetSplit(FileSplit):
             _arrow().PythonFile(stored, "r") if is_remote else _arrow().OSFile(self.file.path)
         )
 
-    def read(self, position: Any) -> Iterator[Batch]:
+    def read_combining(self, position: Any, combining: Combining | None) -> Iterator[Batch]:
         path = self.file.path
         with _decoding(path), ExitStack() as cleanup:
             stored = cleanup.enter_context(self.file.open(_READ_AHEAD_BYTES))
@@ -132,7 +133,10 @@ class _ParquetSplit(FileSplit):
             first = reader.first_rows[groups.start]
             start = first if position is None else position[0]
             yield Batch([], [start, *fingerprint]) if reader.first_rows[-1] else reader.no_rows()
-            for batch in in_order(reader.steps(groups, start), self.scan.needs.lookups.crew):
+            steps = reader.steps(groups, start, combining)
+            for batch in chain.from_iterable(
+                cleanup.enter_context(closing(in_order(steps, self.scan.needs.lookups.crew)))
+            ):
                 self.note_bytes_read(
                     round((batch.position[0] - first) / reader.first_rows[-1] * fingerprint.size)
                 )
@@ -152,7 +156,9 @@ class _RowGroupDecoder:
         self._columns = ParquetColumns(opened, scan.needs, path)
         scan.warn.about_files(Notice(path, name, text) for name, text in self._columns.warnings.items())
 
-    def steps(self, groups: range, start: int) -> Iterator[DecodeStep]:
+    def steps(
+        self, groups: range, start: int, combining: Combining | None
+    ) -> Iterator[list[Batch] | Callable[[], list[Batch]]]:
         """Small row groups are decoded several to a step, since each step has a cost of its own."""
         joined, joined_size, joined_coded = list[int](), 0, list[str]()
         for group in groups:
@@ -169,7 +175,7 @@ class _RowGroupDecoder:
                 or stop - self.first_rows[joined[0]] > JOINED_ROWS
                 or joined_size + size > _JOINED_BYTES
             ):
-                yield partial(self._whole, joined, joined_coded)
+                yield partial(self._whole, joined, joined_coded, combining)
                 joined, joined_size = [], 0
             if is_streamed:
                 rows = min(STREAMED_ROWS, max(1, (stop - first) * WHOLE_GROUP_BYTES // max(1, size)))
@@ -177,7 +183,7 @@ class _RowGroupDecoder:
             else:
                 joined, joined_size, joined_coded = [*joined, group], joined_size + size, coded
         if joined:
-            yield partial(self._whole, joined, joined_coded)
+            yield partial(self._whole, joined, joined_coded, combining)
 
     def _size_and_coded(self, group: int) -> tuple[int, list[str]]:
         """Text that repeats is stored as dictionary codes, which are quicker to read undecoded."""
@@ -199,7 +205,7 @@ class _RowGroupDecoder:
     def _opened(self, **options: Any) -> Any:
         return _parquet().ParquetFile(self._file, metadata=self.metadata, pre_buffer=False, **options)
 
-    def _whole(self, groups: list[int], coded: list[str]) -> Batch:
+    def _whole(self, groups: list[int], coded: list[str], combining: Combining | None) -> list[Batch]:
         tables = []
         for names, options in self._columns.reads:
             read = partial(
@@ -208,9 +214,15 @@ class _RowGroupDecoder:
                 use_threads=False,
             )
             tables.append(_arrow().concat_tables(map(read, groups)))
-        return self._batch(tables, self.first_rows[groups[0]])
+        batch = self._batch(tables, first := self.first_rows[groups[0]])
+        if combining is None or len(tables) > 1:  # the run warns of digits that INT96 has lost
+            return [batch]
+        taken = combining.fold(share := combining.begin(), batch.records)
+        share.finish()
+        rest = [self._batch([tables[0].slice(taken)], first + taken)] if taken < len(tables[0]) else []
+        return [Batch(share, [first + taken, *self._fingerprint]), *rest]
 
-    def _streamed(self, group: int, start: int, rows: int, coded: list[str]) -> Iterator[Batch]:
+    def _streamed(self, group: int, start: int, rows: int, coded: list[str]) -> Iterator[list[Batch]]:
         reads = [
             self._opened(buffer_size=1 << 20, read_dictionary=coded, **options).iter_batches(
                 rows, [group], names
@@ -221,7 +233,7 @@ class _RowGroupDecoder:
         for pieces in zip(*reads, strict=True):
             skipped = min(max(0, start - row), len(pieces[0]))
             tables = [_arrow().Table.from_batches([piece.slice(skipped)]) for piece in pieces]
-            yield self._batch(tables, row + skipped)
+            yield [self._batch(tables, row + skipped)]
             row += len(pieces[0])
 
     def _batch(self, tables: list[Any], row: int) -> Batch:

@@ -1,0 +1,121 @@
+"""The quickest way through a plain file: each thread reads, scans and combines a long span of it by itself.
+
+A span begins after a line feed, which may yet prove to be inside quotes. So it counts only if reading has come
+to just that place. It ends early at any row that needs Python, and the rest of it is then read in blocks.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple
+
+from streamcombine import core
+from streamcombine.connectors.files.ahead import in_order
+from streamcombine.connectors.files.blocks import after_last_line
+from streamcombine.connectors.files.decoding import Decoder
+from streamcombine.connectors.files.stored import StoredFile
+from streamcombine.connectors.warn_once import WarnOnce
+from streamcombine.core.crew import Crew
+from streamcombine.core.scan import Scanned
+from streamcombine.model.protocols import Batch
+from streamcombine.runtime.input.combining import Combining
+from streamcombine.stages.shares import GrowingShare
+
+SHORTEST_SPAN, LONGEST_SPAN = 2 << 20, 32 << 20
+PIECE_BYTES = 1 << 20  # read and scanned at a time
+_FIRST_BYTES = 16 << 10
+_LAST_BYTES = 4 << 10  # left to blocks, which know how a file may end
+
+
+class _Span(NamedTuple):
+    share: GrowingShare
+    reached: int
+    line_ends: int
+    stop: int
+
+
+class SpanReader:
+    """`blocks(offset, line, stop)` gives the batches of the whole records in between, each with its position."""
+
+    def __init__(
+        self,
+        file: StoredFile,
+        opened: BinaryIO,
+        decoder: Decoder,
+        warn: WarnOnce,
+        combining: Combining,
+        blocks: Callable[[int, int, int], Iterator[Batch]],
+    ) -> None:
+        self._file, self._opened, self._decoder = file, opened, decoder
+        self._warn, self._combining, self._blocks = warn, combining, blocks
+        self._status = os.fstat(opened.fileno())
+
+    def read(self, position: list[Any], stop: int, crew: Crew) -> Iterator[Batch]:
+        """Most of what lies between a position and `stop`."""
+        if stop - position[0] > SHORTEST_SPAN:  # the decoder looks at the names in its first block
+            for batch in self._blocks(
+                position[0], position[1], position[0] + min(_FIRST_BYTES, SHORTEST_SPAN // 2)
+            ):
+                position = batch.position
+                yield batch
+        while stop - position[0] > SHORTEST_SPAN:
+            began, steps = (
+                position[0],
+                self._steps(position[0], stop - min(_LAST_BYTES, SHORTEST_SPAN // 2), crew.size),
+            )
+            with closing(in_order(steps, crew)) as spans:
+                for span in spans:
+                    _, line, *fingerprint = position
+                    position = [span.reached, line + span.line_ends, *fingerprint]
+                    yield Batch(span.share, position)
+                    for batch in self._blocks(position[0], position[1], span.stop):
+                        position = batch.position
+                        yield batch
+                    if position[0] != span.stop:
+                        break
+                else:
+                    return
+            if position[0] == began:  # one record is longer than a span
+                return
+
+    def _steps(self, start: int, stop: int, threads: int) -> Iterator[_Span | Callable[[], _Span]]:
+        """Spans grow shorter toward the end, so that the threads finish together."""
+        while start < stop:
+            size = min(max((stop - start) // (2 * threads), SHORTEST_SPAN), LONGEST_SPAN)
+            end = stop if stop - start < size * 3 // 2 else start + size
+            self._opened.seek(near := max(end - PIECE_BYTES // 16, start))
+            if (feed := self._opened.read(end - near).rfind(b"\n")) < 0:
+                return
+            yield partial(self._combined, start, start := near + feed + 1)
+            if end == stop:
+                return
+
+    def _combined(self, start: int, stop: int) -> _Span:
+        share, line_ends, scan = self._combining.begin(), 0, None
+        with self._file.open() as opened:
+            is_same_file = os.path.samestat(os.fstat(opened.fileno()), self._status)
+            while (
+                start < stop and is_same_file and (shortcut := self._decoder.shortcut) and not share.is_full
+            ):
+                opened.seek(start)
+                data = opened.read(min(PIECE_BYTES, stop - start))
+                piece = memoryview(data)[: after_last_line(data)]
+                lines = core.backend.count_line_ends(piece)
+                scan = shortcut.scanner.open(piece, lines, scan)
+                end = scan.read(0)
+                scan.settle()
+                taken = self._combining.fold(share, Scanned(scan, shortcut.places, _no_rows))
+                self._warn.about_files(self._decoder.notices_of(scan))
+                end = end if taken == len(scan) else scan.offset(taken)
+                start += end
+                line_ends += lines if end == len(piece) else core.backend.count_line_ends(piece[:end])
+                # Only a row that the piece cuts short is worth another try.
+                if taken < len(scan) or not end:
+                    break
+        share.finish()
+        return _Span(share, start, line_ends, stop)
+
+
+def _no_rows(start: int, stop: int) -> list[Any]:
+    raise AssertionError("a span makes no records")

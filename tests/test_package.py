@@ -38,7 +38,7 @@ LAYERS = [
     {"cli", "testing", "__init__", "__main__"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-EXTRAS = "confluent_kafka fsspec msgspec numba numpy prometheus_client pyarrow pyspark ray redis typer"
+EXTRAS = "confluent_kafka fsspec msgspec numba numpy prometheus_client pyarrow pyspark ray redis click"
 
 
 def imports_of(path):

@@ -15,9 +15,10 @@ from ..model import CORES, OURS, Contender
 _SPAN = ("min", "mean", "max")
 _MEAN_SQL = "SELECT shop, avg(price) FROM '{}' GROUP BY shop"
 _SQL = {
-    "nested.jsonl": f"SELECT shop.name, avg(\"order\".price) FROM '{{}}' WHERE response.status >= {FAILING} GROUP BY 1",
-    "measurements": "SELECT name, min(degrees), avg(degrees), max(degrees) FROM read_csv('{}', header = false, "
-    "delim = ';', columns = {{'name': 'VARCHAR', 'degrees': 'DOUBLE'}}) GROUP BY name",
+    "nested.jsonl": "SELECT shop.name, avg(\"order\".price) FROM '{}' "
+    f"WHERE response.status >= {FAILING} GROUP BY 1",
+    "measurements": "SELECT name, min(degrees), avg(degrees), max(degrees) FROM read_csv('{}', "
+    "header = false, delim = ';', columns = {{'name': 'VARCHAR', 'degrees': 'DOUBLE'}}) GROUP BY name",
 }
 
 

@@ -12,7 +12,8 @@ from ..model import CORES, OURS, Contender, Observed
 _PRINT_PEAK = """
 import atexit, sys
 if sys.platform == "linux":
-    atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr))
+    peak = lambda: open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
+    atexit.register(lambda: print(peak(), file=sys.stderr))
 """
 _OURS = """
 from streamcombine.cli import main
@@ -23,7 +24,8 @@ _DUCKDB = f"""
 import duckdb, json
 connection = duckdb.connect(config={{"threads": {CORES}}})
 connection.execute("SET enable_progress_bar = false")
-for shop, price in connection.execute(f"SELECT shop, avg(price) FROM '{{sys.argv[1]}}' GROUP BY shop").fetchall():
+means = connection.execute(f"SELECT shop, avg(price) FROM '{{sys.argv[1]}}' GROUP BY shop")
+for shop, price in means.fetchall():
     print(json.dumps({{"shop": shop, "price": price}}))
 """
 

@@ -6,6 +6,8 @@ from math import isclose
 from operator import add
 from time import perf_counter
 
+import click
+
 from streamcombine import core
 from streamcombine.api import combine_by_key
 from streamcombine.cli.messages import reporting
@@ -24,6 +26,7 @@ _SECONDS = 1.0
 Tally = tuple[float, int]  # a total and a count
 
 
+@click.command()
 def demo() -> None:
     """Combine some fruit and a second's worth of requests, and show how fast that went."""
     with reporting():

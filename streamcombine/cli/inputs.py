@@ -3,20 +3,21 @@
 import codecs
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from streamcombine import connectors
+from streamcombine.cli.flags import Flags
 from streamcombine.connectors.files import archives
 from streamcombine.connectors.files.decoding import Decoder
 from streamcombine.connectors.files.follow import FollowedLog
 from streamcombine.connectors.files.inputs import TextSource
 from streamcombine.connectors.files.jsonl.arrays import is_array
-from streamcombine.connectors.files.locations import is_pipe
+from streamcombine.connectors.files.locations import HIDDEN, is_pipe
 from streamcombine.connectors.files.shared import FileScan, FileSplit
 from streamcombine.connectors.files.stored import STDIN, RemoteFile, StoredFile
 from streamcombine.connectors.files.text import TextFormat
@@ -31,51 +32,37 @@ _BY_SUFFIX = {
 _FIRST_BYTES = 4096
 
 
-@dataclass(frozen=True, kw_only=True)
-class InputFlags:
-    format: str | None
-    pattern: str | None
-    follow: bool
-    watch: bool
-    incremental: bool
-    time_format: str | None
-    numbers: list[str]
-    absent: Any
-    delimiter: str | None
-    decimal: str | None
-    encoding: str
-    nulls: list[str] | None
-    columns: str | None
+def _chosen_format(flags: Flags) -> str | None:
+    """The one that the flags give to every file."""
+    if flags.pattern is not None and flags.input_format is not None:
+        raise OptionError("--pattern is a format of its own; leave out --input-format")
+    if flags.columns is not None and (flags.pattern is not None or flags.input_format not in (None, "csv")):
+        raise OptionError("--columns names the columns of CSV, so it cannot go with another format")
+    return "pattern" if flags.pattern is not None else flags.input_format
 
-    def chosen_format(self) -> str | None:
-        """The one that the flags give to every file."""
-        if self.pattern is not None and self.format is not None:
-            raise OptionError("--pattern is a format of its own; leave out --input-format")
-        if self.columns is not None and (self.pattern is not None or self.format not in (None, "csv")):
-            raise OptionError("--columns names the columns of CSV, so it cannot go with another format")
-        return "pattern" if self.pattern is not None else self.format
 
-    def reader(self, paths: list[str], format: str) -> Any:
-        if format == "parquet":
-            return connectors.read_parquet(paths)
-        if format == "jsonl":
-            return connectors.read_jsonl(
-                paths, time_format=self.time_format, numbers=self.numbers, absent=self.absent
-            )
-        if format != "csv":
-            return connectors.read_log(
-                paths, format if self.pattern is None else self.pattern, False, self.time_format
-            )
-        return connectors.read_csv(
-            paths,
-            delimiter="\t" if self.delimiter in ("tab", "\\t") else self.delimiter,
-            decimal=self.decimal,
-            encoding=self.encoding,
-            nulls=self.nulls,
-            columns=None if self.columns is None else self.columns.split(","),
-            time_format=self.time_format,
-            numbers=self.numbers,
+def _reader(flags: Flags, format: str) -> Any:
+    paths, time_format = flags.files, flags.time_format
+    if format == "parquet":
+        return connectors.read_parquet(paths)
+    if format == "jsonl":
+        return connectors.read_jsonl(
+            paths, time_format=time_format, numbers=flags.number, absent=cast(Any, flags.absent)
         )
+    if format != "csv":
+        return connectors.read_log(
+            paths, format if flags.pattern is None else flags.pattern, time_format=time_format
+        )
+    return connectors.read_csv(
+        paths,
+        delimiter="\t" if flags.delimiter in ("tab", "\\t") else flags.delimiter,
+        decimal=flags.decimal,
+        encoding=flags.encoding,
+        nulls=flags.null or None,
+        columns=None if flags.columns is None else flags.columns.split(","),
+        time_format=time_format,
+        numbers=flags.number,
+    )
 
 
 def _csv_or_jsonl(
@@ -87,10 +74,11 @@ def _csv_or_jsonl(
 
 
 class MixedFiles(TextSource, TextFields, SparseFields):
-    def __init__(self, paths: list[str], flags: InputFlags) -> None:
+    def __init__(self, flags: Flags) -> None:
+        paths = flags.files
         super().__init__(paths, flags.follow, flags.watch or flags.incremental, None)
-        self._flags, self._format, self.absent = flags, flags.chosen_format(), flags.absent
-        self._source: Callable[[str], Any] = cache(partial(flags.reader, paths))
+        self._flags, self._format, self.absent = flags, _chosen_format(flags), flags.absent
+        self._source: Callable[[str], Any] = cache(partial(_reader, flags))
         self._named = set(map(os.path.abspath, paths)) if flags.incremental and not flags.watch else set()
         self.is_live = not flags.incremental and (not self.finite or any(map(is_pipe, paths)))
         if STDIN in paths and sys.stdin is None:
@@ -99,16 +87,16 @@ class MixedFiles(TextSource, TextFields, SparseFields):
             raise OptionError("--incremental remembers its place in files, so it cannot read a pipe")
         if self._format is not None:
             self._source(self._format)  # refuses a bad option before anything starts
-        self._listed = self.files()
+        self._is_parquet = self.finite and all(self._format_of(file) == "parquet" for file in self.files())
 
     @property
     def is_all_text(self) -> bool:
         """Then a field is a number where an expression needs one, whatever the format."""
-        return not (self.finite and all(self._format_of(file) == "parquet" for file in self._listed))
+        return not self._is_parquet
 
     def _format_of(self, file: StoredFile) -> str | None:
         name = file.path.partition("?")[0] if isinstance(file, RemoteFile) else file.path
-        by_name = _BY_SUFFIX.get(Path(archives.SUFFIX.sub("", name.lower())).suffix)
+        by_name = _BY_SUFFIX.get(os.path.splitext(archives.SUFFIX.sub("", name.lower()))[1])
         return self._format or by_name or ("csv" if self._flags.columns is not None else None)
 
     def text_format(self, scan: FileScan) -> TextFormat:
@@ -147,30 +135,25 @@ class MixedFiles(TextSource, TextFields, SparseFields):
     def unfinished_lines(self) -> list[str]:
         return [f"{path}, line {line}" for path, line in self._scan.unfinished.items()]
 
-    def refuse_to_overwrite(self, outputs: Iterable[Path]) -> None:
-        taken = [file.path for file in self._listed if not file.is_pipe]
-        for output in outputs:
+    def refuse_to_overwrite(self, written: list[Path]) -> None:
+        taken = [file.path for file in self.files() if not file.is_pipe] if written else []
+        for output in written:
             if is_pipe(str(output)):
                 continue
             if any(_is_same(output, other) for other in taken) or _is_standard_input(output):
                 raise OptionError(f"{output} would be overwritten, but it is also an input or another output")
             taken.append(str(output))
 
-    def refuse_to_read(self, outputs: Iterable[Path]) -> None:
-        for output in outputs:
-            for directory in (
-                Path(pattern).resolve() for pattern in self._patterns if os.path.isdir(pattern)
+    def refuse_to_read(self, written: list[Path]) -> None:
+        directories = [Path(pattern).resolve() for pattern in self._patterns if os.path.isdir(pattern)]
+        for output, directory in product(map(Path.resolve, written), directories):
+            if output.is_relative_to(directory) and not any(
+                part.startswith(HIDDEN) for part in output.relative_to(directory).parts
             ):
-                inside = (
-                    output.resolve().relative_to(directory).parts
-                    if output.resolve().is_relative_to(directory)
-                    else None
+                raise OptionError(
+                    f"{output} is in the input directory {directory}, so it would be read as input; "
+                    "put it elsewhere, or begin its name with _"
                 )
-                if inside is not None and not any(part.startswith((".", "_")) for part in inside):
-                    raise OptionError(
-                        f"{output} is in the input directory {directory}, so it would be read as input; "
-                        "put it elsewhere, or begin its name with _"
-                    )
 
 
 def _is_same(path: Path, other: str) -> bool:

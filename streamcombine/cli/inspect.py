@@ -3,9 +3,8 @@
 import time
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from streamcombine.cli.messages import printable, reporting
 from streamcombine.cli.ranking import TableRow
@@ -17,10 +16,10 @@ from streamcombine.plan.plan import as_shown
 from streamcombine.state.checkpoints import Saved, SourceMark, latest
 
 
-def inspect(
-    directory: Annotated[Path, typer.Argument(metavar="DIR", help="The directory given as the checkpoint.")],
-) -> None:
-    """Show the job, age, positions, watermark and size of the latest checkpoint, and check it for damage."""
+@click.command()
+@click.argument("directory", metavar="DIR", type=Path)
+def inspect(directory: Path) -> None:
+    """Show the job, age, positions, watermark and size of the checkpoint in DIR, and check it for damage."""
     with reporting():
         saved = latest(directory)
         if saved is None:

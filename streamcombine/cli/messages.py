@@ -7,8 +7,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import typer
-
 from streamcombine.connectors.files.field_search import UnknownFieldError
 from streamcombine.errors import OptionError, RecordError, StreamCombineError
 from streamcombine.model.results import Stats
@@ -106,10 +104,10 @@ def reporting() -> Iterator[None]:
         if isinstance(error.__cause__ or error, BrokenPipeError):
             # The interpreter flushes once more at exit, and would complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            raise typer.Exit(PIPE_CLOSED) from None
+            raise SystemExit(PIPE_CLOSED) from None
         say(f"error: {with_flags(str(error))}")
         if isinstance(error, RecordError) and not isinstance(error.__cause__, UnknownFieldError):
             say("To go on past such rows and keep them in a file, add --skip-bad-rows FILE.")
-        raise typer.Exit(MISUSED if isinstance(error, OptionError) else FAILED) from None
+        raise SystemExit(MISUSED if isinstance(error, OptionError) else FAILED) from None
     finally:
         log.removeHandler(handler)

@@ -6,7 +6,6 @@ by both. Callers reach the primitives as `core.backend.Name`, at the time of use
 
 import os
 from importlib import import_module
-from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -28,6 +27,8 @@ def _why_not_compiled() -> str:
 
 def _was_installed_pure() -> bool:
     """Whether the extension was left out on purpose. A build that fails to compile is not marked pure."""
+    from importlib.metadata import distributions  # slow to import, and seldom needed
+
     wheels = (found.read_text("WHEEL") or "" for found in distributions(name="streamcombine"))
     return any("Root-Is-Purelib: true" in wheel for wheel in wheels)
 

@@ -128,6 +128,7 @@ class Driver:
 
     async def _open(self, splits: list[SplitPlan], view: ViewMark) -> None:
         self._pump.raise_floor(view.watermark)
+        self._cleanup.push_async_callback(self._callbacks.close, "a file", self._pump.close)
         for split in splits:
             await self._open_split(split)
         if self._saver:
@@ -150,7 +151,9 @@ class Driver:
 
     async def _open_split(self, split: SplitPlan) -> None:
         self._coordinator.add_split(split.name, split.start, self.now(), split.in_worker, split.can_wait)
-        if not split.in_worker:
+        if split.opens_late and not split.in_worker:
+            self._pump.add_file(split, SplitFeed)
+        elif not split.in_worker:
             feed = await open_feed(self._plan.input.sources[split.source], self._pump, split)
             self._cleanup.push_async_callback(self._callbacks.close, split.name, feed.close)
             self._pump.add(feed)

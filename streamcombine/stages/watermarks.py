@@ -13,7 +13,7 @@ from streamcombine.stages.messages import Progress
 STALL_WARNING = 60 * SECOND
 
 
-@dataclass
+@dataclass(slots=True)
 class Track:
     """What is known of one split."""
 

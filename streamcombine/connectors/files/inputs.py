@@ -113,11 +113,19 @@ class FileSource(ScanningSource, ABC):
 
 
 class TextSource(FileSource):
+    _latest_format: tuple[FileScan, TextFormat] | None = None
+
     @abstractmethod
     def text_format(self, scan: FileScan) -> TextFormat: ...
 
+    def _format_in(self, scan: FileScan) -> TextFormat:
+        """All the files of a run share one."""
+        if self._latest_format is None or self._latest_format[0] is not scan:
+            self._latest_format = scan, self.text_format(scan)
+        return self._latest_format[1]
+
     def whole(self, file: StoredFile, scan: FileScan) -> FileSplit:
-        return TextSplit(file, self.text_format(scan), scan)
+        return TextSplit(file, self._format_in(scan), scan)
 
     def followed(self, file: StoredFile, scan: FileScan) -> FollowedLog:
-        return FollowedLog(file.path, self.text_format(scan), scan)
+        return FollowedLog(file.path, self._format_in(scan), scan)

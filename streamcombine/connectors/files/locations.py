@@ -13,7 +13,7 @@ from streamcombine.connectors.files.stored import STDIN, RemoteFile, StoredFile,
 from streamcombine.errors import ConnectorError
 
 _URL = re.compile(r"[a-z][a-z0-9+]+(::|://)", re.IGNORECASE)
-_HIDDEN = (".", "_")
+HIDDEN = (".", "_")
 # What the stores that fsspec serves call a mark that changes with a file's content.
 _VERSIONS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "updated", "created")
 
@@ -53,7 +53,7 @@ def find_files(pattern: str, storage_options: Mapping[str, Any], is_watched: boo
         found = list(_remote(pattern, storage_options) if is_url(pattern) else _local(name))
     is_glob = glob.escape(name) != name and not os.path.exists(name)
     if is_watched and is_glob:
-        found = [file for file in found if not os.path.basename(file.path).startswith(_HIDDEN)]
+        found = [file for file in found if not os.path.basename(file.path).startswith(HIDDEN)]
     if not found and not (is_watched and (is_url(pattern) or _has_folder(name, is_glob))):
         problem = "no file matches" if is_glob else "there is no file"
         raise NoFiles(f"{problem} in {name}" if os.path.isdir(name) else f"{problem} {name}")
@@ -88,7 +88,7 @@ def _walk(directory: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     if (real := os.path.realpath(directory)) in above:
         return
     with suppress(FileNotFoundError), os.scandir(directory) as entries:
-        for entry in [entry for entry in entries if not entry.name.startswith(_HIDDEN)]:
+        for entry in [entry for entry in entries if not entry.name.startswith(HIDDEN)]:
             if entry.is_dir():
                 yield from _walk(entry.path, (*above, real))
             elif entry.is_file():

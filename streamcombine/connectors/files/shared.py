@@ -31,6 +31,7 @@ class FileScan:
 class MeteredSplit(ABC):
     """The run sets `bytes_read` in the caller's copy of a split that a worker reads."""
 
+    __slots__ = ()
     scan: FileScan
 
     @property
@@ -47,6 +48,8 @@ class MeteredSplit(ABC):
 
 class FileSplit(MeteredSplit):
     """A whole file or a part of one. Each position ends with the file's fingerprint."""
+
+    __slots__ = ()
 
     def read(self, position: Any) -> Iterator[Batch]:
         return self.read_combining(position, None)

@@ -1,7 +1,7 @@
 """The quickest way through a plain file: each thread reads, scans and combines a long span of it by itself.
 
-A span begins after a line feed, which may yet prove to be inside quotes. So it counts only if reading has come
-to just that place. It ends early at any row that needs Python, and the rest of it is then read in blocks.
+A span begins after a line feed, which may yet prove to be inside quotes. So it counts only if reading has
+come to just that place. It ends early at any row that needs Python, and the rest is then read in blocks.
 """
 
 import os
@@ -36,7 +36,7 @@ class _Span(NamedTuple):
 
 
 class SpanReader:
-    """`blocks(offset, line, stop)` gives the batches of the whole records in between, each with its position."""
+    """`blocks(offset, line, stop)` gives the batches of the whole records in between."""
 
     def __init__(
         self,

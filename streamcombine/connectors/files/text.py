@@ -68,7 +68,7 @@ def decode_step(block: TextBlock, decoder: Decoder, path: str, position: Any, sc
     return work if decoder.scans and len(block.data) >= _LEAST_FOR_THREAD else work()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TextSplit(FileSplit):
     file: StoredFile
     format: TextFormat

@@ -69,13 +69,17 @@ class WorkerReader:
         if self._pump is None:
             self._pump = Pump(self._job, batching, SystemClock(), self, self._tasks)
             self._pump.raise_floor(self._floor)
+            self._cleanup.push_async_callback(self._pump.close)
             self._pump.start()
             self._tasks.spawn(self._keep_caller_informed(self._pump))
         for split in splits:
             await self._send(split.start)
         for split in splits:
-            self._pump.add(feed := SplitFeed(self._pump, split))
-            self._cleanup.push_async_callback(feed.close)
+            if split.opens_late:
+                self._pump.add_file(split, SplitFeed)
+            else:
+                self._pump.add(feed := SplitFeed(self._pump, split))
+                self._cleanup.push_async_callback(feed.close)
 
     async def _keep_caller_informed(self, pump: Pump) -> None:
         while True:

@@ -42,6 +42,11 @@ class SplitPlan(NamedTuple):
     can_wait: bool = False  # it is stored and has an end, so nothing is lost while others are read first
 
     @property
+    def opens_late(self) -> bool:
+        """Whether it needs no feed until its turn, which keeps the memory of many files small."""
+        return self.can_wait and not (self.records.arrival or self.takes_whole_batches)
+
+    @property
     def name(self) -> str:
         return f"source {self.source}" if self.split is None else self.split.name
 

@@ -1,10 +1,11 @@
 """Runs the feeds, and lets their blocks through one at a time."""
 
 import asyncio
-from collections import deque
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from streamcombine.core.instants import SECOND
 from streamcombine.core.pieces import Piece
@@ -14,7 +15,7 @@ from streamcombine.model.protocols import Clock
 from streamcombine.plan.explain import Observed
 from streamcombine.plan.job import Job
 from streamcombine.plan.plan import Batching
-from streamcombine.runtime.input.feed import Feed
+from streamcombine.runtime.input.feed import Feed, SplitPlan
 from streamcombine.runtime.tasks import Tasks
 from streamcombine.stages.messages import Progress
 from streamcombine.wording import log
@@ -38,16 +39,35 @@ class Outlet(Protocol):
         """A rejected record, or a late one if there is no error."""
 
 
+class _Turn(NamedTuple):
+    """A feed, or the way to make one."""
+
+    plan: SplitPlan
+    feed_of: "Callable[[Pump, SplitPlan], Feed] | None"
+    feed: Feed | None
+
+
+def _with_feeds(observed: Observed, feeds: list[Feed]) -> Observed:
+    reasons = dict.fromkeys([*observed.why_rows, *(feed.why_rows for feed in feeds if feed.why_rows)])
+    return Observed(observed.uncompiled + sum(feed.intake.uncompiled for feed in feeds), tuple(reasons))
+
+
 class Pump:
     def __init__(self, job: Job, batching: Batching, clock: Clock, outlet: Outlet, tasks: Tasks) -> None:
         self.job, self.batching, self.clock = job, batching, clock
         self.is_stopping = False
         self._outlet, self._tasks = outlet, tasks
         self._lock = asyncio.Lock()  # held while anything is sent to the outlet, and while paused
-        self._feeds: list[Feed] = []
-        self._queues: dict[object, deque[Feed]] = {}  # the feeds that each reader has yet to finish
-        self._readers: list[asyncio.Task[None]] = []
+        self._feeds: list[Feed] = []  # a file has one only while it is being read
+        self._queues: dict[
+            object, deque[_Turn]
+        ] = {}  # what is still to be read, by the readers that share it
+        self._reader_counts: Counter[object] = Counter()
+        self._readers: set[asyncio.Task[None]] = set()
         self._running: list[Feed] = []
+        self._files: list[Feed] = []  # the feeds that were made here
+        self._unopened: set[int] = set()  # the numbers of the splits of files that wait their turn
+        self._observed = Observed()  # in the files that are read
         self._room_for_files = asyncio.Semaphore(MOST_OPEN_FILES)
         self._has_started = False
         self._floor = BEGIN
@@ -59,24 +79,66 @@ class Pump:
 
     def add(self, feed: Feed) -> None:
         """Before `start`, or after it."""
+        self._take_in(feed)
+        self._enqueue(feed.plan.source if feed.plan.in_turn else feed, _Turn(feed.plan, None, feed), 1)
+
+    def add_file(self, plan: SplitPlan, feed_of: Callable[["Pump", SplitPlan], Feed]) -> None:
+        """As `add`, for a split that `can_wait`. Its feed is made in its turn, and `close` closes it."""
+        self._unopened.add(plan.start.split)
+        line, readers = (plan.source, 1) if plan.in_turn else (None, MOST_OPEN_FILES)
+        self._enqueue(line, _Turn(plan, feed_of, None), readers)
+
+    def _take_in(self, feed: Feed) -> Feed:
         self._feeds.append(feed)
         feed.raise_floor(self._floor)
-        queue = self._queues.setdefault(feed.plan.source if feed.plan.in_turn else feed, deque())
-        queue.append(feed)
-        if self._has_started and len(queue) == 1:
-            self._readers.append(self._tasks.spawn(self._read(queue)))
+        return feed
+
+    def _enqueue(self, line: object, turn: "_Turn", most_readers: int) -> None:
+        self._queues.setdefault(line, deque()).append(turn)
+        if self._reader_counts[line] < most_readers:
+            self._reader_counts[line] += 1
+            if self._has_started:
+                self._spawn_reader(line)
+
+    def _spawn_reader(self, line: object) -> None:
+        self._readers.add(self._tasks.spawn(self._read(line)))
 
     def start(self) -> None:
         self._has_started = True
-        self._readers = [self._tasks.spawn(self._read(queue)) for queue in self._queues.values()]
+        for line in list(self._reader_counts.elements()):
+            self._spawn_reader(line)
         self._tasks.spawn(self._flush_lingerers())
 
-    async def _read(self, queue: deque[Feed]) -> None:
+    async def _read(self, line: object) -> None:
+        queue = self._queues[line]
         while queue:
-            async with self._room_for_files if queue[0].plan.can_wait else nullcontext():
-                self._running.append(queue[0])
-                await queue[0].run()
-                self._running.remove(queue.popleft())
+            plan, feed_of, feed = queue.popleft()
+            async with self._room_for_files if plan.can_wait else nullcontext():
+                if feed is not None:
+                    await self._run(feed)
+                elif feed_of is not None and not self.is_stopping:
+                    self._unopened.remove(plan.start.split)
+                    self._files.append(feed := self._take_in(feed_of(self, plan)))
+                    await self._run(feed)
+                    self._let_go_of(feed)
+        self._reader_counts[line] -= 1
+
+    async def _run(self, feed: Feed) -> None:
+        self._running.append(feed)
+        await feed.run()
+        self._running.remove(feed)
+
+    def _let_go_of(self, file: Feed) -> None:
+        """One that has ended has closed itself, and has reported all."""
+        if file.reported.ended:
+            self._observed = _with_feeds(self._observed, [file])
+            self._feeds = [feed for feed in self._feeds if feed is not file]  # a loop may be in the old list
+            self._files.remove(file)
+
+    async def close(self) -> None:
+        async with AsyncExitStack() as closing:
+            for file in self._files:
+                closing.push_async_callback(file.close)
 
     async def stop(self) -> None:
         """Stop reading, and send on all that was read."""
@@ -85,7 +147,7 @@ class Pump:
             self.is_stopping = True
             for feed in self._feeds:
                 feed.stop()
-        for reader in self._readers:
+        for reader in list(self._readers):
             await asyncio.shield(reader)
 
     @property
@@ -130,14 +192,13 @@ class Pump:
                 feed.raise_floor(watermark)
 
     def busy_splits(self) -> set[int]:
-        return {feed.reported.split for feed in self._feeds if feed.is_busy()}
+        return {feed.reported.split for feed in self._feeds if feed.is_busy()} | self._unopened
 
     def is_waiting_for(self, split: int) -> bool:
         return any(feed.reported.split == split and feed.is_waiting for feed in self._running)
 
     def observed(self) -> Observed:
-        reasons = {feed.why_rows: None for feed in self._feeds if feed.why_rows}
-        return Observed(sum(feed.intake.uncompiled for feed in self._feeds), tuple(reasons))
+        return _with_feeds(self._observed, self._feeds)
 
     def progress(self) -> dict[int, Progress]:
         return {feed.reported.split: feed.progress() for feed in self._feeds}

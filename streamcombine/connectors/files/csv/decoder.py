@@ -133,7 +133,9 @@ class _CsvDecoder(Decoder):
         watched = [column.index for column in columns if column.is_named and column.index >= 0] or [0]
         self._headers = LaterHeaders(head.header, watched, path)
         self._header_line = head.header.text.encode(errors="surrogateescape")
-        self._total_is_data = any(_TOTAL.fullmatch(_label(row)) for row in head.sample[:-1])
+        self._total_is_data = "total" in text[: head.sample[-1].end if head.sample else 0].lower() and any(
+            _TOTAL.fullmatch(_label(row)) for row in head.sample[:-1]
+        )
         self._watched = frozenset(column for column in columns if column.doubt)
         self._doubtful: dict[CsvColumn, str] = {}  # what the scanner has met
         names, _ = with_folders(head, path)

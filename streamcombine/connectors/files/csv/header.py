@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import islice
 from typing import NamedTuple
 
 from streamcombine.connectors.files import numerals, times
@@ -64,8 +64,11 @@ def _delimiters_to_try(text: str) -> list[str]:
 
 def _single_spaced(rows: Iterable[CsvRow]) -> Iterator[CsvRow]:
     """Any number of blank rows count as one, so that they cannot crowd out the sample."""
-    for is_filled, run in groupby(rows, lambda row: any(row.cells)):
-        yield from islice(run, None if is_filled else 1)
+    was_filled = True
+    for row in rows:
+        if (is_filled := any(row.cells)) or was_filled:
+            yield row
+        was_filled = is_filled
 
 
 def find_head(text: str, delimiter: str | None, names: Sequence[str]) -> CsvHead | None:
@@ -82,7 +85,7 @@ def find_head(text: str, delimiter: str | None, names: Sequence[str]) -> CsvHead
             return None
         named = _row_with_names(rows, wanted)
         at = _first_wide_row(rows) if named is None else named
-        sample = [row for row in rows[at + 1 :] if filled(row)]
+        sample = [row for row in rows[at + 1 :] if any(row.cells)]
         head = heads[choice] = CsvHead(syntax, rows[at], sample, named is not None or not wanted)
         is_even = {len(row.cells) for row in sample} <= {len(head.header.cells)}
         if in_first_line == {choice} and at == 0 and head.has_names and is_even:  # no other can fit as well
@@ -124,17 +127,18 @@ def _row_with_names(rows: list[CsvRow], wanted: set[str]) -> int | None:
     """The fullest row that has the names. A single name could be a value, so a row with it is passed over
     if a row of the same width stands above it.
     """
-    found = []
+    found: list[int] = []
     widths_above: set[int] = set()
     for at, row in enumerate(rows[:HEADER_ROWS]):
-        has_names = wanted and wanted <= set(map(folded, row.cells))
+        is_fuller = not found or filled(row) > filled(rows[found[-1]])
+        has_names = is_fuller and wanted and wanted <= set(map(folded, row.cells))
         if has_names and (len(wanted) > 1 or len(row.cells) not in widths_above):
             found.append(at)
         if not filled(row):
             widths_above.clear()
         elif 2 * filled(row) > len(row.cells) and not _is_fact(row):
             widths_above.add(len(row.cells))
-    return max(found, key=lambda at: filled(rows[at]), default=None)
+    return found[-1] if found else None
 
 
 def _first_wide_row(rows: list[CsvRow]) -> int:

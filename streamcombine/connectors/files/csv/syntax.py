@@ -35,6 +35,10 @@ class CsvSyntax:
         self.delimiter = delimiter
         ends = re.escape(delimiter) + r"\r\n"
         self._cell = re.compile(rf" *+{_QUOTED}([^{ends}]*+)|([^{ends}]*+)")
+        pad = f"[{PADDING.replace(delimiter, '')}]"
+        self._padding = re.compile(
+            rf'{pad}(?:(?![^{ends}"])|(?<![^{ends}"].))'
+        )  # perhaps at an end of a cell
         tidy = rf'(?:{_QUOTED}|([^{ends}"]*+))'  # with quotes only around a whole cell
         self._tidy_row = re.compile(rf"{tidy}(?:{re.escape(delimiter)}{tidy})*")
         self._tidy_cell = re.compile(tidy + re.escape(delimiter))
@@ -50,18 +54,19 @@ class CsvSyntax:
         while start < len(text):
             whole = _LINE.match(text, start)
             assert whole is not None
-            if '"' in whole[1] and self._tidy_row.fullmatch(whole[1]):
-                found = self._tidy_cell.findall(whole[1] + self.delimiter)
-                written = [bare.strip(PADDING) or quoted.replace('""', '"') for quoted, bare in found]
-                row = CsvRow(
-                    line, whole[1], [cell.strip(PADDING) for cell in written], whole.end(), True, written
-                )
-            elif '"' in whole[1]:
+            content = whole[1]
+            is_padded = self._padding.search(content) is not None
+            if '"' not in content:
+                cells = content.split(self.delimiter)
+                cells = [cell.strip(PADDING) for cell in cells] if is_padded else cells
+                row = CsvRow(line, content, cells, whole.end(), True, cells)
+            elif not is_padded and self._tidy_row.fullmatch(content):
+                found = self._tidy_cell.findall(content + self.delimiter)
+                cells = [bare or quoted.replace('""', '"') for quoted, bare in found]
+                row = CsvRow(line, content, cells, whole.end(), True, cells)
+            else:
                 row = self._quoted_row(text, start, line)
                 line = last_line(row)
-            else:
-                cells = [cell.strip(PADDING) for cell in whole[1].split(self.delimiter)]
-                row = CsvRow(line, whole[1], cells, whole.end(), True, cells)
             yield row
             start, line = row.end, line + 1
 

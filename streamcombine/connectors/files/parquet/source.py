@@ -82,7 +82,7 @@ class _ParquetSource(FileSource):
         return _ParquetSplit(file, scan, 0, None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _ParquetSplit(FileSplit):
     file: StoredFile
     scan: FileScan

@@ -11,7 +11,7 @@ import pytest
 import streamcombine as stc
 from streamcombine import core
 from streamcombine.connectors import read_csv, read_jsonl, read_parquet
-from streamcombine.connectors.files import shared, text
+from streamcombine.connectors.files import shared, spans, text
 from streamcombine.connectors.files.csv import source as csv_source
 from streamcombine.connectors.files.jsonl import source as jsonl
 from streamcombine.connectors.files.logs import source as logs
@@ -38,6 +38,8 @@ def shrink(monkeypatch, chunk=256, split=2048):
     monkeypatch.setattr(jsonl, "CHUNK_BYTES", chunk)
     monkeypatch.setattr(logs, "CHUNK_BYTES", chunk)
     monkeypatch.setattr(text, "SCANNED_BYTES", chunk)
+    monkeypatch.setattr(spans, "PIECE_BYTES", chunk)
+    monkeypatch.setattr(spans, "SHORTEST_SPAN", 2 * chunk)
     monkeypatch.setattr(shared, "SPLIT_BYTES", split)
     monkeypatch.setattr(parquet, "STREAMED_ROWS", 16)
     monkeypatch.setattr(parquet, "JOINED_ROWS", 100)

@@ -161,6 +161,17 @@ def run_python(*arguments, **environment):
     return finished.stdout.strip()
 
 
+def pytest_on_loopback(path):
+    """Runs a file of tests in a network namespace that has only loopback."""
+    from benchmarks.ray_nodes import ON_LOOPBACK, why_no_namespace  # the sanitizers' copy has no benchmarks
+
+    if reason := why_no_namespace():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    command = [*ON_LOOPBACK, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", path]
+    finished = subprocess.run(command, cwd=ROOT, env=python_environment(), capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout[-20_000:] + finished.stderr[-5000:]
+
+
 def run_code(code, **environment):
     return run_python("-c", textwrap.dedent(code), **environment)
 

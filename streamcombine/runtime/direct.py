@@ -31,7 +31,7 @@ def direct_size(source: object, options: Mapping[str, Any]) -> int | None:
         return None
     parts = [source]
     if isinstance(source, Sources):
-        parts = [None if part.batched else part.source for part in source.parts]
+        parts = [None if part.batched or part.maps else part.source for part in source.parts]
     size = 0
     for part in parts:
         if not (type(part) is dict or type(part) is list or type(part) is tuple):

@@ -15,7 +15,7 @@ from streamcombine.errors import ConnectorError
 SUFFIX = re.compile(r"\.(gz|bz2|xz|zstd?|zip)\Z", re.IGNORECASE)
 ZIP_SIGNATURE = b"PK\x03\x04"
 SIGNATURE_BYTES = 10
-_ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 
 class _GzipMember:
@@ -44,7 +44,7 @@ _COMPRESSIONS = (
     _Compression("bzip2", rb"BZh\d(1AY&SY|\x17rE8P)", lambda: import_module("bz2").BZ2Decompressor()),
     _Compression("xz", rb"\xfd7zXZ", lambda: import_module("lzma").LZMADecompressor()),
     _Compression(
-        "zstd", rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18", lambda: import_module(_ZSTD_MODULE).ZstdDecompressor()
+        "zstd", rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18", lambda: import_module(ZSTD_MODULE).ZstdDecompressor()
     ),
 )
 _FIRST_BYTES = (b"\x1f\x8b", b"BZh91AY&SY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", ZIP_SIGNATURE)

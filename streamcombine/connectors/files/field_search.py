@@ -42,7 +42,7 @@ def _may_be_in(name: str, data: bytes) -> bool:
     return all(word.encode() in data for word in re.findall(r"[A-Za-z0-9_]+", name))
 
 
-def unknown_field(name: str, lines: int, found: Iterable[str]) -> str:
+def _unknown_field(name: str, lines: int, found: Iterable[str]) -> str:
     found = list(found)
     same_end = [path for path in found if path.endswith(f".{name}")]
     near = f"; did you mean {same_end[0]!r}?" if same_end else near_names(name, found)
@@ -59,16 +59,20 @@ class FieldSearch:
     def __init__(self, needs: Needs, is_finite: bool, warn: WarnOnce) -> None:
         self.unseen = named_columns(needs)
         self.open_pipes = 0
-        self.unknown: dict[str, str] = {}  # with a where= function, the error for a line that it keeps
+        self.unknown: dict[str, str] = {}  # if the run goes on, the error for each line that it would combine
         self._is_finite, self._warn = is_finite, warn
-        self._has_where = needs.lookups.has_where_function
+        # A where= function may leave out every line that lacks the field, so only the run can tell.
+        self._goes_on = needs.lookups.has_where_function
         self._found: dict[str, None] = {}
         self._has_begun, self._lines, self._first_line = False, 0, ""
         self._first_look = math.inf
 
-    def begin(self) -> bool:
-        """Called for each file whose lines name their own fields. Whether any is still to be found."""
-        self._has_begun = True
+    def begin(self, sets_aside: bool = False) -> bool:
+        """Called for each file whose lines name their own fields. Whether any is still to be found.
+
+        `sets_aside` says that a line which lacks a field goes to `on_error`.
+        """
+        self._has_begun, self._goes_on = True, self._goes_on or sets_aside
         return self.is_searching
 
     @property
@@ -111,7 +115,7 @@ class FieldSearch:
 
     def _warn_of_unseen(self, wording: str) -> None:
         for name in self.unseen:
-            self._warn(("unknown", name), wording.format(unknown_field(name, self._lines, self._found)))
+            self._warn(("unknown", name), wording.format(_unknown_field(name, self._lines, self._found)))
 
     def end_pipe(self) -> None:
         self.open_pipes -= 1
@@ -120,8 +124,8 @@ class FieldSearch:
     def conclude(self) -> None:
         if self.open_pipes or not (self._is_finite and self.unseen and self._lines):
             return
-        self.unknown = {name: unknown_field(name, self._lines, self._found) for name in self.unseen}
-        if not self._has_where:
+        self.unknown = {name: _unknown_field(name, self._lines, self._found) for name in self.unseen}
+        if not self._goes_on:
             problem = self.unknown[self.unseen[0]]
             raise RecordError(f"{self._first_line}: {problem}", None, 0) from UnknownFieldError(problem)
         self._warn_of_unseen("there is {}")

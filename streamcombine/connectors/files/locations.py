@@ -31,7 +31,7 @@ def is_pipe(path: str) -> bool:
 
 
 def is_gone(path: str) -> bool:
-    """For a file that a listing lacks. A glob passes over what it cannot read, but a store's listing fails."""
+    """For a file that a listing lacks. A glob omits what it cannot read; a store fails to list."""
     try:
         return is_url(path) or not os.stat(path)
     except OSError as error:

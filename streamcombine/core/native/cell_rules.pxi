@@ -333,7 +333,9 @@ cdef Py_ssize_t read_short_numbers "sc_read_short_numbers"(
         cell, tag = text_at_spot(text, spots[row]), UNFIT
         if kinds >> (spots[row] & 15) & 1:
             quotes = cell.at[0] == c'"'
-            tag = read_short_number(cell.at + quotes, cell.end - cell.at - 2 * quotes, mark, as_float, words + row)
+            tag = read_short_number(
+                cell.at + quotes, cell.end - cell.at - 2 * quotes, mark, as_float, words + row
+            )
         tags[row] = tag
         if sc_unlikely(tag == UNFIT):
             others[left], left = row, left + 1

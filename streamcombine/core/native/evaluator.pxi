@@ -221,7 +221,10 @@ cdef class Evaluator:
         elif self.views[number].form != NO_COLUMN:
             if not self.is_folded_in_place(number):
                 prefetch_rows(self.views + number, start + count, count)
-            if number != self.coded_step or not load_codes(self.views + number, start, self.vectors + number, count):
+            if not (
+                number == self.coded_step
+                and load_codes(self.views + number, start, self.vectors + number, count)
+            ):
                 load_column(self.views + number, start, self.vectors + number, count)
         else:
             set_tag(self.vectors + number, ABSENT if may_be_absent else FAILED, count)

@@ -37,7 +37,8 @@ cdef int begin_knowing(KnownCells* known) except -1 nogil:
     if known.memory == NULL:
         out_of_memory()
     known.slots, known.count = <uint16_t*>memset(known.memory, 0, 2 << KNOWN_SLOT_BITS), 1
-    known.entries = <KnownCell*>(known.memory + (2 << KNOWN_SLOT_BITS) + -<uintptr_t>known.memory % CACHE_LINE)
+    cdef char* after_slots = known.memory + (2 << KNOWN_SLOT_BITS)
+    known.entries = <KnownCell*>(after_slots + -<uintptr_t>after_slots % CACHE_LINE)
     memset(known.entries, 0xFF, sizeof(KnownCell))
     return 0
 
@@ -69,7 +70,9 @@ cdef inline bint is_known_as(
     cdef int64_t size = <uint32_t>found >> 4
     if sc_unlikely(entry.size != size or not sc_holds_the_same(entry.held, held)):
         return False
-    return not sc_unlikely(size > HELD_BYTES) or memcmp(texts.data + entry.written, text + (found >> 32), size) == 0
+    if sc_unlikely(size > HELD_BYTES):
+        return memcmp(texts.data + entry.written, text + (found >> 32), size) == 0
+    return True
 
 
 cdef Py_ssize_t read_known_cells(
@@ -91,7 +94,8 @@ cdef Py_ssize_t read_known_cells(
     for row in range(count):
         code = slots[first_slots[row]]
         if sc_unlikely(
-            not is_text_spot(spots[row]) or not is_known_as(entries + code, held + 4 * row, text, spots[row], texts)
+            not is_text_spot(spots[row])
+            or not is_known_as(entries + code, held + 4 * row, text, spots[row], texts)
         ):
             code = code_of_cell(known, rule, text, spots[row], texts, held + 4 * row, first_slots[row])
             others[left], left = row, left + (code == 0)
@@ -100,8 +104,8 @@ cdef Py_ssize_t read_known_cells(
 
 
 cdef Py_ssize_t code_of_cell(
-    KnownCells* known, const Rule* rule, const char* text, uint64_t found, Buffer* texts, const uint64_t* held,
-    uint16_t slot,
+    KnownCells* known, const Rule* rule, const char* text, uint64_t found, Buffer* texts,
+    const uint64_t* held, uint16_t slot,
 ) noexcept nogil:
     """Adds the cell if it is new. 0 if it is no text, there is no room, or too many cells collide with it."""
     cdef KnownCell* cell = known.entries + known.count

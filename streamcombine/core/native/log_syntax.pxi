@@ -37,13 +37,15 @@ cdef const char* after_access_line(const Layout* layout, RowRun* run, const char
     if start == NULL:
         return NULL
     text = sc_next_stop(start, LAST_CONTROL)
-    if text - start < 3 or memcmp(text - 2, b'] "', 3) != 0 or memchr(start, c"]", text - 2 - start):
+    if text - start < 3 or memcmp(text - 2, b'] "', 3) != 0:
+        return NULL
+    if memchr(start, c"]", text - 2 - start) or memchr(start, c"[", text - 2 - start):
         return NULL
     note_cell(layout, run, LOG_TIME, start, text - 2)
     text = log_cell(layout, run, text + 1, LOG_METHOD, c" ", b" ")
     text = log_cell(layout, run, text, LOG_PATH, c" ", b" HTTP/")
     start = log_cell(layout, run, text - 5 if text else NULL, LOG_PROTOCOL, c" ", b'" ')
-    if start == NULL or after_digits(start) != start + 3:
+    if start == NULL or after_digits(start) != start + 3 or start[3] != c" ":
         return NULL
     start = log_cell(layout, run, start, LOG_STATUS, c" ", b" ")
     text = log_cell(layout, run, start, LOG_BYTES, c" ", b"")

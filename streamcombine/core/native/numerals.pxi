@@ -167,7 +167,8 @@ cdef inline int read_short_number(
     cdef uint64_t marks = ((values + 0x7676767676767676ULL | values) & 0x8080808080808080ULL) >> 7
     cdef uint64_t at_mark = marks * 0xFF, before = marks - (marks != 0)
     cdef uint64_t misplaced = marks & (marks - 1 | 1ULL << 56 | 1ULL << padding)
-    if sc_unlikely(misplaced != 0 or values & at_mark != marks * (<uint8_t>mark ^ 0x30) or marks and not mark):
+    cdef uint64_t expected = marks * (<uint8_t>mark ^ 0x30)
+    if sc_unlikely(misplaced != 0 or values & at_mark != expected or marks and not mark):
         return UNFIT
     cdef int64_t digits = eight_digits(values & ~(before | at_mark) | (values & before) << 8)
     cdef int decimals = 7 - (sc_trailing_zeros(marks | 1ULL << 56) >> 3)

@@ -92,7 +92,9 @@ cdef class ProgramReader:
         return self.put_key_lanes(intake.keys, picks)
 
     cdef inline bint has_coded_keys(self) noexcept nogil:
-        return self.coded_rows is not None and self.key_parts is None and self.output(KEY_OUTPUT).codes != NULL
+        if self.coded_rows is None or self.key_parts is not None:
+            return False
+        return self.output(KEY_OUTPUT).codes != NULL
 
     cdef Py_ssize_t put_rows_of_keys(self, Keys keys, Picks picks) except -1 nogil:
         """Each cell gets its key's row in the table, in the place of the key."""

@@ -12,6 +12,13 @@ cdef struct ScannedColumn:
     bint is_unsettled
 
 
+cdef inline Py_ssize_t fill_run(CellRun out, int tag, Py_ssize_t count) noexcept nogil:
+    """Gives how many rows are left to read one by one, as the other readers of a run do."""
+    memset(out.tags, tag, count)
+    memset(out.words, 0, 8 * count)
+    return 0
+
+
 @cython.final
 cdef class Scan:
     cdef Scanner scanner
@@ -167,7 +174,9 @@ cdef class Scan:
         cdef const Rule* rule = self.scanner.rules + column
         cdef KnownCells* known = self.kept.known + column
         cdef const uint64_t* spots = run.spots + rule.source * RUN_ROWS
-        cdef CellRun out = CellRun(self.tags_of(column) + self.length, self.words_of(column) + self.length, NULL)
+        cdef CellRun out = CellRun(
+            self.tags_of(column) + self.length, self.words_of(column) + self.length, NULL
+        )
         cdef Py_ssize_t at, row, count = run.count, left = count, first_text = self.texts.size
         cdef int64_t others[RUN_ROWS + 1]
         cdef uint64_t found
@@ -185,10 +194,10 @@ cdef class Scan:
             left = read_known_cells(known, rule, run, spots, self.texts, out, others)
         elif kinds & 1 << NUMERAL or kinds & TEXT_SPOTS and rule.takes_any_number:
             left = read_short_numbers(rule, run.text, spots, count, out.tags, out.words, others)
-        elif kinds == 1 << AN_OBJECT or kinds == 1 << NO_SPOT and rule.default.tag == ABSENT and not rule.second_source:
-            left = 0
-            memset(out.tags, ABSENT if kinds & 1 else STRUCT if rule.containers & HOLDS_OBJECT else FAILED, count)
-            memset(out.words, 0, 8 * count)
+        elif kinds == 1 << AN_OBJECT:
+            left = fill_run(out, STRUCT if rule.containers & HOLDS_OBJECT else FAILED, count)
+        elif kinds == 1 << NO_SPOT and rule.default.tag == ABSENT and not rule.second_source:
+            left = fill_run(out, ABSENT, count)
         else:
             for row in range(count):
                 others[row] = row
@@ -204,11 +213,14 @@ cdef class Scan:
                 out.words[row] = self.columns_read[column].default_word
         self.columns_read[column].is_unsettled |= memchr(out.tags, UNSETTLED, max(count, 0)) != NULL
         # Only the wanted cells of delimited text need be UTF-8, but other lines are checked whole.
-        cdef bint is_sound = not is_delimited or sc_is_utf8(self.texts.data + first_text, self.texts.size - first_text)
+        cdef Py_ssize_t added = self.texts.size - first_text
+        cdef bint is_sound = not is_delimited or sc_is_utf8(self.texts.data + first_text, added)
         if not is_sound:
             stop_knowing(known)  # or a later run would take such a cell unchecked
         for row in range(count if not is_sound or memchr(out.tags, DOUBTED, max(count, 0)) else 0):
-            if out.tags[row] == DOUBTED or out.tags[row] in (TEXT, UNSETTLED) and not self.is_utf8_at(out.words[row]):
+            if out.tags[row] == DOUBTED or (
+                out.tags[row] in (TEXT, UNSETTLED) and not self.is_utf8_at(out.words[row])
+            ):
                 self.doubt(self.length + row)
         return 0
 

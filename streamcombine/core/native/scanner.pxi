@@ -139,7 +139,8 @@ cdef class Scanner:
             run.at, run.count = text + 1 - run.text, run.count + 1
 
     def open(self, text, Py_ssize_t lines, Scan earlier=None):
-        goes_on = earlier is not None and earlier.scanner is self and earlier.kept.texts.size < MOST_KEPT_BYTES
+        is_own = earlier is not None and earlier.scanner is self
+        goes_on = is_own and earlier.kept.texts.size < MOST_KEPT_BYTES
         return Scan(self, HeldText(text), lines, earlier.kept if goes_on else None)
 
 

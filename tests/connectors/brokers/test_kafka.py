@@ -19,6 +19,7 @@ from streamcombine.errors import ConnectorError, OptionError, RecordError
 from streamcombine.model.protocols import Needs
 from tests.connector_support import Rows, opened, read_all, take
 from tests.kafka_cluster import FETCH, FIND_COORDINATOR, LIST_OFFSETS, Cluster
+from tests.read_support import without_scanner
 from tests.support import PATIENCE_SECONDS, doc_blocks, need, rows, run_example, windows_of
 
 pytestmark = pytest.mark.once
@@ -450,3 +451,45 @@ async def test_the_documented_example(cluster, tmp_path, monkeypatch):
         with pytest.raises(asyncio.CancelledError):
             await example
     assert (row["route"], row["n"], row["mean_ms"]) == ("/", 2, 20)
+
+
+async def test_catch_up_reaches_the_end_that_each_partition_had(cluster):
+    cluster.create("wide", partitions=2)
+    async with stc.stream(source_of(cluster, "wide"), stc.Sum("v"), key="k") as run:
+        await run.catch_up()
+        for total in (500, 1000):
+            cluster.send("wide", events(("a", 1, 0)) * 500, partition=1)
+            await run.catch_up()
+            assert [result.value for result in await run.snapshot()] == [total]
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        [],
+        ['{"k": "a", "v": "2"}', '{"k": "a", "v": "NA"}', '{"k": "a"}', "oops", " "],
+        [""],
+        ['{"k": "a",\n"v": 1}'],
+    ],
+)
+@pytest.mark.parametrize("end", ["", "\n"])
+async def test_the_scanner_reads_messages_as_the_decoder_does(cluster, monkeypatch, odd, end):
+    good = [message + end for message in events(("é", 1.5, 0), ("a", 2, 0)) * 100]
+    cluster.send("in", good + odd + good)
+    decodings = []
+    monkeypatch.setattr(source_module, "decoded", partial(counted, source_module.decoded, decodings))
+
+    async def outcome():
+        errors = []
+        options = {"key": "k", "on_error": lambda record, error: errors.append((record, str(error)))}
+        return await stc.combine_by_key(source_of(cluster, follow=False), stc.Sum("v"), **options), errors
+
+    scanned = await outcome()
+    assert odd or stc.BACKEND == "python" or sum(decodings) < len(good)
+    without_scanner(monkeypatch)
+    assert scanned == await outcome()
+
+
+def counted(function, counts, messages, *arguments):
+    counts.append(len(messages))
+    return function(messages, *arguments)

@@ -386,3 +386,14 @@ async def test_a_flat_field_is_a_number_where_an_expression_needs_one(server, ca
     }
     (warning,) = caplog.messages
     assert "'shop'" in warning
+
+
+@pytest.mark.parametrize("start", ["earliest", "latest"])
+async def test_catch_up_reaches_the_end_that_the_stream_had(server, start):
+    server.add(1)
+    server.client.xtrim("s", maxlen=0, approximate=False)
+    async with stc.stream(redis_source("s", url=server.url, start=start), stc.Count(), key=()) as run:
+        await run.catch_up()
+        server.add(*range(2, 1502))
+        await run.catch_up()
+        assert [result.value for result in await run.snapshot()] == [1500]

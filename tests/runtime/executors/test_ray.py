@@ -1,17 +1,13 @@
 """The Ray executor. What needs a cluster is in on_ray.py, and runs in a network namespace of its own."""
 
 import asyncio
-import os
 import random
-import subprocess
-import sys
 
 import pytest
 
 import streamcombine as stc
-from benchmarks.ray_nodes import ON_LOOPBACK, why_no_namespace
 from streamcombine.runtime.executors.calls import CALLS_IN_FLIGHT, CallPipe
-from tests.support import ROOT, need, python_environment, spin
+from tests.support import need, pytest_on_loopback, spin
 
 pytestmark = pytest.mark.once
 
@@ -20,20 +16,7 @@ pytestmark = pytest.mark.once
 @pytest.mark.slow
 def test_on_two_nodes():
     need("ray")
-    if reason := why_no_namespace():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-    command = [
-        *ON_LOOPBACK,
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        "tests/on_ray.py",
-    ]
-    finished = subprocess.run(command, cwd=ROOT, env=python_environment(), capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stdout[-20_000:] + finished.stderr[-5000:]
+    pytest_on_loopback("tests/on_ray.py")
 
 
 @pytest.mark.slow

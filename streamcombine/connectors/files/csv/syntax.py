@@ -36,9 +36,7 @@ class CsvSyntax:
         ends = re.escape(delimiter) + r"\r\n"
         self._cell = re.compile(rf" *+{_QUOTED}([^{ends}]*+)|([^{ends}]*+)")
         pad = f"[{PADDING.replace(delimiter, '')}]"
-        self._padding = re.compile(
-            rf'{pad}(?:(?![^{ends}"])|(?<![^{ends}"].))'
-        )  # perhaps at an end of a cell
+        self._padding = re.compile(rf'{pad}(?:(?![^{ends}])|(?<![^{ends}].))|[{PADDING}](?:"|(?<=".))')
         tidy = rf'(?:{_QUOTED}|([^{ends}"]*+))'  # with quotes only around a whole cell
         self._tidy_row = re.compile(rf"{tidy}(?:{re.escape(delimiter)}{tidy})*")
         self._tidy_cell = re.compile(tidy + re.escape(delimiter))

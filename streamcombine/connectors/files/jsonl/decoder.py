@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from streamcombine.connectors.files.blocks import TextBlock, after_last_log_line, log_lines
 from streamcombine.connectors.files.decoding import Decoded, Decoder, shortcut_of
-from streamcombine.connectors.files.field_search import UnknownFieldError, unknown_field
 from streamcombine.connectors.files.jsonl.fields import SAMPLED_VALUES, FieldConverter, FieldRules
-from streamcombine.connectors.files.jsonl.reader import LineReader, malformed
+from streamcombine.connectors.files.jsonl.reader import LineReader
 from streamcombine.connectors.files.jsonl.rules import json_plan, paths_of
 from streamcombine.connectors.files.names import named_columns
 from streamcombine.connectors.files.stored import folder_values
@@ -23,7 +21,7 @@ class LineDecoder(Decoder):
         self._folders = folder_values(path)
         self._converter = FieldConverter(rules, self._folders)
         self._reader = LineReader(rules, self._converter, self._folders)
-        self._is_first_block = True
+        self._expected = [name for name in lookups.expected if name not in named_columns(rules.needs)]
         self.shortcut = None
         if lookups.paths is not None and not self._search.unknown:
             with suppress(ValueError, OverflowError):  # a folder's value makes every row bad
@@ -34,19 +32,18 @@ class LineDecoder(Decoder):
         return after_last_log_line(data)
 
     def survey(self, blocks: Iterator[TextBlock]) -> None:
-        if (first := next(blocks, None)) is not None and self._converter.compared:
-            self.decode(first)  # warns of quoted numbers, before each worker would do so for itself
-        elif first is not None:
+        if (first := next(blocks, None)) is not None:
             self._notice(first)
+            if self._converter.compared:  # warns of quoted numbers, before each worker would for itself
+                self.decode_scanning(first, self._read)
         while self._is_searching() and (block := next(blocks, None)):
             self._notice(block)
 
     def _is_searching(self) -> bool:
-        return self._rules.is_none_if_absent and self._search.begin()
+        return self._search.begin(self._rules.needs.lookups.sets_aside and not self._rules.is_none_if_absent)
 
     def decode(self, block: TextBlock) -> Decoded:
-        if unknown := self._notice(block):
-            return self._with_unknown_field(block, unknown)
+        self._notice(block)
         return self.decode_scanning(block, self._read)
 
     def _read(self, block: TextBlock) -> Decoded:
@@ -61,37 +58,19 @@ class LineDecoder(Decoder):
                 self._converter.warn_if_quoted(name, scan.sample(places[path], SAMPLED_VALUES))
         return []
 
-    def _notice(self, block: TextBlock) -> str | None:
-        """Warn of names that may be wrong. Gives the problem, if that makes each of these lines a bad row."""
+    def _notice(self, block: TextBlock) -> None:
         if self._is_searching():
             self._search.look(block, self._path, self._reader.objects, self._folders, self._reader.having)
-        if not self._is_first_block:
-            return None
-        needs, warn = self._rules.needs, self._rules.scan.warn
-        named = named_columns(needs) if self._rules.is_none_if_absent else []
-        required = [] if self._rules.is_none_if_absent else self._reader.names
-        expected = [name for name in needs.lookups.expected if name not in named]
-        found, lines = dict.fromkeys(self._folders), 0
-        for _, line in log_lines(block) if required or expected else ():
-            if (fields := self._reader.fields_of(line)) is not None:
-                found, lines, self._is_first_block = found | dict.fromkeys(fields), lines + 1, False
-                if all(root_of(name, found) in found for name in [*required, *expected]):
-                    return None
-        for name, warning in absence_warnings(expected if lines else (), found).items():
-            warn(("absent", name), f"where the input begins {warning}")
-        unknown = next((name for name in required if name not in found and lines), None)
-        if unknown is None:
-            return None
-        problem = unknown_field(unknown, lines, found)
-        if needs.fields is None and "did you mean" in problem:
-            warn(("unknown", unknown), f"where the input begins there is {problem}")
-        # A where= function may leave these lines out, so then only the run can reject them.
-        return None if needs.fields is None else problem
+        if self._expected:
+            self._warn_of_absent_names(block)
 
-    def _with_unknown_field(self, block: TextBlock, problem: str) -> Decoded:
-        decoded = self._reader.read(block)
-        records: list[Any] = [
-            record if self._reader.fields_of(line) is None else malformed(line, UnknownFieldError(problem))
-            for (_, line), record in zip(log_lines(block), decoded.records, strict=True)
-        ]
-        return decoded._replace(records=records)
+    def _warn_of_absent_names(self, block: TextBlock) -> None:
+        """One that only an expression has may be in any line or none, so the first block is judged."""
+        expected, found, has_objects = self._expected, dict.fromkeys(self._folders), False
+        for _, line in log_lines(block):
+            if (fields := self._reader.fields_of(line)) is not None:
+                found, has_objects, self._expected = found | dict.fromkeys(fields), True, []
+                if all(root_of(name, found) in found for name in expected):
+                    return
+        for name, warning in absence_warnings(expected if has_objects else (), found).items():
+            self._rules.scan.warn(("absent", name), f"where the input begins {warning}")

@@ -12,9 +12,11 @@ from streamcombine.connectors.files.decoding import Decoded
 from streamcombine.connectors.files.jsonl.fields import FieldConverter, FieldRules
 from streamcombine.connectors.files.names import listed_names, named_fields
 from streamcombine.model.protocols import Malformed
+from streamcombine.wording import near_names
 
 _NOT_FINITE = re.compile(rb"[:,\[]\s*+-?(NaN|Infinity)\b")
 _MISSING = re.compile(r"Object missing required field `(\w+)`")
+_near = lru_cache(64)(near_names)  # a run may reject many lines for one reason
 _FAILURES = (ValueError, OverflowError, RecursionError)
 
 
@@ -73,7 +75,7 @@ class LineReader:
     def __init__(self, rules: FieldRules, converter: FieldConverter, folders: Mapping[str, Any]) -> None:
         msgspec, needs, self._converter = _msgspec(), rules.needs, converter
         names = named_fields(needs)
-        self.names = [name for name in names if "." not in name]  # a path may lead nowhere
+        self._names = [name for name in names if "." not in name]  # a path may lead nowhere
         self._failures = (msgspec.MsgspecError, *_FAILURES)
         self._as_dicts, self._unknown = rules.as_dicts, rules.scan.fields.unknown
         if not self._as_dicts:
@@ -99,16 +101,16 @@ class LineReader:
         try:
             record = self._decode_line(line)
         except self._failures as error:
-            return malformed(line, ValueError(self._explain(line, error)))
+            return _malformed(line, ValueError(self._explain(line, error)))
         try:
             self._converter.convert([record])
         except ValueError as error:
-            return malformed(line, error)
+            return _malformed(line, error)
         return record
 
     def _decode_line(self, line: bytes) -> Any:
         try:
-            if not self._unknown:
+            if not (self._unknown and self._as_dicts):
                 return self._decoder.decode(line)
         except self._failures:
             if not self._as_dicts:
@@ -120,7 +122,7 @@ class LineReader:
             try:
                 record[name] = _msgspec().json.decode(raw)
             except self._failures as error:
-                if name in self.names:
+                if name in self._names:
                     raise
                 record[name] = bytes(raw).decode(errors="backslashreplace")
                 record.problems[name] = self._explain_value(bytes(raw), error)
@@ -155,7 +157,10 @@ class LineReader:
             return "expected one whole JSON object on each line; `jq -c .` prints other JSON in that form"
         found = self.fields_of(line)
         if found is not None and (missing := _MISSING.match(str(error))):
-            return f"no field {missing[1]!r}; the fields are {listed_names(found)}"
+            name = missing[1]
+            return self._unknown.get(name) or (
+                f"no field {name!r}; the fields are {listed_names(found)}{_near(name, tuple(found))}"
+            )
         if _NOT_FINITE.search(line) and found is None:
             return f"not a JSON object: {error}; JSON has no NaN or Infinity, so write null"
         return ("not a JSON object: " if found is None else "") + self._explain_value(line, error)
@@ -167,5 +172,5 @@ class LineReader:
         return str(error)
 
 
-def malformed(line: bytes, error: Exception) -> Malformed:
+def _malformed(line: bytes, error: Exception) -> Malformed:
     return Malformed(line.decode(errors="surrogateescape"), error)

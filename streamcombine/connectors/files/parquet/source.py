@@ -15,6 +15,7 @@ from streamcombine.connectors.files import archives, shared
 from streamcombine.connectors.files.ahead import in_order
 from streamcombine.connectors.files.identity import Fingerprint, replaced
 from streamcombine.connectors.files.inputs import FileSource, Paths
+from streamcombine.connectors.files.parquet.shared_file import SharedFile
 from streamcombine.connectors.files.shared import FileScan, FileSplit
 from streamcombine.connectors.files.stored import RemoteFile, StoredFile, label, reading
 from streamcombine.connectors.warn_once import Notice
@@ -115,11 +116,10 @@ class _ParquetSplit(FileSplit):
         if archives.is_archive(stored):
             unpacked = cleanup.enter_context(TemporaryFile())  # noqa: SIM115
             unpacked.writelines(archives.content(stored, self.file.path, self.file.size, 1 << 20))
-            return cleanup.enter_context(_arrow().PythonFile(unpacked, "r"))
-        is_remote = isinstance(self.file, RemoteFile)
-        return cleanup.enter_context(
-            _arrow().PythonFile(stored, "r") if is_remote else _arrow().OSFile(self.file.path)
-        )
+            stored = unpacked
+        elif not isinstance(self.file, RemoteFile):
+            return cleanup.enter_context(_arrow().OSFile(self.file.path))
+        return cleanup.enter_context(_arrow().PythonFile(SharedFile(stored), "r"))
 
     def read_combining(self, position: Any, combining: Combining | None) -> Iterator[Batch]:
         path = self.file.path

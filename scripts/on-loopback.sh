@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a command in a network namespace that has only loopback, set up so that Ray can be started in it.
-# Ray reaches outward by default, even with its usage statistics off. Needs Linux, unshare and ip.
+# Ray and MinIO reach outward by default, even with their reports off. Needs Linux, unshare and ip.
 set -euo pipefail
 
 if [ -z "${STREAMCOMBINE_ON_LOOPBACK:-}" ]; then

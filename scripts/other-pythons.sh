@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Builds a copy of the extension for each Python, and runs the tests that depend on its bytecode.
+# The builds take turns at the scanner's narrower paths, which a machine with AVX2 would never run.
 # Usage: other-pythons.sh [VERSION or INTERPRETER]...   The default is 3.12 3.13 3.14.
 # A version is looked for on the PATH, then in pyenv; else it is fetched with micromamba, or failing that uv.
 # Needs uv and a C compiler.
@@ -27,6 +28,7 @@ interpreter() {
 }
 
 [ $# -gt 0 ] || set -- 3.12 3.13 3.14
+paths=(-DSC_NO_AVX2 -U__SSE2__) turn=0
 for wanted; do
     python=$(interpreter "$wanted")
     rm -rf venv
@@ -35,6 +37,7 @@ for wanted; do
         cython setuptools hypothesis pyarrow pytest pytest-asyncio pytest-timeout
     venv/bin/python --version
     # Unoptimized, the build takes seconds rather than a minute.
-    CFLAGS=-O0 venv/bin/python setup.py -q build_ext -i
-    venv/bin/python -m pytest -q tests/compiler/test_{subset,random_functions,columns,expr}.py
+    CFLAGS="-O0 ${paths[turn++ % 2]}" venv/bin/python setup.py -q build_ext -i
+    venv/bin/python -m pytest -q tests/compiler/test_{subset,random_functions,columns,expr}.py \
+        tests/connectors/files/test_scanner.py
 done

@@ -19,13 +19,14 @@ if [ "${1:-}" = --threads ]; then
     shift
     sanitizers=-fsanitize=thread runtime=libtsan.so
     # It cannot follow a child that is forked from several threads.
-    [ $# -gt 0 ] || set -- tests/runtime/test_threads.py -k "not forked"
+    [ $# -gt 0 ] || set -- tests/runtime/test_threads.py tests/connectors/files/test_{scanner,folders}.py -k "not forked"
 else
     sanitizers="-fsanitize=address,undefined -fno-sanitize-recover=all" runtime=libasan.so
     [ $# -gt 0 ] || set -- tests/core/test_{core_twins,fast_paths,sketches,hostile,keys}.py \
         tests/arrow/test_{arrow,arrow_output}.py tests/combiners/test_combiners.py \
         tests/windows/test_windows.py tests/state/test_spill.py \
         tests/compiler/test_{subset,random_functions,columns,expr}.py \
+        tests/connectors/files/test_scanner.py \
         tests/api/test_collect.py tests/runtime/test_threads.py -k "not forked"
 fi
 

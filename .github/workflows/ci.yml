@@ -17,7 +17,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - name: Allow the network namespace that the Ray tests need
+      - uses: mamba-org/setup-micromamba@v2
+      - name: Allow the network namespace that the Ray and S3 tests need
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
 

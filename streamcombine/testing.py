@@ -103,12 +103,12 @@ class ManualClock:
                 await asyncio.sleep(0)
             if outbox.confirmed(True) != before:
                 continue
-            if before == _stuck_at.get(driver) or not driver.has_undelivered:
+            if before == _stuck_at.get(driver) or not driver.backlog:
                 return
             if outbox.has_results and not has_sink:
                 return
             _stuck_at[driver] = before
-            await driver.await_next_delivery()
+            await driver.backlog.await_next_delivery()
 
 
 def _agree(left: Any, right: Any) -> bool:

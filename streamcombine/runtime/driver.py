@@ -11,7 +11,7 @@ Invariants:
 import asyncio
 import pickle
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from time import monotonic
 from typing import Any, NamedTuple, Self
@@ -27,6 +27,7 @@ from streamcombine.plan.explain import Observed
 from streamcombine.plan.job import Job
 from streamcombine.plan.plan import Plan
 from streamcombine.plan.sources import SourcePlan
+from streamcombine.runtime.backlog import Backlog
 from streamcombine.runtime.callbacks import Callbacks
 from streamcombine.runtime.channel import Channel, Links
 from streamcombine.runtime.executors.starting import start_workers
@@ -61,8 +62,6 @@ from streamcombine.state.serializers import Pickle
 from streamcombine.wording import log
 
 _STATS_PERIOD = SECOND
-_STUCK_SINK_SECONDS = 1.0
-_UNTAKEN_SECONDS = 10.0
 _MANY_REJECTED = 1000
 
 
@@ -94,11 +93,13 @@ class Driver:
         self._incidents = Incidents(plan.input, self._aggregation, self._callbacks)
         self._delivery = Delivery(self._aggregation, self._callbacks)
         self.outbox = Outbox(self._aggregation, self._coordinator.results, delivered, self._after_take)
+        has_sink = self._aggregation.sink is not None
+        self.backlog = Backlog(self.outbox, self._coordinator, self._changed, has_sink)
         self._returns_all = self._aggregation.returns_all
         self.outbox.is_held = self._returns_all and saver is not None
         self.periodic: list[Periodic] = []
         self.has_read_all = self.has_saved_all = False
-        self._has_backlog = False  # of windows that ended while the job was down
+        self._has_overdue_windows = False  # they ended while the job was down
         self._on_copy: Callable[[Piece], Awaitable[None]] | None = None
         self._passed, self._moved = Signal(), asyncio.Event()
         self._saves_begun = self._latest_asked_save = 0
@@ -146,7 +147,7 @@ class Driver:
         if not self._coordinator.has_ended:
             await self._hand_to_workers(splits)
             self._pump.start()
-        self._has_backlog = bool(view.pieces) and self._job.window.period() < END
+        self._has_overdue_windows = bool(view.pieces) and self._job.window.period() < END
         self._start_timers(any(split.records.arrival for split in splits))
 
     async def _open_split(self, split: SplitPlan) -> None:
@@ -217,7 +218,7 @@ class Driver:
         if aggregation.sink is not None:
             self._tasks.spawn(self._delivery.run(self.outbox, self._changed))
         elif has_windows or aggregation.emit_every:
-            self._tasks.spawn(self._warn_of_stall())
+            self._tasks.spawn(self.backlog.warn_of_stall(self._pump, bool(self._inlets())))
 
     async def run_to_end(self) -> None:
         while not self._coordinator.has_ended:
@@ -342,20 +343,6 @@ class Driver:
         if self.outbox.is_exhausted:
             self._changed.notify()
 
-    async def _warn_of_stall(self) -> None:
-        """Reading stops while results wait. With no sink, it may be that nothing will ever take them."""
-        while True:
-            await self._changed.until(lambda: not self._pump.is_open)
-            delivered = self.outbox.delivered
-            if self.outbox.has_taker or not self._inlets():  # a `send` that blocks is worth a word at once
-                await asyncio.sleep(_UNTAKEN_SECONDS)
-            if not self._pump.is_open and self.outbox.delivered == delivered:
-                break
-        log.warning(
-            "the run has stopped reading, and any send() will wait, since nothing takes its results; "
-            "snapshot() leaves them. Iterate the run, or pass sink=, such as sink=lambda results: None"
-        )
-
     # Time
 
     async def _advance(self) -> None:
@@ -422,34 +409,14 @@ class Driver:
         if self._pump.is_open and not (self._coordinator.has_ended or self._returns_all):
             await self.pass_barrier(Action.PROVISIONAL)
 
-    @property
-    def has_undelivered(self) -> bool:
-        return self.outbox.has_results or self._coordinator.is_stalled
-
-    async def await_next_delivery(self) -> bool:
-        """Wait until more results are delivered, or none wait. False if a second passes first."""
-        before = self.outbox.confirmed(True)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_STUCK_SINK_SECONDS):
-                await self._changed.until(
-                    lambda: self.outbox.confirmed(True) != before or not self.has_undelivered
-                )
-                return True
-        return False
-
     async def await_delivery(self) -> None:
         """Until no result waits. With no sink, only for as long as something goes on taking them."""
-        has_sink = self._aggregation.sink is not None
-        while self.has_undelivered and (has_sink or self.outbox.has_taker):
-            if not (await self.await_next_delivery() or has_sink):
-                return
-            if not self.has_undelivered:
-                await self.pass_barrier(Action.SETTLE)  # more may be on their way
+        while await self.backlog.await_end():
+            await self.pass_barrier(Action.SETTLE)  # more may be on their way
 
     async def relieve_stall(self) -> None:
         """If reading waits for results that nothing is taking, let them pile up instead."""
-        waits_for_taker = self._coordinator.is_stalled and self._aggregation.sink is None
-        if waits_for_taker and not (self.outbox.has_taker and await self.await_next_delivery()):
+        if await self.backlog.is_abandoned():
             self._coordinator.lift_credit()
             self._answer()
 
@@ -457,11 +424,11 @@ class Driver:
         has_sink = self._aggregation.sink is not None
         if self._job.window.period() < END:
             await self.tick()
-        if self._has_backlog and has_sink:
+        if self._has_overdue_windows and has_sink:
             await self.pass_barrier(Action.SETTLE)
-            while self.has_undelivered and await self.await_next_delivery():
+            while self.backlog and await self.backlog.await_next_delivery():
                 pass
-            self._has_backlog = False
+            self._has_overdue_windows = False
         pieces: list[Partial] = []
 
         async def keep(piece: Partial) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 import streamcombine as stc
 from streamcombine.connectors import read_jsonl
-from streamcombine.runtime import driver
+from streamcombine.runtime import backlog
 from streamcombine.testing import ManualClock
 from tests.state.test_checkpoints import sitting
 from tests.support import EVENT_TIME, eventually, need, send_all, spin
@@ -47,7 +47,7 @@ async def test_an_error_that_reaches_the_caller_is_not_logged_too(caplog):
 
 @pytest.mark.parametrize("reads_one", [False, True])
 async def test_a_run_whose_results_nobody_takes_names_the_cure(caplog, monkeypatch, reads_one):
-    monkeypatch.setattr(driver, "_UNTAKEN_SECONDS", 0 if reads_one else 1000)
+    monkeypatch.setattr(backlog, "_UNTAKEN_SECONDS", 0 if reads_one else 1000)
     async with stc.stream(inlet := stc.Inlet(64), stc.Sum(), window=stc.Tumbling(1), **EVENT_TIME) as run:
         sending = asyncio.create_task(send_all(inlet, (("a", 1, at) for at in range(10**6))))
         if reads_one:

@@ -18,6 +18,7 @@ from streamcombine.connectors.files.follow import FollowedLog
 from streamcombine.connectors.files.inputs import TextSource
 from streamcombine.connectors.files.jsonl.arrays import is_array
 from streamcombine.connectors.files.locations import HIDDEN, is_pipe
+from streamcombine.connectors.files.logs.formats import ACCESS_LINE
 from streamcombine.connectors.files.shared import FileScan, FileSplit
 from streamcombine.connectors.files.stored import STDIN, RemoteFile, StoredFile
 from streamcombine.connectors.files.text import TextFormat
@@ -65,12 +66,19 @@ def _reader(flags: Flags, format: str) -> Any:
     )
 
 
-def _csv_or_jsonl(
-    csv: TextFormat, jsonl: TextFormat, path: str, head: bytes, eager: bool, ended: bool
+def _by_first_line(
+    formats: dict[str, TextFormat], format: str, path: str, head: bytes, eager: bool, ended: bool
 ) -> Decoder | None:
-    """JSON begins with a brace or an array of them, and a CSV header does not."""
-    is_json = head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") or is_array(head)
-    return (jsonl if is_json else csv).decoder(path, head, eager, ended)
+    """No CSV header begins with a brace or an array of them, or is a line of an access log.
+
+    `format` is that of any other text.
+    """
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    if text.startswith(b"{") or is_array(head):
+        format = "jsonl"
+    elif ACCESS_LINE.match(text[:_FIRST_BYTES].partition(b"\n")[0].decode(errors="replace")):
+        format = "combined"
+    return formats[format].decoder(path, head, eager, ended)
 
 
 class MixedFiles(TextSource, TextFields, SparseFields):
@@ -101,8 +109,10 @@ class MixedFiles(TextSource, TextFields, SparseFields):
 
     def text_format(self, scan: FileScan) -> TextFormat:
         """The format of a file whose name does not say what it holds."""
-        csv, jsonl = (self._source(name).text_format(scan) for name in ("csv", "jsonl"))
-        return TextFormat(partial(_csv_or_jsonl, csv, jsonl), jsonl.chunk_bytes, csv.encoding)
+        formats = {name: self._source(name).text_format(scan) for name in ("csv", "jsonl", "combined")}
+        otherwise = "jsonl" if self._flags.follow else "csv"
+        decoder = partial(_by_first_line, formats, otherwise)
+        return TextFormat(decoder, formats["jsonl"].chunk_bytes, formats[otherwise].encoding)
 
     def whole(self, file: StoredFile, scan: FileScan) -> FileSplit:
         format = self._format_of(file)
@@ -127,9 +137,9 @@ class MixedFiles(TextSource, TextFields, SparseFields):
             raise OptionError(
                 f"--follow reads JSON Lines and logs, and {file.path} is {format}; pipe it in with tail -f"
             )
-        if format is None and self._flags.incremental:
+        if format is None:
             return super().followed(file, scan)
-        followed: FollowedLog = self._source(format or "jsonl").followed(file, scan)
+        followed: FollowedLog = self._source(format).followed(file, scan)
         return followed
 
     def unfinished_lines(self) -> list[str]:

@@ -82,6 +82,7 @@ def test_logs():
         "path,count",
         "/a,1",
     ]
+    assert printed("- -k status", line) == ["status,count", "500,1"]
     assert printed("- --input-format logfmt -a max:ms", "ms=9\nms=10\n") == ["max_ms", "10"]
     assert printed(r"- --pattern 'took (?P<ms>\d+)' -a sum:ms", "it took 9ms\n") == ["sum_ms", "9"]
 

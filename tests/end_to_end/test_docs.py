@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shutil
 
 import pytest
 
@@ -10,7 +11,7 @@ from tests.support import ROOT, doc_blocks, need, run_example
 
 PAGES = [path.relative_to(ROOT).as_posix() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
 EXTRA_BY_WORD = {
-    "read_": "pyarrow",
+    "pyarrow": "pyarrow",
     "stc.jit": "numba",
     "prometheus": "prometheus_client",
     "polars": "polars",
@@ -44,10 +45,13 @@ def test_command_examples(page, tmp_path, monkeypatch):
     need("pyarrow")
     monkeypatch.chdir(tmp_path)
     unpack_flights()
+    shutil.copytree(ROOT / "examples", "examples")
     sessions = "".join(re.findall(r"^```console\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE))
     for example in sessions.replace("\\\n", "").split("$ streamcombine ")[1:]:
         arguments, *shown = example.splitlines()
-        finished = command(arguments)
+        # The docs show a terminal, where the default is a table.
+        is_table = arguments.startswith("run") and shown and "--format" not in arguments
+        finished = command(arguments + (" --format table" if is_table else ""))
         assert set(shown) - {"..."} <= {*finished.stdout.splitlines(), *finished.stderr.splitlines()}
 
 

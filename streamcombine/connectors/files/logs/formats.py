@@ -14,7 +14,7 @@ from streamcombine.wording import near_names
 LogCells: TypeAlias = dict[str, str | None]
 
 _QUOTED = r'"((?:[^"\\]|\\.)*+)"'
-_ACCESS_LINE = re.compile(
+ACCESS_LINE = re.compile(
     rf"([^ ]+) [^ ]+ (.+?) \[([^][]+)\] {_QUOTED} ([0-9]{{3}}) ([0-9]+|-)(?: {_QUOTED} {_QUOTED})?(?: .*)?",
     re.DOTALL,
 )
@@ -37,7 +37,7 @@ _ACCESS_NAMES = ("host", "user", "time", "method", "path", "protocol", "status",
 
 
 def _access_cells(line: str) -> LogCells:
-    match = _ACCESS_LINE.fullmatch(line)
+    match = ACCESS_LINE.fullmatch(line)
     if match is None:
         raise ValueError("this is not a line of the combined or common log format")
     host, user, time, request, status, size, referer, agent = (

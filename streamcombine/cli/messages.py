@@ -109,5 +109,11 @@ def reporting() -> Iterator[None]:
         if isinstance(error, RecordError) and not isinstance(error.__cause__, UnknownFieldError):
             say("To go on past such rows and keep them in a file, add --skip-bad-rows FILE.")
         raise SystemExit(MISUSED if isinstance(error, OptionError) else FAILED) from None
+    except TypeError as error:
+        if "not supported between" not in str(error) or not (notes := getattr(error, "__notes__", None)):
+            raise
+        say(f"error: min or max met values of different kinds, such as text and numbers: {error}, {notes[0]}")
+        say("To find the rows whose text is no number, add --number COLUMN.")
+        raise SystemExit(FAILED) from None
     finally:
         log.removeHandler(handler)

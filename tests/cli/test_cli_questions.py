@@ -76,6 +76,12 @@ def test_exact_percentiles_and_a_file_with_no_header():
     assert printed("- --columns k,v -a median:v --exact", "a;1001\na;1003\na;1007\n") == ["median_v", "1003"]
 
 
+def test_text_among_compared_numbers_is_explained():
+    lines = '{"v": 1.5}\n{"v": "N/A"}\n'
+    assert "add --number COLUMN" in command("run - -a max:v", lines, status=1).stderr
+    assert "line 2" in command("run - -a max:v --number v", lines, status=1).stderr
+
+
 def test_logs():
     line = '::1 - - [01/Mar/2024:12:00:00 +0000] "GET /a HTTP/1.1" 500 12\n'
     assert printed("- --input-format combined --where 'status >= 500' -k path", line) == [

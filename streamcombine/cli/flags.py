@@ -84,7 +84,8 @@ GROUPS = {
         _flag("--table NAME", "The table of a .sqlite output. Default: results."),
         _flag(
             "--if-exists replace|append|error",
-            "For earlier output. Default: replace, but with --checkpoint or --follow move it aside.",
+            "For earlier output. Default: replace, but with --checkpoint or --follow move it aside. "
+            "The totals of --incremental always replace it.",
             is_choice=True,
         ),
         _flag("--no-escape-formulas", "Write CSV text such as =A1 with no apostrophe before it."),

@@ -93,6 +93,8 @@ class MixedFiles(TextSource, TextFields, SparseFields):
             raise OptionError("standard input is closed")
         if flags.incremental and any(map(is_pipe, paths)):
             raise OptionError("--incremental remembers its place in files, so it cannot read a pipe")
+        if self._format in ("combined", "logfmt", "pattern") and (flags.null or flags.absent == "reject"):
+            raise OptionError("--null is for CSV and --absent for JSON, so neither has an effect on a log")
         if self._format is not None:
             self._source(self._format)  # refuses a bad option before anything starts
         self._is_parquet = self.finite and all(self._format_of(file) == "parquet" for file in self.files())
@@ -155,6 +157,11 @@ class MixedFiles(TextSource, TextFields, SparseFields):
             taken.append(str(output))
 
     def refuse_to_read(self, written: list[Path]) -> None:
+        for output, pattern in product(written, self._patterns if self._watch else ()):
+            if output.absolute().match(os.path.abspath(pattern)) and not output.name.startswith(HIDDEN):
+                raise OptionError(
+                    f"{output} matches {pattern}, so it would be read as input; put it elsewhere"
+                )
         directories = [Path(pattern).resolve() for pattern in self._patterns if os.path.isdir(pattern)]
         for output, directory in product(map(Path.resolve, written), directories):
             if output.is_relative_to(directory) and not any(

@@ -69,7 +69,10 @@ class CommandJob:
     async def _catch_up(self) -> None:
         await self.run.catch_up()
         for place in self._source.unfinished_lines():
-            say(f"warning: {place} has no line end yet, and is left for later. For whole files, add --watch")
+            say(
+                f"warning: {place} has no line end yet, and is left until it has one. "
+                "For files that never grow, begin a new checkpoint with --watch"
+            )
         if self._gives_totals:
             rows, names = await monitor.open_rows(self.run), self._aggregation.column_names()
             self._totals, ranking = len(rows), self._ranked.ranking

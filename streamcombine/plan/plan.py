@@ -161,8 +161,6 @@ def plan_of(
 def _tell_without_copies(
     callback: Callable[..., object], copied: list[str], record: Any, *errors: RecordError
 ) -> object:
-    for error in errors:
-        error.record = without_copies(copied, error.record)
     return callback(without_copies(copied, record), *errors)
 
 

@@ -14,7 +14,7 @@ from streamcombine.stages.messages import Action, Progress
 Goal: TypeAlias = Callable[[Progress], bool]
 
 _FIRST_NAP, _LONGEST_NAP = 0.002, 0.1
-# A feed reads one batch ahead, so only the second lull surely comes of a look that began after the call.
+# A lull is a split's report that it has nothing new. A feed reads ahead, so the first may predate the call.
 _LULLS = 2
 
 

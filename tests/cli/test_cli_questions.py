@@ -82,6 +82,10 @@ def test_text_among_compared_numbers_is_explained():
     assert "line 2" in command("run - -a max:v --number v", lines, status=1).stderr
 
 
+def test_a_row_that_an_expression_fails_on_is_shown_with_its_own_names():
+    assert "{'v': 1}" in command("run - --derive x=v/0 -a sum:x", "v,w\n1,2\n", status=1).stderr
+
+
 def test_logs():
     line = '::1 - - [01/Mar/2024:12:00:00 +0000] "GET /a HTTP/1.1" 500 12\n'
     assert printed("- --input-format combined --where 'status >= 500' -k path", line) == [

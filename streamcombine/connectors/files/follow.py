@@ -113,6 +113,13 @@ def _successor(path: str, file: BinaryIO) -> str | None:
     return next((name for name, status in [*later, (path, current)] if status.st_size), None)
 
 
+def _after_whole_lines(file: BinaryIO) -> tuple[int, int]:
+    """The offset and the line, in a file that is still short."""
+    file.seek(0)
+    head = file.read(HEAD_BYTES)
+    return after_last_line(head), head.count(b"\n") + 1
+
+
 def _is_compressed(name: str) -> bool:
     return archives.SUFFIX.search(name) is not None
 
@@ -146,7 +153,7 @@ class _Tail:
     def chunks(self, size: int) -> Iterator[bytes]:
         """The file's bytes from the offset on. Raises _Truncated if what was read before has changed.
 
-        An empty chunk follows all that the file held at the first look after the empty chunk before.
+        An empty chunk ends a pass: all that the file held when the pass began has been given.
         """
         done = self.offset
         while True:
@@ -208,7 +215,7 @@ class FollowedLog(MeteredSplit):
                 was_lull = is_lull(batch)
 
     def without_waiting(self, position: Any) -> Generator[Batch, None, None]:
-        """A batch with no position is a lull: all that the log held after the lull before has been given."""
+        """A batch with no position is a lull: the reader has come to the end of the log."""
         with reading(self.path):
             tail = self._start() if position is None else self._resume(position)
             try:
@@ -245,6 +252,7 @@ class FollowedLog(MeteredSplit):
     def _steps(self, tail: _Tail) -> Iterator[DecodeStep]:
         yield Interim([], tail.position)
         while (decoder := self._decoder_of(tail, _successor(self.path, tail.file) is not None)) is None:
+            self._note_unfinished(tail, *_after_whole_lines(tail.file))
             yield Batch([])
         if self.format.encoding != "utf-8" or not decoder.is_of_lines:
             raise ConnectorError(
@@ -263,12 +271,12 @@ class FollowedLog(MeteredSplit):
                 self.note_bytes_read(self.bytes_read + len(block.data))
                 yield decode_step(block, decoder, tail.file.name, tail.position, self.scan)
             elif tail.is_caught_up:
-                self._note_unfinished(tail)
+                self._note_unfinished(tail, tail.offset, tail.line)
                 yield Batch([])
 
-    def _note_unfinished(self, tail: _Tail) -> None:
-        if tail.offset < tail.fingerprint.size:
-            self.scan.unfinished[self.path] = tail.line
+    def _note_unfinished(self, tail: _Tail, offset: int, line: int) -> None:
+        if offset < tail.fingerprint.size:
+            self.scan.unfinished[self.path] = line
         else:
             self.scan.unfinished.pop(self.path, None)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import Any
@@ -12,6 +13,7 @@ from streamcombine.connectors.files.identity import Fingerprint
 from streamcombine.connectors.files.stored import StoredFile
 from streamcombine.errors import ConnectorError
 from streamcombine.model.protocols import Batch
+from streamcombine.wording import log
 
 MOST_OPEN_LOGS = 64  # the others are opened again when they change
 _NUMBERED = re.compile(r"[._-]\d[\d._T-]*(?=\.[^./\\]+\Z)")  # as in app-2024-03-01.log
@@ -22,9 +24,8 @@ class FollowedFiles:
         self._log_of = log_of
         self._positions: dict[str, Any] = dict(position.get("followed", {}))
         self._rotated: dict[str, list[int]] = position.get("rotated", {})  # each one's size and version
-        self._left: list[list[Any]] = position.get(
-            "left", []
-        )  # files that logs moved on from since the listing
+        # The files that logs have moved on from since the last listing.
+        self._left: list[list[Any]] = position.get("left", [])
         self._open: dict[str, Generator[Batch, None, None]] = {}  # the most recently changed comes last
         self._seen: dict[str, StoredFile | None] = {}
 
@@ -46,27 +47,37 @@ class FollowedFiles:
             return files
         known = [*self._left, *([path, position] for path, position in self._positions.items())]
         marks = set(map(tuple, self._rotated.values()))
-        by_inode, by_log = dict[int, list[Any]](), dict[str, list[Any]]()
-        for log, position in known:
-            by_inode.setdefault(position[4], []).append(position)
-            by_log.setdefault(log, []).append(position)
+        by_inode, by_log = defaultdict[int, list[Any]](list), defaultdict[str, list[Any]](list)
+        for path, position in known:
+            by_inode[position[4]].append(position)
+            by_log[path].append(position)
 
-        def is_rotated(path: str, file: StoredFile) -> bool:
-            unpacked = archives.SUFFIX.sub("", path)
-            if any(log in logs for log in rotated_from(path)) or path in self._rotated:
-                return True
-            if path in self._positions:
-                return False
-            if unpacked != path:
+        def is_known_copy(path: str, file: StoredFile) -> bool:
+            if (unpacked := archives.SUFFIX.sub("", path)) != path:
                 return unpacked in self._positions or unpacked in self._rotated
             if (file.size, file.version) in marks:  # it was renamed once more
-                return _NUMBERED.sub("", path) in logs
+                return True
             with suppress(FileNotFoundError), file.open() as opened:
-                alike = by_inode.get(os.fstat(opened.fileno()).st_ino, []) + by_log.get(
-                    _NUMBERED.sub("", path), []
-                )
+                namesakes = [
+                    at for name in (_NUMBERED.sub("", path), *rotated_from(path)) for at in by_log[name]
+                ]
+                if path.lower().endswith((".csv", ".tsv")):  # a header alone is common to many files
+                    namesakes = [position for position in namesakes if position[1] > 2]
+                alike = by_inode[os.fstat(opened.fileno()).st_ino] + namesakes
                 return any(position[2] and Fingerprint(*position[2:4]).begins(opened) for position in alike)
             return False
+
+        def is_rotated(path: str, file: StoredFile) -> bool:
+            original = next(filter(logs.__contains__, rotated_from(path)), None)
+            if path in self._rotated or path in self._positions:
+                return path in self._rotated or original is not None
+            if is_known_copy(path, file):
+                return True
+            if original is not None:
+                log.warning(
+                    "%s is named as a rotated copy of %s, so it is not read as a new file", path, original
+                )
+            return original is not None
 
         self._rotated = {
             path: [file.size, file.version] for path, file in files.items() if is_rotated(path, file)
@@ -97,12 +108,35 @@ class FollowedFiles:
                 error.__cause__ or error, LogReplaced | FileNotFoundError
             ):
                 raise
-            return self._forget(path)
+            if moved := self._follow_move(path):
+                yield from self.batches(moved, StoredFile(moved))
+            return
         self._seen[path] = file
         if file is None:  # opening it again will show whether it has gone for good
             self._open.pop(path).close()
         elif len(self._open) > MOST_OPEN_LOGS:
             self._open.pop(next(iter(self._open))).close()
+
+    def _follow_move(self, path: str) -> str | None:
+        """For a log that is gone. Gives its new path, if it was moved within the watched place."""
+        position = self._positions.get(path)
+        self._forget(path)
+        if position is None:
+            return None
+        for copy in self._rotated:
+            with suppress(FileNotFoundError), open(copy, "rb") as opened:
+                is_same = os.fstat(opened.fileno()).st_ino == position[4]
+                if is_same and Fingerprint(*position[2:4]).begins(opened):
+                    self._rotated = {other: mark for other, mark in self._rotated.items() if other != copy}
+                    self._positions[copy] = position
+                    return copy
+        if any(path in (archives.SUFFIX.sub("", copy), *rotated_from(copy)) for copy in self._rotated):
+            log.warning(
+                "%s is gone or compressed; any lines after line %d that it held are in no result",
+                path,
+                position[1] - 1,
+            )
+        return None
 
     def _forget(self, path: str) -> None:
         self._positions.pop(path, None)

@@ -80,7 +80,8 @@ def _local(pattern: str) -> Iterator[StoredFile]:
         with suppress(FileNotFoundError):
             status = os.stat(path)
             is_file = stat.S_ISREG(status.st_mode)
-            yield StoredFile(os.path.abspath(path), status.st_size, status.st_mtime_ns, not is_file)
+            version = (status.st_mtime_ns ^ status.st_ino << 32 ^ status.st_ino >> 32) % (1 << 63)
+            yield StoredFile(os.path.abspath(path), status.st_size, version, not is_file)
 
 
 def _walk(directory: str, above: tuple[str, ...] = ()) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The quickest way through a plain file: each thread reads, scans and combines a long span of it by itself.
 
-A span begins after a line feed, which may yet prove to be inside quotes. So it counts only if reading has
-come to just that place. It ends early at any row that needs Python, and the rest is then read in blocks.
+A span begins after a line feed, which may be inside a quoted cell. So its result is used only if the span
+before it ended exactly there. It ends early at a row that needs Python, and the rest is read in blocks.
 """
 
 import os
@@ -110,7 +110,7 @@ class SpanReader:
                 end = end if taken == len(scan) else scan.offset(taken)
                 start += end
                 line_ends += lines if end == len(piece) else core.backend.count_line_ends(piece[:end])
-                # Only a row that the piece cuts short is worth another try.
+                # Stop at a row that needs Python. One that the piece cuts off is read with the next piece.
                 if taken < len(scan) or not end:
                     break
         share.finish()

@@ -66,7 +66,7 @@ class StoredFile:
 
     path: str
     size: int = 0
-    version: int = 0  # it changes when the file is written
+    version: int = 0  # changes when the file is written or replaced, but not when a local one is renamed
     is_pipe: bool = False
 
     def open(self, read_ahead: int = READ_AHEAD_BYTES) -> BinaryIO:
@@ -81,7 +81,7 @@ class StoredFile:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RemoteFile(StoredFile):
-    """The store's own word identifies it, since samples of its content would each cost a request."""
+    """Identified by its size and the store's ETag or time, since sampling its content would cost requests."""
 
     store: Any = field(repr=False, compare=False)
     key: str = field(repr=False)

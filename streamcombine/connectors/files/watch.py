@@ -1,8 +1,8 @@
 """A landing place, whose files are read as they appear, one after another.
 
-A position is a dict. Each part of it goes when its file does.
-- "read": two lists of [path, version, size, checksum], for the files that were read whole
-- "reading": [path, position] of one that is partly read, or None
+A position is a dict. An entry is dropped when its file is removed.
+- "read": [path, version, size, checksum] of each file that was read whole, in two lists: older and recent
+- "reading": [path, position, version] of one that is partly read, or None
 - "followed", "rotated" and "left": see FollowedFiles
 """
 
@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, Protocol
 
-from streamcombine.connectors.files import chunks
+from streamcombine.connectors.files import archives, chunks
 from streamcombine.connectors.files.follow import FollowedLog
 from streamcombine.connectors.files.followed_files import FollowedFiles
 from streamcombine.connectors.files.identity import Fingerprint
-from streamcombine.connectors.files.locations import is_gone
+from streamcombine.connectors.files.locations import is_gone, is_url
 from streamcombine.connectors.files.shared import FileScan, FileSplit
 from streamcombine.connectors.files.stored import StoredFile, reading
 from streamcombine.errors import ConnectorError
@@ -59,13 +59,22 @@ class _Ledger:
             self._seal()
 
     def compare(self, listed: dict[str, StoredFile]) -> None:
-        """Forget the files that are gone, and refuse any that has changed."""
+        """Forget the files that are gone, track those that are renamed, and refuse any that has changed."""
         before = dict(self.entries)
+        new = {(file.version, file.size): file for path, file in listed.items() if path not in before}
+        for path in listed.keys() - before.keys():
+            if (unpacked := archives.SUFFIX.sub("", path)) in before:
+                raise ConnectorError(
+                    f"{path} may be a packed copy of {unpacked}, which was read already. If it is, move it "
+                    "away or begin its name with _; if its rows are new, give it another name"
+                )
         for path, (_, version, *fingerprint) in before.items():
             file = listed.get(path)
             if file is None:
-                if is_gone(path):  # or else it would be read again if it only failed to be listed
+                if is_gone(path):  # one that only failed to be listed would otherwise be read twice
                     del self.entries[path]
+                    if (renamed := new.get((version, fingerprint[0]))) and not is_url(path):
+                        self.entries[renamed.path] = [renamed.path, version, *fingerprint]
             elif (file.version, file.size) != (version, fingerprint[0]):
                 _check_unchanged(file, Fingerprint(*fingerprint))
                 self.entries[path] = [path, file.version, *fingerprint]
@@ -137,10 +146,13 @@ class _Watch:
         """All that is new in one listing."""
         listed = {file.path: file for file in files}
         self._ledger.compare(listed)
-        if self._reading and self._reading[0] in listed:
-            yield from self._whole(listed[self._reading[0]], self._reading[1])
-        elif self._reading:
-            self._give_up_reading()
+        if self._reading:
+            path, position, version = self._reading
+            renamed = (file for file in files if file.version == version and not is_url(path))
+            if partly_read := listed.get(path) or next(renamed, None):
+                yield from self._whole(partly_read, position)
+            else:
+                self._give_up_reading()
         new = {path: file for path, file in listed.items() if path not in self._ledger.entries}
         new = self._logs.without_rotated(new, self._landing.follows)
         whole = {
@@ -173,7 +185,7 @@ class _Watch:
                     yield Interim([])
                     continue
                 if held is not None:
-                    self._reading = [file.path, held.position]
+                    self._reading = [file.path, held.position, file.version]
                     yield Interim(held.records, self._position(), held.locate)
                 held = batch
         except ConnectorError as error:

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple, Protocol
 
 from streamcombine import core
 from streamcombine.core.pieces import Piece
-from streamcombine.core.records import blamed
+from streamcombine.core.records import blamed, brief
 from streamcombine.core.spec import BEGIN, END, RecordPlan
 from streamcombine.errors import RecordError
+from streamcombine.model.lookups import without_copies
 from streamcombine.model.protocols import Clock, Split
 from streamcombine.plan.job import Job
 from streamcombine.plan.plan import Batching
@@ -249,6 +250,9 @@ class Feed(ABC):
                 await self._pump.incident(incident[0], self._located(incident[1]))
 
     def _located(self, error: RecordError | None) -> RecordError | None:
+        if error is not None and (copies := self.plan.records.number_copies):
+            read, error.record = error.record, without_copies(copies, error.record)
+            error.args = (str(error).replace(brief(read), brief(error.record), 1),)
         if error is not None and error.position is not None:
             rest = str(error).removeprefix(f"record {error.position}")
             if self._locate is not None:

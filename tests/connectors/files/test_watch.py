@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import nullcontext
 
 import pytest
 
@@ -101,6 +102,54 @@ async def test_a_file_that_changes_is_an_error_and_one_that_is_touched_is_not(la
     assert await cron(read_jsonl(landing, watch=True), landing) == [1, 3]
 
 
+@pytest.mark.parametrize("follow", [False, True])
+async def test_a_file_that_is_moved_is_read_once_and_a_likeness_of_it_is_new(landing, follow):
+    source, path = read_jsonl(landing, watch=True, follow=follow), land(landing / "a", 1)
+    assert await cron(source, landing) == [1]
+    grown = [2] * follow
+    if follow:
+        append(path, lines(*grown))
+    (landing / "done").mkdir()
+    path = path.rename(landing / "done" / "a")
+    assert await cron(source, landing) == await cron(source, landing) == [1, *grown]
+    shutil.copy2(path, landing / "b")
+    path.unlink()
+    assert await cron(source, landing) == [1, *grown] * 2
+
+
+@pytest.mark.parametrize("follow", [False, True])
+async def test_packing_a_file_that_was_read_never_passes_in_silence(landing, follow, caplog):
+    source, path = read_jsonl(landing, watch=True, follow=follow), land(landing / "a", 1)
+    assert await cron(source, landing) == [1]
+    saved(landing / "a.gz", gzip.compress(lines(1, 2).encode()))
+    path.unlink()
+    with nullcontext() if follow else pytest.raises(ConnectorError, match="may be a packed copy"):
+        assert await cron(source, landing) == [1]
+        assert "any lines after line 1 that it held are in no result" in caplog.text
+
+
+async def test_a_file_that_is_passed_over_for_its_name_is_named_once(landing, caplog):
+    for name in ("worker", "worker-2"):
+        land(landing / name, 1)
+    for _ in range(2):
+        assert await cron(read_jsonl(landing, watch=True, follow=True), landing) == [1]
+    assert caplog.text.count("worker-2 is named as a rotated copy") == 1
+
+
+@pytest.mark.once
+def test_incremental_files_that_have_only_begun(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = "-a sum:v --incremental --checkpoint state"
+    saved(tmp_path / "sales.csv", "k,v\na,1")
+    assert "sales.csv, line 2 has no line end" in command(f"run sales.csv {flags}").stderr
+    saved(tmp_path / "sales.csv", "k,v\na,1\n")
+    assert "would be read as input" in command(f"run '*.csv' {flags} -o out.csv", status=2).stderr
+    saved(tmp_path / "new.csv", "k,v\n")
+    command(f"run sales.csv new.csv {flags}")
+    saved(tmp_path / "new-2024.csv", "k,v\na,10\n")
+    assert json_rows(command(f"run sales.csv new.csv new-2024.csv {flags}").stdout) == [{"sum_v": 11}]
+
+
 @pytest.mark.once
 async def test_the_checkpoint_does_not_grow_with_files_that_are_gone(landing, monkeypatch):
     monkeypatch.setattr(watch, "_MOST_RECENT", 7)
@@ -128,9 +177,11 @@ async def stop_within(path, landing):
     return run.stats.records_in
 
 
-async def test_a_file_that_is_partly_read_is_finished_before_an_earlier_name(landing, monkeypatch):
+@pytest.mark.parametrize("name", ["m", "renamed"])
+async def test_a_file_that_is_partly_read_is_finished_before_an_earlier_name(landing, name, monkeypatch):
     shrink(monkeypatch, chunk=64)
-    await stop_within(land(landing / "m", *range(3000)), landing)
+    await stop_within(path := land(landing / "m", *range(3000)), landing)
+    path.rename(landing / name)
     land(landing / "a", -1)
     assert await cron(read_jsonl(landing, watch=True), landing) == [*range(3000), -1]
 

@@ -215,7 +215,8 @@ class _RowGroupDecoder:
             )
             tables.append(_arrow().concat_tables(map(read, groups)))
         batch = self._batch(tables, first := self.first_rows[groups[0]])
-        if combining is None or len(tables) > 1:  # the run warns of digits that INT96 has lost
+        # A second table holds INT96 times read another way, for the feed to warn of any lost digits.
+        if combining is None or len(tables) > 1:
             return [batch]
         taken = combining.fold(share := combining.begin(), batch.records)
         share.finish()

@@ -65,7 +65,7 @@ class CellRule:
     time_format: str = ""  # of %Y %y %m %b %d %H %I %p %M %S %f, each at most once, and a last %z
     is_utc: bool = False  # a time without an offset
     # Where two spellings of one value would matter, `convert` must see all but the usual one.
-    usual_decimals: int | None = None  # 0 is for as few as the number needs
+    usual_decimals: int | None = None  # 0 means no trailing zeros, and None any spelling
     ends_in_zero: bool = False  # with those, whether a whole number is written as 1.0
     usual_time: str = ""  # with ? for each digit that may vary
 

@@ -9,6 +9,7 @@ from streamcombine.connectors.files.chunks import read_exactly
 from streamcombine.connectors.files.stored import label
 from streamcombine.errors import ConnectorError
 
+BLANK_ROW_BYTES = b'\r\n\t ";,|'  # all that a spreadsheet writes for a row with no values
 MAX_RECORD_BYTES = 16 << 20
 # If a log is truncated while its writer keeps the old offset, a run of these precedes the next line.
 _HOLE = b"\0"

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from streamcombine import core
 from streamcombine.connectors.files.blocks import LineFinder, TextBlock
@@ -20,6 +20,10 @@ _FIRST_WINDOW = 64  # bytes in which to look for the end of a declined row
 _MOST_LEFT_AT_ONCE = 64 << 10
 _FEW_SCANNED = 512  # bytes between two declined rows
 _BOXED_ROWS = 1024  # made at a time, since that holds the GIL
+
+
+# Gives the warnings about what a scan met. It is called only once the scan is known to have begun at a row.
+Doubts: TypeAlias = Callable[[], Sequence[Notice]]
 
 
 class Decoded(NamedTuple):
@@ -58,9 +62,9 @@ class Decoder(ABC):
     @abstractmethod
     def decode(self, block: TextBlock) -> Decoded: ...
 
-    def notices_of(self, scan: Scan) -> Sequence[Notice]:
-        """What to warn of, now that the shortcut has read this."""
-        return ()
+    def doubts_of(self, scan: Scan) -> Doubts | None:
+        """Called on the thread that has just read `scan`."""
+        return None
 
     def survey(self, blocks: Iterator[TextBlock]) -> None:  # noqa: B027
         """Before the run begins, read as many of the file's blocks as warnings and refusals need."""
@@ -70,7 +74,8 @@ class Decoder(ABC):
         if (shortcut := self.shortcut) is None or block.is_tail:
             return general(block)
         scanned = _ScannedBlock(block, shortcut, self.after_last_record, general)
-        return scanned.decoded(self.notices_of(scanned.scan))
+        doubts = self.doubts_of(scanned.scan)
+        return scanned.decoded(doubts() if doubts else ())
 
     def batch(self, block: TextBlock, path: str, position: Any, warn: WarnOnce) -> Batch:
         records, line_of, noticed = self.decode(block)

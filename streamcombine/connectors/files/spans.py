@@ -12,8 +12,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from streamcombine import core
 from streamcombine.connectors.files.ahead import in_order
-from streamcombine.connectors.files.blocks import after_last_line
-from streamcombine.connectors.files.decoding import Decoder
+from streamcombine.connectors.files.blocks import BLANK_ROW_BYTES, after_last_line
+from streamcombine.connectors.files.decoding import Decoder, Doubts
 from streamcombine.connectors.files.stored import StoredFile
 from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.core.crew import Crew
@@ -25,7 +25,6 @@ from streamcombine.stages.shares import GrowingShare
 SHORTEST_SPAN, LONGEST_SPAN = 2 << 20, 32 << 20
 PIECE_BYTES = 1 << 20  # read and scanned at a time
 _FIRST_BYTES = 16 << 10
-_LAST_BYTES = 4 << 10  # left to blocks, which know how a file may end
 
 
 class _Span(NamedTuple):
@@ -33,6 +32,7 @@ class _Span(NamedTuple):
     reached: int
     line_ends: int
     stop: int
+    doubts: Doubts | None
 
 
 class SpanReader:
@@ -62,12 +62,13 @@ class SpanReader:
         while stop - position[0] > SHORTEST_SPAN:
             began, steps = (
                 position[0],
-                self._steps(position[0], stop - min(_LAST_BYTES, SHORTEST_SPAN // 2), crew.size),
+                self._steps(position[0], self._in_last_row(position[0], stop), crew.size),
             )
             with closing(in_order(steps, crew)) as spans:
                 for span in spans:
                     _, line, *fingerprint = position
                     position = [span.reached, line + span.line_ends, *fingerprint]
+                    self._warn.about_files(span.doubts() if span.doubts else ())
                     yield Batch(span.share, position)
                     for batch in self._blocks(position[0], position[1], span.stop):
                         position = batch.position
@@ -78,6 +79,15 @@ class SpanReader:
                     return
             if position[0] == began:  # one record is longer than a span
                 return
+
+    def _in_last_row(self, start: int, stop: int) -> int:
+        """The last row that is not blank is left to blocks, which know that it may hold totals."""
+        while stop > start:
+            self._opened.seek(near := max(stop - _FIRST_BYTES, start))
+            if text := self._opened.read(stop - near).rstrip(BLANK_ROW_BYTES):
+                return near + len(text) - 1
+            stop = near
+        return start
 
     def _steps(self, start: int, stop: int, threads: int) -> Iterator[_Span | Callable[[], _Span]]:
         """Spans grow shorter toward the end, so that the threads finish together."""
@@ -92,7 +102,7 @@ class SpanReader:
                 return
 
     def _combined(self, start: int, stop: int) -> _Span:
-        share, line_ends, scan = self._combining.begin(), 0, None
+        share, line_ends, scan, doubts = self._combining.begin(), 0, None, None
         with self._file.open() as opened:
             is_same_file = os.path.samestat(os.fstat(opened.fileno()), self._status)
             while (
@@ -106,15 +116,15 @@ class SpanReader:
                 end = scan.read(0)
                 scan.settle()
                 taken = self._combining.fold(share, Scanned(scan, shortcut.places, _no_rows))
-                self._warn.about_files(self._decoder.notices_of(scan))
+                doubts = self._decoder.doubts_of(scan)
                 end = end if taken == len(scan) else scan.offset(taken)
                 start += end
                 line_ends += lines if end == len(piece) else core.backend.count_line_ends(piece[:end])
                 # Stop at a row that needs Python. One that the piece cuts off is read with the next piece.
-                if taken < len(scan) or not end:
+                if taken < len(scan) or doubts or not end:
                     break
         share.finish()
-        return _Span(share, start, line_ends, stop)
+        return _Span(share, start, line_ends, stop, doubts)
 
 
 def _no_rows(start: int, stop: int) -> list[Any]:

@@ -42,7 +42,7 @@ cdef struct Rule:
     int source, second_source  # numbers of spots, or 0
     char mark
     bint keeps_spaces, as_float, is_utc, ends_in_zero
-    bint takes_any_number  # in text: no number is one of its words, or is spelt unusually
+    bint takes_any_number  # no listed word is a number and any spelling will do, so numerals need no check
     Lane default
     Word currency, time_format, usual_time
     const Word* words

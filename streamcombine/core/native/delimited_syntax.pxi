@@ -18,7 +18,7 @@ cdef enum:
 
 cdef struct CellEnds:
     sc_search search
-    uint32_t* first  # the one before it is free, as is the one before `next`
+    uint32_t* first  # first[-1] and next[-1] may be overwritten with the offset just before a row
     uint32_t* next
     uint32_t* end
 
@@ -30,7 +30,7 @@ cdef inline void list_from(CellEnds* ends, Py_ssize_t start) noexcept nogil:
 
 
 cdef void list_more(CellEnds* ends, const Layout* layout, const RowRun* run) noexcept nogil:
-    """Until there are those of a row, if the text has so many."""
+    """Lists the ends of cells until it has a whole row's, the text ends, or it meets a stray quote."""
     cdef Py_ssize_t left = ends.end - ends.next, stop
     memmove(ends.first, ends.next, 4 * left)
     while left < layout.width and <Py_ssize_t>ends.search.at < run.limit and not ends.search.is_stuck:
@@ -40,7 +40,7 @@ cdef void list_more(CellEnds* ends, const Layout* layout, const RowRun* run) noe
 
 
 cdef Py_ssize_t end_of_cell(const RowRun* run, Py_ssize_t at, char delimiter) noexcept nogil:
-    """Or -1, if its quotes are not closed or text follows them."""
+    """The offset of the cell's end, or -1 if its quotes are not closed or text follows them."""
     cdef const char* text = run.text
     while text[at] == c" ":
         at += 1

@@ -73,7 +73,7 @@ cdef inline int child_named(
 
 
 cdef int child_with_escapes(const Branch* branches, int parent, Cursor name) noexcept nogil:
-    """Or -1."""
+    """The child that has this escaped name: 0 if there is none, or -1 if the name is too long to tell."""
     cdef char plain[LONGEST_ESCAPED_NAME + 8]
     if name.end - name.at > LONGEST_ESCAPED_NAME:
         return -1

@@ -17,7 +17,7 @@ cdef extern from "text.h" nogil:
 
 cdef struct KnownCell:  # a line of the processor's cache
     uint64_t held[4]
-    int64_t written  # if it is longer, where all of it is among the kept texts
+    int64_t written  # for a cell longer than HELD_BYTES, the offset of its bytes in the kept texts
     int64_t word, size, tag
 
 cdef struct KnownCells:
@@ -53,7 +53,7 @@ cdef inline bint is_text_spot(uint64_t found) noexcept nogil:
 
 
 cdef inline uint16_t hold(uint64_t* held, Cursor cell) noexcept nogil:
-    """Gives its first slot."""
+    """Copies the cell's first HELD_BYTES to `held`, padded with zeros. Gives the slot that it hashes to."""
     cdef Py_ssize_t size = cell.end - cell.at
     sc_hold(held, cell.at, HELD_MASKS + HELD_BYTES - min(size, <Py_ssize_t>HELD_BYTES))
     cdef uint64_t hashed = sc_fold(held[0] ^ SEED_LOW, held[1] ^ SEED_HIGH)
@@ -135,7 +135,7 @@ cdef class KeptCells:
     cdef Py_ssize_t column_count, rows
 
     def __cinit__(self, Py_ssize_t columns):
-        self.known = <KnownCells*>zeroed(sizeof(KnownCells) * columns + 1)
+        self.known = <KnownCells*>zeroed(sizeof(KnownCells) * (columns + 1))  # and a scan's extra column
         self.column_count = columns
 
     def __dealloc__(self):

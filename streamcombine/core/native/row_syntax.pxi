@@ -10,8 +10,8 @@ cdef extern from "text.h" nogil:
 cdef enum:
     RUN_ROWS = 256  # their text and spots stay in the processor's first cache until they are converted
 
-cdef struct Branch:  # a place that a row may have. Its number is that of its spots; the row itself is 0.
-    Word name  # with no text, its size is an index
+cdef struct Branch:  # a node in the tree of wanted fields. Its index selects its spots; the root is 0.
+    Word name  # if its text is NULL, its size is the index of a cell or of an array's item
     int first_child, next_sibling  # or 0
 
 cdef struct Layout:

@@ -1,7 +1,8 @@
 # The columns that a scanner reads from one block of text. core/scan.py documents the methods.
 #
-# A column has a tag and a word for each row. The word of a text is its offset in `texts`, and then its size.
-# The column after the rules' says whose each row is: STRUCT for the scanner's, else FAILED.
+# A column has a tag and a word for each row. A text's word has its offset in `texts` in the high 32 bits, and
+# its size in the low 32. An extra column, at `rule_count`, has only tags: STRUCT if the scanner read the row,
+# and FAILED if the general reader must.
 
 cdef extern from "text.h" nogil:
     bint sc_is_utf8(const char* text, size_t size)
@@ -13,7 +14,7 @@ cdef struct ScannedColumn:
 
 
 cdef inline Py_ssize_t fill_run(CellRun out, int tag, Py_ssize_t count) noexcept nogil:
-    """Gives how many rows are left to read one by one, as the other readers of a run do."""
+    """Gives every row this tag. Returns 0, the number of rows that are left to convert one by one."""
     memset(out.tags, tag, count)
     memset(out.words, 0, 8 * count)
     return 0

@@ -11,7 +11,7 @@ cdef struct Vector:
     int64_t* words  # those of a loaded column may be Arrow's own, which are only read
     const char** texts  # set only for TEXT and OBJECT
     uintptr_t padded_start, padded_size  # 16 bytes can be read from a text that begins in this range
-    # Or NULL. Lanes of text with one code other than `no_code` are equal, throughout their batch.
+    # Dictionary codes, or NULL. In a batch, lanes of text with the same code, unless `no_code`, are equal.
     const uint32_t* codes
     uint32_t code_count, no_code
     const ArrayView* unloaded  # if so far it has only codes: its column, from `first_row`

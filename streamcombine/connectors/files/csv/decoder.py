@@ -6,10 +6,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from threading import get_ident
 from typing import Any
 
 from streamcombine.connectors.files import numerals
-from streamcombine.connectors.files.blocks import MAX_RECORD_BYTES, TextBlock, after_last_line, too_long
+from streamcombine.connectors.files.blocks import (
+    BLANK_ROW_BYTES,
+    MAX_RECORD_BYTES,
+    TextBlock,
+    after_last_line,
+    too_long,
+)
 from streamcombine.connectors.files.csv.columns import (
     ENCODING_ADVICE,
     CsvColumn,
@@ -29,7 +36,7 @@ from streamcombine.connectors.files.csv.header import (
 from streamcombine.connectors.files.csv.rules import cell_rule
 from streamcombine.connectors.files.csv.syntax import CsvRow
 from streamcombine.connectors.files.csv.titles import SPLIT_ADVICE, LaterHeaders, check_title
-from streamcombine.connectors.files.decoding import Decoded, Decoder, Shortcut, shortcut_of
+from streamcombine.connectors.files.decoding import Decoded, Decoder, Doubts, Shortcut, shortcut_of
 from streamcombine.connectors.files.names import folded, named_columns, optional_columns
 from streamcombine.connectors.files.stored import folder_cells, label
 from streamcombine.connectors.warn_once import Notice
@@ -137,7 +144,7 @@ class _CsvDecoder(Decoder):
             _TOTAL.fullmatch(_label(row)) for row in head.sample[:-1]
         )
         self._watched = frozenset(column for column in columns if column.doubt)
-        self._doubtful: dict[CsvColumn, str] = {}  # what the scanner has met
+        self._doubtful: dict[int, dict[CsvColumn, str]] = {}  # what the scan of each thread has met
         names, _ = with_folders(head, path)
         present = [*names, *optional_columns(needs.lookups.expected, names, path)]
         for name, warning in absence_warnings(needs.lookups.expected, present).items():
@@ -164,15 +171,15 @@ class _CsvDecoder(Decoder):
         return cell_rule(column, [(column.index,)], partial(self._converted, column), doubt)
 
     def _converted(self, column: CsvColumn, cell: str) -> Any:
-        if column.doubt and column not in self._doubtful and column.is_doubtful(cell):
-            self._doubtful[column] = cell
+        if column in self._watched and column.is_doubtful(cell):
+            self._doubtful.setdefault(get_ident(), {}).setdefault(column, cell)
         return column.value_of(cell)
 
     def after_last_record(self, data: bytes) -> int:
         """Holds back what looks like a row of totals, until more rows show that it is not the last."""
         end = self._syntax.after_last_row(data)
         stop = end
-        while stop and data[stop - 1] in b'\r\n\t ";,|':
+        while stop and data[stop - 1] in BLANK_ROW_BYTES:
             stop -= 1
         start = after_last_line(data, stop)
         last = next(self._syntax.rows(_as_text(data[start:stop]), 1), None)
@@ -182,8 +189,9 @@ class _CsvDecoder(Decoder):
     def decode(self, block: TextBlock) -> Decoded:
         return self.decode_scanning(block, self._decode_rows)
 
-    def notices_of(self, scan: Scan) -> list[Notice]:
-        return self._doubts(self._doubtful.copy())
+    def doubts_of(self, scan: Scan) -> Doubts | None:
+        doubtful = self._doubtful.pop(get_ident(), None)
+        return partial(self._doubts, doubtful) if doubtful else None
 
     def _decode_rows(self, block: TextBlock) -> Decoded:
         rows = list(self._rows(block))

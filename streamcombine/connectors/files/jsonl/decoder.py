@@ -10,7 +10,6 @@ from streamcombine.connectors.files.jsonl.reader import LineReader
 from streamcombine.connectors.files.jsonl.rules import json_plan, paths_of
 from streamcombine.connectors.files.names import named_columns
 from streamcombine.connectors.files.stored import folder_values
-from streamcombine.connectors.warn_once import Notice
 from streamcombine.core.scan import Scan
 from streamcombine.model.lookups import absence_warnings, root_of
 
@@ -51,12 +50,12 @@ class LineDecoder(Decoder):
         self._converter.warn_of_quoted_numbers(decoded.records)
         return decoded
 
-    def notices_of(self, scan: Scan) -> list[Notice]:
+    def doubts_of(self, scan: Scan) -> None:
+        """Any line feed ends a row, so the warnings need not wait."""
         places = (self.shortcut and self.shortcut.places) or {}
         for name in self._converter.compared:
             for path in filter(places.__contains__, paths_of(name)):
                 self._converter.warn_if_quoted(name, scan.sample(places[path], SAMPLED_VALUES))
-        return []
 
     def _notice(self, block: TextBlock) -> None:
         if self._is_searching():

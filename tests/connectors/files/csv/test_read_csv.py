@@ -223,6 +223,23 @@ async def test_a_last_row_of_totals_is_not_counted_twice(path):
     assert await total(read_csv(saved(path, "k,v\nTotal,1\na,2\n"))) == {"Total": 1, "a": 2}
 
 
+async def test_totals_are_noticed_above_any_number_of_blank_rows(path, monkeypatch):
+    shrink(monkeypatch, chunk=4096)
+    text = "k,v,note\n" + "a,1,\n" * 30_000 + "Total,30000,\n" + ",,\r\n" * 9000
+    sums, [error] = await total_and_errors(read_csv(saved(path, text)))
+    assert sums == {"a": 30_000}
+    assert "line 30002" in str(error)
+
+
+@pytest.mark.parametrize("last", ["x", "NA"])
+async def test_only_real_cells_are_warned_of_and_not_lines_inside_quotes(path, last, monkeypatch, caplog):
+    shrink(monkeypatch, chunk=4096)
+    rows = "a,1,x\n" * 1000 + ('a,1,"x\n' + "b,1,NA\n" * 50 + '"\n') * 400
+    source = read_csv(saved(path, f"k,v,note\n{rows}a,1,{last}\n" + "a,1,x\n" * 8000))
+    assert await stc.combine_by_key(source, stc.Count("note"), key="k") == {"a": 9400 + (last == "x")}
+    assert ("read as a missing value" in caplog.text) == (last == "NA")
+
+
 @pytest.mark.once
 @pytest.mark.parametrize(
     ("start", "filler", "line"),

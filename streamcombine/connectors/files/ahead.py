@@ -15,8 +15,13 @@ DecodeStep: TypeAlias = Batch | Callable[[], Batch]
 _MOST_AHEAD = 8  # more threads would decode faster than one stream of blocks is read and combined
 
 
-def in_order(steps: Iterable[T | Callable[[], T]], crew: Crew | None) -> Generator[T, None, None]:
-    """The batch of each step. A ready batch flushes the work before it, so a quiet pipe delays no record."""
+def in_order(
+    steps: Iterable[T | Callable[[], T]], crew: Crew | None, spare: int = 0
+) -> Generator[T, None, None]:
+    """The batch of each step. A ready batch flushes the work before it, so a quiet pipe delays no record.
+
+    `spare` more steps are queued, so that one which is slow does not leave the other threads idle.
+    """
     if crew is None or crew.size == 1:
         yield from (step() if callable(step) else step for step in steps)
         return
@@ -36,7 +41,7 @@ def in_order(steps: Iterable[T | Callable[[], T]], crew: Crew | None) -> Generat
                 raise
             if callable(step):
                 pending.append(crew.start(step))
-                yield from finished(keep=min(crew.size, _MOST_AHEAD))
+                yield from finished(keep=min(crew.size, _MOST_AHEAD) + spare)
                 continue
             yield from finished()
             if step is None:

@@ -1,5 +1,17 @@
 # From the codes of a column of text to the rows of its keys, in the table that a thread folds into.
 
+cdef inline Py_ssize_t rows_of_known(
+    const uint32_t* known, uint32_t code_count, const uint32_t* codes, Py_ssize_t count, int64_t* rows
+) noexcept nogil:
+    """Stops at the first code that has no row. A loop without that exit is vectorized, and slower."""
+    cdef Py_ssize_t at
+    for at in range(count):
+        if sc_unlikely(codes[at] >= code_count or known[codes[at]] == 0):
+            return at
+        rows[at] = known[codes[at]] - 1
+    return count
+
+
 @cython.final
 cdef class CodedRows:
     cdef KeyIndex index
@@ -33,16 +45,12 @@ cdef class CodedRows:
         cdef int64_t* missed = self.missed.items()
         cdef int64_t* places = self.places.items()
         cdef Py_ssize_t at, lane, taken, misses = 0
-        cdef int64_t any_missing = -1
+        cdef Py_ssize_t first_miss = 0
         if keys.tag == TEXT and are_consecutive(picks):
-            any_missing, codes = 0, codes + picks.lanes[0]
-            for at in range(picks.count):
-                rows[at] = <int64_t>known[min(codes[at], code_count)] - 1
-                any_missing |= rows[at]
-        if any_missing >= 0:
+            first_miss = rows_of_known(known, code_count, codes + picks.lanes[0], picks.count, rows)
+        if first_miss == picks.count:
             return picks.count
-        codes = keys.codes
-        for at in range(picks.count):
+        for at in range(first_miss, picks.count):
             lane = picks.lanes[at]
             code = min(codes[lane], code_count) if keys.tags[lane] == TEXT else code_count
             rows[at], missed[misses], places[misses] = <int64_t>known[code] - 1, lane, at

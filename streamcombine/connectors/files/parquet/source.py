@@ -3,13 +3,13 @@
 A position is [row, size, checksum]: the next row, and the file's fingerprint.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, chain
 from tempfile import TemporaryFile
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 from streamcombine.connectors.files import archives, shared
 from streamcombine.connectors.files.ahead import in_order
@@ -28,7 +28,8 @@ from streamcombine.runtime.input.combining import Combining
 WHOLE_GROUP_ROWS = 1 << 20
 WHOLE_GROUP_BYTES = 32 << 20
 STREAMED_ROWS = 1 << 16
-JOINED_ROWS, _JOINED_BYTES = 400_000, 8 << 20
+JOINED_ROWS, _JOINED_BYTES = 300_000, 8 << 20
+_SPAN_ROWS = 2_000_000
 _READ_AHEAD_BYTES = 64 << 10  # of a remote file; pyarrow asks for just the columns that it needs
 
 
@@ -135,7 +136,7 @@ class _ParquetSplit(FileSplit):
             yield Batch([], [start, *fingerprint]) if reader.first_rows[-1] else reader.no_rows()
             steps = reader.steps(groups, start, combining)
             for batch in chain.from_iterable(
-                cleanup.enter_context(closing(in_order(steps, self.scan.needs.lookups.crew)))
+                cleanup.enter_context(closing(in_order(steps, self.scan.needs.lookups.crew, spare=1)))
             ):
                 self.note_bytes_read(
                     round((batch.position[0] - first) / reader.first_rows[-1] * fingerprint.size)
@@ -143,9 +144,17 @@ class _ParquetSplit(FileSplit):
                 yield batch
 
 
+class _Joined(NamedTuple):
+    """Small row groups that are decoded together, since each table has a cost of its own."""
+
+    groups: list[int]
+    coded: list[str]
+
+
 class _RowGroupDecoder:
     def __init__(self, path: str, file: Any, scan: FileScan, fingerprint: Fingerprint) -> None:
         self._path, self._file, self._fingerprint = path, file, fingerprint
+        self._threads, self._takes_spans = crew.size if (crew := scan.needs.lookups.crew) else 1, True
         opened = _parquet().ParquetFile(file)
         self.metadata = opened.metadata
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
@@ -158,9 +167,28 @@ class _RowGroupDecoder:
 
     def steps(
         self, groups: range, start: int, combining: Combining | None
-    ) -> Iterator[list[Batch] | Callable[[], list[Batch]]]:
-        """Small row groups are decoded several to a step, since each step has a cost of its own."""
-        joined, joined_size, joined_coded = list[int](), 0, list[str]()
+    ) -> Iterator[Iterable[Batch] | Callable[[], Iterable[Batch]]]:
+        """A thread combines a long span into one share. Spans grow shorter, so that threads end together."""
+        # A second read gives INT96 times another way, for the feed to warn of any lost digits.
+        combining = combining if len(self._columns.reads) == 1 else None
+        span: list[_Joined] = []
+        for part in self._parts(groups, start):
+            if isinstance(part, _Joined):
+                span.append(part)
+                first = self.first_rows[span[0].groups[0]]
+                wanted = min((self.first_rows[groups.stop] - first) // self._threads * 2 // 3, _SPAN_ROWS)
+                if combining and self._takes_spans and self.first_rows[part.groups[-1] + 1] - first < wanted:
+                    continue
+            if span:
+                yield partial(self._combined, span, combining) if combining else partial(self._whole, span)
+                span = []
+            if not isinstance(part, _Joined):
+                yield part
+        if span and combining:
+            yield partial(self._combined, span, combining)
+
+    def _parts(self, groups: range, start: int) -> Iterator[list[Batch] | _Joined]:
+        joined, joined_size = _Joined([], []), 0
         for group in groups:
             first, stop = self.first_rows[group : group + 2]
             if stop <= max(start, first):
@@ -169,21 +197,21 @@ class _RowGroupDecoder:
             is_large = stop - first > WHOLE_GROUP_ROWS or size > WHOLE_GROUP_BYTES
             # Whole rows become objects one by one, so decoding them far ahead would only cost memory.
             is_streamed = is_large or start > first or self._columns.are_whole_rows
-            if joined and (
+            if joined.groups and (
                 is_streamed
-                or coded != joined_coded
-                or stop - self.first_rows[joined[0]] > JOINED_ROWS
+                or coded != joined.coded
+                or stop - self.first_rows[joined.groups[0]] > JOINED_ROWS
                 or joined_size + size > _JOINED_BYTES
             ):
-                yield partial(self._whole, joined, joined_coded, combining)
-                joined, joined_size = [], 0
+                yield joined
+                joined, joined_size = _Joined([], []), 0
             if is_streamed:
                 rows = min(STREAMED_ROWS, max(1, (stop - first) * WHOLE_GROUP_BYTES // max(1, size)))
                 yield from self._streamed(group, start, rows, [] if self._columns.are_whole_rows else coded)
             else:
-                joined, joined_size, joined_coded = [*joined, group], joined_size + size, coded
-        if joined:
-            yield partial(self._whole, joined, joined_coded, combining)
+                joined, joined_size = _Joined([*joined.groups, group], coded), joined_size + size
+        if joined.groups:
+            yield joined
 
     def _size_and_coded(self, group: int) -> tuple[int, list[str]]:
         """Text that repeats is stored as dictionary codes, which are quicker to read undecoded."""
@@ -205,23 +233,37 @@ class _RowGroupDecoder:
     def _opened(self, **options: Any) -> Any:
         return _parquet().ParquetFile(self._file, metadata=self.metadata, pre_buffer=False, **options)
 
-    def _whole(self, groups: list[int], coded: list[str], combining: Combining | None) -> list[Batch]:
+    def _tables(self, joined: _Joined) -> list[Any]:
         tables = []
         for names, options in self._columns.reads:
-            read = partial(
-                self._opened(read_dictionary=coded, **options).read_row_group,
-                columns=names,
-                use_threads=False,
+            read = self._opened(read_dictionary=joined.coded, **options).read_row_group
+            tables.append(
+                _arrow().concat_tables(read(group, names, use_threads=False) for group in joined.groups)
             )
-            tables.append(_arrow().concat_tables(map(read, groups)))
-        batch = self._batch(tables, first := self.first_rows[groups[0]])
-        # A second table holds INT96 times read another way, for the feed to warn of any lost digits.
-        if combining is None or len(tables) > 1:
-            return [batch]
-        taken = combining.fold(share := combining.begin(), batch.records)
+        return tables
+
+    def _whole(self, span: list[_Joined]) -> list[Batch]:
+        return [self._batch(self._tables(joined), self.first_rows[joined.groups[0]]) for joined in span]
+
+    def _combined(self, span: list[_Joined], combining: Combining) -> Iterable[Batch]:
+        share = combining.begin()
+        rest: Iterable[Batch] = ()
+        for at, joined in enumerate(span):
+            [table] = self._tables(joined)
+            taken = combining.fold(share, self._columns.records(table))
+            row = self.first_rows[joined.groups[0]] + taken
+            if taken < len(table):
+                rest = self._uncombined(self._batch([table.slice(taken)], row), span[at + 1 :])
+                break
         share.finish()
-        rest = [self._batch([tables[0].slice(taken)], first + taken)] if taken < len(tables[0]) else []
-        return [Batch(share, [first + taken, *self._fingerprint]), *rest]
+        return chain([Batch(share, [row, *self._fingerprint])], rest)
+
+    def _uncombined(self, first: Batch, later: list[_Joined]) -> Iterator[Batch]:
+        """What a share left of its span. One thread decodes that, so later spans are kept short."""
+        self._takes_spans = False
+        yield first
+        for joined in later:
+            yield from self._whole([joined])
 
     def _streamed(self, group: int, start: int, rows: int, coded: list[str]) -> Iterator[list[Batch]]:
         reads = [

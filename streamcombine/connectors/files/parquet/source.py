@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate, chain, groupby
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -28,7 +28,7 @@ from streamcombine.runtime.input.combining import Combining
 WHOLE_GROUP_ROWS = 1 << 20
 WHOLE_GROUP_BYTES = 32 << 20
 STREAMED_ROWS = 1 << 16
-JOINED_ROWS, _JOINED_BYTES = 300_000, 8 << 20
+JOINED_ROWS, _JOINED_BYTES = 1 << 19, 8 << 20
 _SPAN_ROWS = 2_000_000
 _READ_AHEAD_BYTES = 64 << 10  # of a remote file; pyarrow asks for just the columns that it needs
 
@@ -233,25 +233,29 @@ class _RowGroupDecoder:
     def _opened(self, **options: Any) -> Any:
         return _parquet().ParquetFile(self._file, metadata=self.metadata, pre_buffer=False, **options)
 
-    def _tables(self, joined: _Joined) -> list[Any]:
-        tables = []
-        for names, options in self._columns.reads:
-            read = self._opened(read_dictionary=joined.coded, **options).read_row_group
-            tables.append(
-                _arrow().concat_tables(read(group, names, use_threads=False) for group in joined.groups)
-            )
-        return tables
+    def _tables(self, span: list[_Joined]) -> Iterator[list[Any]]:
+        """For each part of the span, a table from each of the reads."""
+        for coded, parts in groupby(span, lambda joined: joined.coded):
+            readers = [
+                partial(
+                    self._opened(read_dictionary=coded, **options).read_row_group,
+                    columns=names,
+                    use_threads=False,
+                )
+                for names, options in self._columns.reads
+            ]
+            for joined in parts:
+                yield [_arrow().concat_tables(map(read, joined.groups)) for read in readers]
 
     def _whole(self, span: list[_Joined]) -> list[Batch]:
-        return [self._batch(self._tables(joined), self.first_rows[joined.groups[0]]) for joined in span]
+        return list(map(self._batch, self._tables(span), (self.first_rows[part.groups[0]] for part in span)))
 
     def _combined(self, span: list[_Joined], combining: Combining) -> Iterable[Batch]:
         share = combining.begin()
         rest: Iterable[Batch] = ()
-        for at, joined in enumerate(span):
-            [table] = self._tables(joined)
+        for at, [table] in enumerate(self._tables(span)):
             taken = combining.fold(share, self._columns.records(table))
-            row = self.first_rows[joined.groups[0]] + taken
+            row = self.first_rows[span[at].groups[0]] + taken
             if taken < len(table):
                 rest = self._uncombined(self._batch([table.slice(taken)], row), span[at + 1 :])
                 break

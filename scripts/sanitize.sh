@@ -26,7 +26,7 @@ else
         tests/arrow/test_{arrow,arrow_output}.py tests/combiners/test_combiners.py \
         tests/windows/test_windows.py tests/state/test_spill.py \
         tests/compiler/test_{subset,random_functions,columns,expr}.py \
-        tests/connectors/files/test_scanner.py \
+        tests/connectors/files/{test_scanner,parquet/test_parquet_spans}.py \
         tests/api/test_collect.py tests/runtime/test_threads.py -k "not forked"
 fi
 

@@ -117,7 +117,12 @@ async def outcome(source, job, caplog):
         return type(error), str(error)
     except TypeError:  # from merging text with a number, whichever came first
         return TypeError
-    doubted = {message.split("column ")[1][:5] for message in caplog.messages if "column " in message}
+    # One warning stands for all the columns that are not UTF-8, and the cuts decide which it names.
+    doubted = {
+        "is not UTF-8" in message or message.split("column ")[1][:5]
+        for message in caplog.messages
+        if "column " in message
+    }
     return results, errors, run.stats.records_in, run.stats.late, run.stats.filtered, doubted
 
 

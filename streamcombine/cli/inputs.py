@@ -84,7 +84,7 @@ def _by_first_line(
 class MixedFiles(TextSource, TextFields, SparseFields):
     def __init__(self, flags: Flags) -> None:
         paths = flags.files
-        super().__init__(paths, flags.follow, flags.watch or flags.incremental, None)
+        super().__init__(paths, flags.follow, flags.watch or flags.incremental, None, self._unnamed_format)
         self._flags, self._format, self.absent = flags, _chosen_format(flags), flags.absent
         self._source: Callable[[str], Any] = cache(partial(_reader, flags))
         self._named = set(map(os.path.abspath, paths)) if flags.incremental and not flags.watch else set()
@@ -109,7 +109,7 @@ class MixedFiles(TextSource, TextFields, SparseFields):
         by_name = _BY_SUFFIX.get(os.path.splitext(archives.SUFFIX.sub("", name.lower()))[1])
         return self._format or by_name or ("csv" if self._flags.columns is not None else None)
 
-    def text_format(self, scan: FileScan) -> TextFormat:
+    def _unnamed_format(self, scan: FileScan) -> TextFormat:
         """The format of a file whose name does not say what it holds."""
         formats = {name: self._source(name).text_format(scan) for name in ("csv", "jsonl", "combined")}
         otherwise = "jsonl" if self._flags.follow else "csv"

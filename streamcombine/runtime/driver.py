@@ -153,7 +153,7 @@ class Driver:
     async def _open_split(self, split: SplitPlan) -> None:
         self._coordinator.add_split(split.name, split.start, self.now(), split.in_worker, split.can_wait)
         if split.opens_late and not split.in_worker:
-            self._pump.add_file(split, SplitFeed)
+            self._pump.add_file(split)
         elif not split.in_worker:
             feed = await open_feed(self._plan.input.sources[split.source], self._pump, split)
             self._cleanup.push_async_callback(self._callbacks.close, split.name, feed.close)

@@ -1,5 +1,6 @@
 """From a block of text to its records, through a scanner and a general reader."""
 
+import codecs
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from streamcombine.connectors.files.stored import label
 from streamcombine.connectors.warn_once import Notice, WarnOnce
 from streamcombine.core.program import FieldPath
 from streamcombine.core.scan import Scan, Scanned, Scanner, ScanPlan
+from streamcombine.errors import ConnectorError
 from streamcombine.model.lookups import Lookups
 from streamcombine.model.protocols import Batch
 
@@ -81,6 +83,13 @@ class Decoder(ABC):
         records, line_of, noticed = self.decode(block)
         warn.about_files(noticed)
         return Batch(records, position, lambda index: f"{label(path)}, line {line_of(index)}")
+
+
+def refuse_utf16(path: str, head: bytes, format_name: str) -> None:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ConnectorError(
+            f"{label(path)} is UTF-16, but {format_name} must be UTF-8; save a copy as UTF-8"
+        )
 
 
 def shortcut_of(plan: ScanPlan, places: Mapping[FieldPath, int], lookups: Lookups) -> Shortcut | None:

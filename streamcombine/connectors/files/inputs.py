@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -15,7 +15,7 @@ from streamcombine.connectors.files.watch import WatchedFiles
 from streamcombine.connectors.options import check_bool, one_or_many
 from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Needs, Split
-from streamcombine.plan.sources import ScanningSource
+from streamcombine.plan.sources import ScanningSource, TextFields
 from streamcombine.runtime.threads import on_thread
 from streamcombine.wording import log
 
@@ -113,10 +113,17 @@ class FileSource(ScanningSource, ABC):
 
 
 class TextSource(FileSource):
-    _latest_format: tuple[FileScan, TextFormat] | None = None
-
-    @abstractmethod
-    def text_format(self, scan: FileScan) -> TextFormat: ...
+    def __init__(
+        self,
+        paths: Paths,
+        follow: bool,
+        watch: bool,
+        storage_options: Mapping[str, Any] | None,
+        text_format: Callable[[FileScan], TextFormat],
+    ) -> None:
+        super().__init__(paths, follow, watch, storage_options)
+        self.text_format = text_format
+        self._latest_format: tuple[FileScan, TextFormat] | None = None
 
     def _format_in(self, scan: FileScan) -> TextFormat:
         """All the files of a run share one."""
@@ -129,3 +136,7 @@ class TextSource(FileSource):
 
     def followed(self, file: StoredFile, scan: FileScan) -> FollowedLog:
         return FollowedLog(file.path, self._format_in(scan), scan)
+
+
+class CellSource(TextSource, TextFields):
+    """Its fields are cells of text, as those of CSV and of logs are."""

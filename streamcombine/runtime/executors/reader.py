@@ -76,7 +76,7 @@ class WorkerReader:
             await self._send(split.start)
         for split in splits:
             if split.opens_late:
-                self._pump.add_file(split, SplitFeed)
+                self._pump.add_file(split)
             else:
                 self._pump.add(feed := SplitFeed(self._pump, split))
                 self._cleanup.push_async_callback(feed.close)

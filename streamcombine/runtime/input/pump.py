@@ -2,10 +2,9 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from time import monotonic
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from streamcombine.core.instants import SECOND
 from streamcombine.core.pieces import Piece
@@ -16,6 +15,7 @@ from streamcombine.plan.explain import Observed
 from streamcombine.plan.job import Job
 from streamcombine.plan.plan import Batching
 from streamcombine.runtime.input.feed import Feed, SplitPlan
+from streamcombine.runtime.input.splits import SplitFeed
 from streamcombine.runtime.tasks import Tasks
 from streamcombine.stages.messages import Progress
 from streamcombine.wording import log
@@ -39,14 +39,6 @@ class Outlet(Protocol):
         """A rejected record, or a late one if there is no error."""
 
 
-class _Turn(NamedTuple):
-    """A feed, or the way to make one."""
-
-    plan: SplitPlan
-    feed_of: "Callable[[Pump, SplitPlan], Feed] | None"
-    feed: Feed | None
-
-
 def _with_feeds(observed: Observed, feeds: list[Feed]) -> Observed:
     reasons = dict.fromkeys([*observed.why_rows, *(feed.why_rows for feed in feeds if feed.why_rows)])
     return Observed(observed.uncompiled + sum(feed.intake.uncompiled for feed in feeds), tuple(reasons))
@@ -59,9 +51,8 @@ class Pump:
         self._outlet, self._tasks = outlet, tasks
         self._lock = asyncio.Lock()  # held while anything is sent to the outlet, and while paused
         self._feeds: list[Feed] = []  # a file has one only while it is being read
-        self._queues: dict[
-            object, deque[_Turn]
-        ] = {}  # what is still to be read, by the readers that share it
+        # What is still to be read, by the readers that share it. A file's feed is made in its turn.
+        self._queues: dict[object, deque[Feed | SplitPlan]] = {}
         self._reader_counts: Counter[object] = Counter()
         self._readers: set[asyncio.Task[None]] = set()
         self._running: list[Feed] = []
@@ -80,20 +71,20 @@ class Pump:
     def add(self, feed: Feed) -> None:
         """Before `start`, or after it."""
         self._take_in(feed)
-        self._enqueue(feed.plan.source if feed.plan.in_turn else feed, _Turn(feed.plan, None, feed), 1)
+        self._enqueue(feed.plan.source if feed.plan.in_turn else feed, feed, 1)
 
-    def add_file(self, plan: SplitPlan, feed_of: Callable[["Pump", SplitPlan], Feed]) -> None:
+    def add_file(self, plan: SplitPlan) -> None:
         """As `add`, for a split that `can_wait`. Its feed is made in its turn, and `close` closes it."""
         self._unopened.add(plan.start.split)
         line, readers = (plan.source, 1) if plan.in_turn else (None, MOST_OPEN_FILES)
-        self._enqueue(line, _Turn(plan, feed_of, None), readers)
+        self._enqueue(line, plan, readers)
 
     def _take_in(self, feed: Feed) -> Feed:
         self._feeds.append(feed)
         feed.raise_floor(self._floor)
         return feed
 
-    def _enqueue(self, line: object, turn: "_Turn", most_readers: int) -> None:
+    def _enqueue(self, line: object, turn: Feed | SplitPlan, most_readers: int) -> None:
         self._queues.setdefault(line, deque()).append(turn)
         if self._reader_counts[line] < most_readers:
             self._reader_counts[line] += 1
@@ -112,13 +103,14 @@ class Pump:
     async def _read(self, line: object) -> None:
         queue = self._queues[line]
         while queue:
-            plan, feed_of, feed = queue.popleft()
+            turn = queue.popleft()
+            plan = turn.plan if isinstance(turn, Feed) else turn
             async with self._room_for_files if plan.can_wait else nullcontext():
-                if feed is not None:
-                    await self._run(feed)
-                elif feed_of is not None and not self.is_stopping:
+                if isinstance(turn, Feed):
+                    await self._run(turn)
+                elif not self.is_stopping:
                     self._unopened.remove(plan.start.split)
-                    self._files.append(feed := self._take_in(feed_of(self, plan)))
+                    self._files.append(feed := self._take_in(SplitFeed(self, plan)))
                     await self._run(feed)
                     self._let_go_of(feed)
         self._reader_counts[line] -= 1

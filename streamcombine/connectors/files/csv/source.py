@@ -9,13 +9,12 @@ from typing import Any
 from streamcombine.connectors.files import numerals, times
 from streamcombine.connectors.files.csv.columns import CsvOptions
 from streamcombine.connectors.files.csv.decoder import find_decoder
-from streamcombine.connectors.files.inputs import Paths, TextSource
+from streamcombine.connectors.files.inputs import CellSource, Paths
 from streamcombine.connectors.files.shared import FileScan
 from streamcombine.connectors.files.text import TextFormat
 from streamcombine.connectors.options import checked_texts
 from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Source
-from streamcombine.plan.sources import TextFields
 
 CHUNK_BYTES = 2 << 20
 
@@ -78,17 +77,9 @@ def read_csv(
             raise OptionError(f"columns must give each column a name of its own, not {list(columns)!r:.200}")
     encoding = codecs.lookup(encoding).name.removesuffix("-sig")
     options = CsvOptions(delimiter, encoding, decimal, time_format, numbers, nulls, columns)
-    return _CsvSource(paths, watch, storage_options, options)
+    return CellSource(paths, False, watch, storage_options, partial(_csv_format, options))
 
 
-class _CsvSource(TextSource, TextFields):
-    def __init__(
-        self, paths: Paths, watch: bool, storage_options: Mapping[str, Any] | None, options: CsvOptions
-    ) -> None:
-        super().__init__(paths, False, watch, storage_options)
-        self._options = options
-
-    def text_format(self, scan: FileScan) -> TextFormat:
-        needs = replace(scan.needs, numbers=scan.needs.numbers + self._options.numbers)
-        decoder = partial(find_decoder, needs, self._options)
-        return TextFormat(decoder, CHUNK_BYTES, self._options.encoding)
+def _csv_format(options: CsvOptions, scan: FileScan) -> TextFormat:
+    needs = replace(scan.needs, numbers=scan.needs.numbers + options.numbers)
+    return TextFormat(partial(find_decoder, needs, options), CHUNK_BYTES, options.encoding)

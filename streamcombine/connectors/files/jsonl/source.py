@@ -1,22 +1,20 @@
 """JSON Lines files as a source."""
 
-import codecs
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Literal
 
 from streamcombine.connectors.files import times
 from streamcombine.connectors.files.blocks import MAX_RECORD_BYTES
-from streamcombine.connectors.files.decoding import Decoder
+from streamcombine.connectors.files.decoding import Decoder, refuse_utf16
 from streamcombine.connectors.files.inputs import Paths, TextSource
 from streamcombine.connectors.files.jsonl.arrays import ArrayDecoder, is_array
 from streamcombine.connectors.files.jsonl.decoder import LineDecoder
 from streamcombine.connectors.files.jsonl.fields import FieldRules
 from streamcombine.connectors.files.shared import FileScan
-from streamcombine.connectors.files.stored import label
 from streamcombine.connectors.files.text import TextFormat
 from streamcombine.connectors.options import checked_texts
-from streamcombine.errors import ConnectorError, OptionError
+from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Source
 from streamcombine.plan.sources import SparseFields
 
@@ -61,32 +59,23 @@ def read_jsonl(
     times.check_time_format(time_format)
     if absent not in (None, "none", "reject"):
         raise OptionError(f"absent must be 'none' or 'reject', not {absent!r:.80}")
-    rules = partial(
-        FieldRules, time_format=time_format, numbers=checked_texts("numbers", numbers, "names of fields")
-    )
-    return _JsonlSource(paths, follow, watch, storage_options, rules, absent)
+    numbers = checked_texts("numbers", numbers, "names of fields")
+    rules = partial(FieldRules, time_format=time_format, numbers=numbers, absent=absent)
+    source = _JsonlSource(paths, follow, watch, storage_options, partial(_json_format, rules))
+    source.absent = absent
+    return source
 
 
 class _JsonlSource(TextSource, SparseFields):
-    def __init__(
-        self,
-        paths: Paths,
-        follow: bool,
-        watch: bool,
-        storage_options: Mapping[str, Any] | None,
-        rules: partial[FieldRules],
-        absent: str | None,
-    ) -> None:
-        super().__init__(paths, follow, watch, storage_options)
-        self._rules, self.absent = rules, absent
+    pass
 
-    def text_format(self, scan: FileScan) -> TextFormat:
-        return TextFormat(partial(_decoder, self._rules(scan, absent=self.absent)), CHUNK_BYTES)
+
+def _json_format(rules: partial[FieldRules], scan: FileScan) -> TextFormat:
+    return TextFormat(partial(_decoder, rules(scan)), CHUNK_BYTES)
 
 
 def _decoder(rules: FieldRules, path: str, head: bytes, eager: bool, ended: bool) -> Decoder | None:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise ConnectorError(f"{label(path)} is UTF-16, but JSON Lines must be UTF-8; save a copy as UTF-8")
+    refuse_utf16(path, head, "JSON Lines")
     if (has_array := is_array(head)) is None and not ended and len(head) <= MAX_RECORD_BYTES:
         return None
     lines = LineDecoder(rules, path)

@@ -1,6 +1,5 @@
 """Decoding the blocks of a log. Its fields are cells of text, as those of a CSV file are."""
 
-import codecs
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,14 +12,13 @@ from streamcombine.connectors.files.blocks import TextBlock, after_last_line, af
 from streamcombine.connectors.files.csv.columns import CellKind, CsvColumn, cell_kind, check_epoch
 from streamcombine.connectors.files.csv.header import SAMPLE_ROWS
 from streamcombine.connectors.files.csv.rules import cell_rule
-from streamcombine.connectors.files.decoding import Decoded, Decoder, Shortcut, shortcut_of
+from streamcombine.connectors.files.decoding import Decoded, Decoder, Shortcut, refuse_utf16, shortcut_of
 from streamcombine.connectors.files.logs.formats import LogCells, LogFormat
 from streamcombine.connectors.files.names import find_column, named_columns
 from streamcombine.connectors.files.shared import FileScan
 from streamcombine.connectors.files.stored import folder_cells, label
 from streamcombine.connectors.warn_once import Notice
 from streamcombine.core.scan import NO_DEFAULT, CellRule, ScanPlan
-from streamcombine.errors import ConnectorError
 from streamcombine.model.lookups import absence_warnings, number_copy
 from streamcombine.model.protocols import Malformed
 
@@ -36,8 +34,7 @@ def find_log_decoder(
     eager: bool,
     ended: bool,
 ) -> Decoder | None:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise ConnectorError(f"{label(path)} is UTF-16, but a log must be UTF-8; save a copy as UTF-8")
+    refuse_utf16(path, head, "a log")
     if eager and not after_last_log_line(head):
         return None
     first_lines = TextBlock(head if ended else head[: after_last_line(head)], 0, 1, 0)

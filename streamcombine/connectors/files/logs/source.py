@@ -6,13 +6,12 @@ from functools import partial
 from typing import Any
 
 from streamcombine.connectors.files import times
-from streamcombine.connectors.files.inputs import Paths, TextSource
+from streamcombine.connectors.files.inputs import CellSource, Paths
 from streamcombine.connectors.files.logs.decoder import find_log_decoder
 from streamcombine.connectors.files.logs.formats import LogFormat, log_format
 from streamcombine.connectors.files.shared import FileScan
 from streamcombine.connectors.files.text import TextFormat
 from streamcombine.model.protocols import Source
-from streamcombine.plan.sources import TextFields
 
 CHUNK_BYTES = 256 << 10
 
@@ -47,21 +46,9 @@ def read_log(
         {'/': 30}
     """
     times.check_time_format(time_format)
-    return _LogSource(paths, follow, watch, storage_options, log_format(format), time_format)
+    text_format = partial(_text_format_of, log_format(format), time_format)
+    return CellSource(paths, follow, watch, storage_options, text_format)
 
 
-class _LogSource(TextSource, TextFields):
-    def __init__(
-        self,
-        paths: Paths,
-        follow: bool,
-        watch: bool,
-        storage_options: Mapping[str, Any] | None,
-        format: LogFormat,
-        time_format: str | None,
-    ) -> None:
-        super().__init__(paths, follow, watch, storage_options)
-        self._format, self._time_format = format, time_format
-
-    def text_format(self, scan: FileScan) -> TextFormat:
-        return TextFormat(partial(find_log_decoder, self._format, self._time_format, scan), CHUNK_BYTES)
+def _text_format_of(format: LogFormat, time_format: str | None, scan: FileScan) -> TextFormat:
+    return TextFormat(partial(find_log_decoder, format, time_format, scan), CHUNK_BYTES)

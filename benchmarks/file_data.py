@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import mkdtemp
@@ -118,6 +119,26 @@ def orders(kind: str, rows: int, scale: float, keys: int = 1000, files: int = 1)
     for number in range(1, files):
         path.with_name(f"{number}.{kind}").hardlink_to(path)
     return Dataset(rows * files, path if files == 1 else path.parent, expected)
+
+
+def order_views(rows: int, scale: float) -> Dataset:
+    """JSON Lines. The answer has each shop's mean price and failed orders, and each item's quantity."""
+    import pyarrow as pa
+
+    dataset = orders("jsonl", rows, scale)
+
+    def expected() -> dict[Any, float]:
+        table = pa.concat_tables(map(pa.table, _order_columns(dataset.records, 1000, str)))
+        sold = table.group_by("item").aggregate([("qty", "sum")]).to_pydict()
+        failed = Counter(table["shop"].filter(table["status"].to_numpy() >= FAILING).to_pylist())
+        views = {
+            "prices": dataset.expected(),
+            "sold": dict(zip(sold["item"], sold["qty_sum"], strict=True)),
+            "failures": failed,
+        }
+        return {(name, key): value for name, values in views.items() for key, value in values.items()}
+
+    return Dataset(dataset.records, dataset.data, expected)
 
 
 def measurements(stations: int, scale: float) -> Dataset:

@@ -63,8 +63,10 @@ from streamcombine.pairs import (
     reduce_by_key,
     stream_join,
 )
+from streamcombine.plan.dedupe import Dedupe
 from streamcombine.plan.options import Options
 from streamcombine.plan.sources import from_batches, map_batches, merge
+from streamcombine.runtime.flow import Flow, View
 from streamcombine.runtime.input.inlet import Inlet
 from streamcombine.runtime.loops import run_sync
 from streamcombine.runtime.run import Run
@@ -86,8 +88,10 @@ __all__ = [
     "Correlation",
     "Count",
     "CountWindow",
+    "Dedupe",
     "Distinct",
     "First",
+    "Flow",
     "Fold",
     "HashPartitioner",
     "Inlet",
@@ -131,6 +135,7 @@ __all__ = [
     "Sum",
     "Tumbling",
     "Variance",
+    "View",
     "Window",
     "WorkerError",
     "aggregate_by_key",

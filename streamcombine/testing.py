@@ -15,6 +15,7 @@ from streamcombine.core.records import brief
 from streamcombine.errors import OptionError
 from streamcombine.runtime.driver import Driver
 from streamcombine.runtime.supervisor import running
+from streamcombine.runtime.view_driver import ViewDriver
 from streamcombine.stages.messages import Action
 from streamcombine.windows.durations import Duration, micros
 
@@ -22,9 +23,9 @@ __all__ = ["ManualClock", "check_combiner"]
 
 _SAMPLES_PER_SIZE = 40
 _SETTLING_TURNS = 20
-# How many results each run had delivered when the clock last waited for its consumer. If the count is
+# How many results each view had delivered when the clock last waited for its consumer. If the count is
 # still the same, the consumer is stuck, and the clock does not wait for it again.
-_stuck_at: WeakKeyDictionary[Driver, int] = WeakKeyDictionary()
+_stuck_at: WeakKeyDictionary[ViewDriver, int] = WeakKeyDictionary()
 
 
 class ManualClock:
@@ -82,33 +83,42 @@ class ManualClock:
         for run in running[::-1]:  # a run upstream starts after the one that reads it
             if run.plan.clock is self:
                 run.check_callable("advance")
-                has_sink = any(aggregation.sink is not None for aggregation in run.plan.aggregations)
-                await run.command(partial(self._settle, has_sink), quietly=True)
+                await run.command(_settle, quietly=True)
 
-    async def _settle(self, has_sink: bool, driver: Driver) -> None:
-        await self._await_delivery(driver, has_sink)
-        await driver.pass_barrier(Action.SETTLE)
-        await driver.tick()
-        for periodic in driver.periodic:
-            await periodic.do_if_due()
-        await driver.pass_barrier(Action.SETTLE)
-        await self._await_delivery(driver, has_sink)
 
-    async def _await_delivery(self, driver: Driver, has_sink: bool) -> None:
-        """Wait while the consumer takes results. Stop if it takes none: it may be the task in `advance`."""
-        outbox = driver.outbox
-        while True:
-            before = outbox.confirmed(True)
-            for _ in range(_SETTLING_TURNS):
-                await asyncio.sleep(0)
-            if outbox.confirmed(True) != before:
-                continue
-            if before == _stuck_at.get(driver) or not driver.backlog:
-                return
-            if outbox.has_results and not has_sink:
-                return
-            _stuck_at[driver] = before
-            await driver.backlog.await_next_delivery()
+async def _settle(driver: Driver) -> None:
+    await _deliver_all(driver)
+    await driver.traffic.pass_barrier(Action.SETTLE)
+    await driver.traffic.tick()
+    for periodic in driver.periodic:
+        await periodic.do_if_due()
+    await driver.traffic.pass_barrier(Action.SETTLE)
+    await _deliver_all(driver)
+
+
+async def _deliver_all(driver: Driver) -> None:
+    for view in driver.views.values():
+        if view.aggregation.parent is not None:  # its parent may have had no room for more finals until now
+            await driver.traffic.pass_barrier(Action.SETTLE, [view])
+        if not view.only_feeds_roll_ups:
+            await _await_delivery(view)
+
+
+async def _await_delivery(view: ViewDriver) -> None:
+    """Wait while the consumer takes results. Stop if it takes none: it may be the task in `advance`."""
+    outbox = view.outbox
+    while True:
+        before = outbox.confirmed(True)
+        for _ in range(_SETTLING_TURNS):
+            await asyncio.sleep(0)
+        if outbox.confirmed(True) != before:
+            continue
+        if before == _stuck_at.get(view) or not view.backlog:
+            return
+        if outbox.has_results and not view.has_sink:
+            return
+        _stuck_at[view] = before
+        await view.backlog.await_next_delivery()
 
 
 def _agree(left: Any, right: Any) -> bool:

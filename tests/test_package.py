@@ -71,7 +71,7 @@ def test_no_modules_import_each_other_in_a_circle():
         return name if name in paths else name.rpartition(".")[0]
 
     graph = {module: set(map(module_of, imports_of(path))) & paths.keys() for module, path in paths.items()}
-    assert "streamcombine.stages.coordinator" in graph["streamcombine.runtime.driver"]
+    assert "streamcombine.stages.coordinator" in graph["streamcombine.runtime.view_driver"]
     TopologicalSorter(graph).prepare()  # raises CycleError, which lists the circle
 
 

@@ -9,7 +9,6 @@ from streamcombine.arrow.column import BatchColumn, has_unreadable
 from streamcombine.arrow.routes import NeedsRows, Route, Router
 from streamcombine.arrow.rows import NamedRow, Unreadable, guarded, plain
 from streamcombine.arrow.streams import ArrowBatch, refusal
-from streamcombine.core.interface import Intake
 from streamcombine.core.spec import Purpose, RecordPlan, Role, Shape
 from streamcombine.errors import OptionError
 from streamcombine.model.lookups import root_of
@@ -87,7 +86,8 @@ class ArrowRecords:
         return [at for at, name in enumerate(names) if not used.isdisjoint([name, at, at - len(names)])]
 
     def _open(self) -> None:
-        self._opened, names = None, self._batch.names
+        """`opened` has the columns for an intake, or is None if the plan must be given `rows`."""
+        self.opened, names = None, self._batch.names
         if self._routes is None or (program := self._plan.program) is None:
             return
         self._open_routes = [
@@ -98,7 +98,7 @@ class ArrowRecords:
             else route
             for step, route in zip(program.steps, self._routes, strict=True)
         ]
-        self._opened = self.open_columns(self._batch)
+        self.opened = self.open_columns(self._batch)
 
     def open_columns(self, batch: ArrowBatch) -> Any:
         """The columns of any batch of this one's stream, for an intake; or None. Any thread may ask."""
@@ -108,7 +108,7 @@ class ArrowRecords:
         """Go on with another batch of the same stream, which saves planning anew."""
         if batch is not self._batch:
             self._batch, self._columns = batch, {}
-            self._opened = None if self._routes is None else self.open_columns(batch)
+            self.opened = None if self._routes is None else self.open_columns(batch)
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -138,14 +138,6 @@ class ArrowRecords:
         self._with_nanos.update(found)
         self._open()
         return found
-
-    @property
-    def has_columns(self) -> bool:
-        return self._opened is not None
-
-    def read_columns(self, intake: Intake, start: int, stop: int) -> int:
-        """Give the intake leading rows, with no object for any, and say how many. The next needs `rows`."""
-        return intake.read_columns(self._opened, start, stop)
 
     def rows(self, start: int, stop: int) -> list[Any]:
         """Dicts; or tuples, if the plan picks columns by index."""

@@ -102,6 +102,7 @@ GROUPS = {
         _flag("--spill-dir DIR", "Where to spill. Default: the temporary directory.", type=Path),
         _flag("--checkpoint DIR", "Save progress here, and resume from it.", type=Path),
         _flag("--checkpoint-every DURATION", "How often to save. Default: 10s."),
+        _flag("--upgrade", "Resume from a checkpoint that has other --agg columns."),
         _flag("--metrics-port PORT", "Serve Prometheus metrics on this port; 0 for a free one.", type=int),
         _flag(
             "--metrics-host ADDRESS", "Serve them on this address. Default: 127.0.0.1.", default="127.0.0.1"
@@ -158,6 +159,7 @@ class Flags:
     spill_dir: Path | None
     checkpoint: Path | None
     checkpoint_every: str | None
+    upgrade: bool
     metrics_port: int | None
     metrics_host: str
 

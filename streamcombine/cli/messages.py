@@ -37,6 +37,7 @@ _FLAGS = {
 }
 _PHRASES = {
     "follow=True": "follow=",
+    "upgrade=True": "--upgrade",
     "give the combiner another name, as in Multi(total=Sum())": "rename one, as in --agg total=sum:COLUMN",
     "max_delay=math.inf": "max_delay=inf",
     "; math.inf means": "; inf means",

@@ -14,7 +14,8 @@ from streamcombine.cli.outputs import TablePrinter
 from streamcombine.cli.ranking import RankingSink, TableRow, rows_of
 from streamcombine.cli.screen import Screen, progress_line
 from streamcombine.errors import StreamCombineError
-from streamcombine.runtime.run import Run, snapshot_batches
+from streamcombine.runtime.run import Run
+from streamcombine.runtime.view_results import snapshot_batches
 
 _BytesRead: TypeAlias = Callable[[], tuple[int, int | None]]  # so far, and in all if that is known
 

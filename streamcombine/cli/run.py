@@ -109,6 +109,7 @@ def _options(flags: Flags, source: MixedFiles, derived: DerivedColumns) -> Optio
         memory_limit=int(memory_limit) if memory_limit and memory_limit.isdecimal() else memory_limit,
         spill_dir=flags.spill_dir,
         checkpoint=flags.checkpoint,
+        upgrade=flags.upgrade,
         checkpoint_every=optional_duration(flags.checkpoint_every),
     )
 

@@ -36,12 +36,27 @@ class Mapped(NamedTuple):
 
 
 Tree: TypeAlias = Leaf | Named | Mapped
+FieldNames: TypeAlias = tuple[str, ...]  # a field of a Multi, after those that it lies within
 
 
 def leaves(tree: Tree) -> list[Leaf]:
     if isinstance(tree, Named):
         return [leaf for part in tree.parts.values() for leaf in leaves(part)]
     return leaves(tree.inner) if isinstance(tree, Mapped) else [tree]
+
+
+def paths_of_leaves(tree: Tree, path: FieldNames = ()) -> list[FieldNames]:
+    """For each of `leaves`, the names of the fields of Multi that lead to it."""
+    if isinstance(tree, Named):
+        return [found for name, part in tree.parts.items() for found in paths_of_leaves(part, (*path, name))]
+    return paths_of_leaves(tree.inner, path) if isinstance(tree, Mapped) else [path]
+
+
+def sparing_none(tree: Tree) -> Tree:
+    """The tree, with no `map` called on the None that stands for no values."""
+    if isinstance(tree, Named):
+        return Named({name: sparing_none(part) for name, part in tree.parts.items()})
+    return Mapped(sparing_none(tree.inner), tree.function, True) if isinstance(tree, Mapped) else tree
 
 
 def has_map(tree: Tree) -> bool:

@@ -174,37 +174,57 @@ def asking_once(field: Any, verdicts: dict[tuple[int, ...], list[bool]], outer: 
 
 @dataclass(frozen=True)
 class WithoutCopies(Formula):
-    """A user's function of a whole record, or the record itself, with its number copies hidden."""
+    """A function of a whole record, or the record itself, with the copies of the `hidden` fields removed.
 
-    numbers: tuple[str, ...]
+    Each copy in `own` first takes the place of the field that it is paired with.
+    """
+
+    hidden: tuple[str, ...]
     function: Callable[[Any], Any] | None
+    own: tuple[tuple[str, str], ...] = ()
 
     @property
     def __name__(self) -> str:
         return "the record" if self.function is None else name_of(self.function)
 
     def __call__(self, value: Any) -> Any:
-        record = without_copies(self.numbers, value)
+        if self.own:
+            value = value | {name: value[copy] for name, copy in self.own if copy in value}
+        record = without_copies(self.hidden, value)
         return record if self.function is None else self.function(record)
 
     def translate(self, translator: FieldTranslator, value: Symbol) -> Symbol:
         translator.read(self.function, value)  # its own reason, if it has one, says more
-        raise Declined("is given whole rows of text")
+        raise Declined(
+            "reads a field that another view decodes otherwise" if self.own else "is given whole rows of text"
+        )
 
     def identity(self) -> str:
         return str(field_identity(self.function))
 
 
-def hiding_copies(field: Any, numbers: tuple[str, ...]) -> Any:
-    """A field of a record that has number copies, which only expressions may see. None is the record."""
+def hiding_copies(field: Any, hidden: tuple[str, ...], own: tuple[tuple[str, str], ...] = ()) -> Any:
+    """A field of a record that has copies, which only expressions may see. None is the record."""
+
+    def hide(part: Any) -> Any:
+        if isinstance(part, Formula):
+            return WithoutCopies((), part, own) if own and part.names() else part
+        return part if isinstance(part, str | int) else WithoutCopies(hidden, part, own)
+
+    return with_first_steps(field, hide)
+
+
+def with_first_steps(field: Any, change: Callable[[Any], Any]) -> Any:
+    """A field, with `change` applied to each part of it that is given the record itself."""
     if isinstance(field, Masked):
-        condition, inner = (hiding_copies(each, numbers) for each in (field.condition, field.field))
+        condition, inner = (with_first_steps(each, change) for each in (field.condition, field.field))
         return replace(field, condition=condition, field=inner)
     if isinstance(field, Within):
-        return replace(field, outer=hiding_copies(field.outer, numbers))
+        return replace(field, outer=with_first_steps(field.outer, change))
     if isinstance(field, Counted):
-        return Counted(hiding_copies(field.function, numbers))
-    return field if isinstance(field, Formula | str | int) else WithoutCopies(numbers, field)
+        function = with_first_steps(field.function, change)
+        return field if function is field.function else Counted(function)
+    return change(field)
 
 
 def unfolded(read: FieldRead) -> Iterator[FieldRead]:
@@ -272,3 +292,48 @@ class Counted(Formula):
     def over_text(self, numbers: dict[str, None], as_number: bool) -> Formula:
         function = over_text(self.function, numbers)
         return self if function is self.function else Counted(function)
+
+
+@dataclass(frozen=True)
+class PresentId(Formula):
+    """The value as it is, unless it is None or empty text."""
+
+    __name__ = "the id"
+
+    def __call__(self, value: Any) -> Any:
+        if value is None or value == "":
+            raise ValueError("the id for dedupe= is missing")
+        return value
+
+    def translate(self, translator: FieldTranslator, value: Symbol) -> Symbol:
+        found = as_node(value)
+        is_empty = Node(Op.EQUAL, found, constant(""))
+        return translator.note(select(Node(Op.IS, found, NONE), FAILED, select(is_empty, FAILED, found)))
+
+    def identity(self) -> str:
+        return "the id"
+
+
+@dataclass(frozen=True)
+class AfterGate(Formula):
+    """A view's `where`, in a flow that has one too.
+
+    A program tests both, since it is given whole columns. A Python record comes here only once it has passed
+    the flow's, which is therefore not called again.
+    """
+
+    gate: Callable[[Any], Any]
+    condition: Callable[[Any], Any] | None
+
+    @property
+    def __name__(self) -> str:
+        return name_of(self.condition or self.gate)
+
+    def __call__(self, value: Any) -> Any:
+        return self.condition is None or self.condition(value)
+
+    def translate(self, translator: FieldTranslator, value: Symbol) -> Symbol:
+        return Masked(self.gate, self.condition or Always()).translate(translator, value)
+
+    def identity(self) -> str:
+        return str(field_identity(self.condition))

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeAlias
 
 from streamcombine.errors import OptionError
 from streamcombine.extras import require
-from streamcombine.runtime.run import Run, clock_of
+from streamcombine.runtime.flow import Flow, View
+from streamcombine.runtime.run import Run
+
+Counting: TypeAlias = Run[Any, Any] | Flow | View[Any, Any]
 
 _COUNTERS = {
     "records_in": "Records read from the sources.",
     "combined": "Records that are part of a result or of open state.",
     "late": "Records that came after their window had closed.",
     "rejected": "Malformed records.",
-    "filtered": "Records that the filter left out.",
+    "filtered": "Records that the filter or dedupe left out.",
+    "duplicates": "Records that dedupe left out.",
     "results_out": "Results handed out.",
     "shuffled_records": "Rows sent from partition workers to merge stages.",
     "shuffled_bytes": "Bytes sent from partition workers to merge stages.",
@@ -27,11 +31,11 @@ _GAUGES = {
 }
 
 
-def prometheus_collector(runs: Run[Any, Any] | Mapping[str, Run[Any, Any]], /) -> Any:
+def prometheus_collector(runs: Counting | Mapping[str, Counting], /) -> Any:
     """Exposes the stats of runs as Prometheus metrics.
 
     Args:
-        runs: A run, or a dict of runs by name. Each name becomes the label `run`.
+        runs: A run, a flow or a view, or a dict of them by name. Each name becomes the label `run`.
 
     Returns:
         A collector to register with prometheus_client.
@@ -46,13 +50,15 @@ def prometheus_collector(runs: Run[Any, Any] | Mapping[str, Run[Any, Any]], /) -
         2
     """
     by_labels = {(str(name),): run for name, run in runs.items()} if isinstance(runs, Mapping) else {(): runs}
-    if not all(isinstance(run, Run) for run in by_labels.values()):
-        raise OptionError(f"prometheus_collector takes a Run, or a dict of them by name; not {runs!r:.80}")
+    if not all(isinstance(run, Run | Flow | View) for run in by_labels.values()):
+        raise OptionError(
+            f"prometheus_collector takes a Run, a Flow or a View, or a dict of them by name; not {runs!r:.80}"
+        )
     return _Collector(by_labels, ["run"] if isinstance(runs, Mapping) else [])
 
 
-def _figures(run: Run[Any, Any]) -> dict[str, float | None]:
-    stats, now = run.stats, clock_of(run).now()
+def _figures(run: Counting) -> dict[str, float | None]:
+    stats, now = run.stats, run._supervisor.plan.clock.now()
 
     def age(moment: datetime | None) -> float | None:
         return None if moment is None else now - moment.timestamp()
@@ -62,7 +68,7 @@ def _figures(run: Run[Any, Any]) -> dict[str, float | None]:
 
 
 class _Collector:
-    def __init__(self, runs: Mapping[Any, Run[Any, Any]], label_names: list[str]) -> None:
+    def __init__(self, runs: Mapping[Any, Counting], label_names: list[str]) -> None:
         self._client = require("prometheus_client.core", "prometheus", "prometheus_collector")
         self._runs, self._label_names = runs, label_names
         # A scrape from another thread can catch a record half counted, and a dip would read as a reset.

@@ -18,7 +18,7 @@ from streamcombine.core.pieces import Partial, ranges
 from streamcombine.core.spec import Slot
 from streamcombine.core.table import UNBOUNDED, Table
 from streamcombine.plan import options
-from streamcombine.plan.reading import record_plan
+from streamcombine.plan.reading import record_plan, view_reads
 from streamcombine.plan.sources import SourcePlan
 
 K = TypeVar("K")
@@ -57,7 +57,8 @@ def _combine_partition(
     combiner: Combiner[Any, Any, Any], max_keys: int, memory_limit: int, pairs: Iterable[Any]
 ) -> Iterator[tuple[Any, Any]]:
     layout = Layout(combiner)
-    plan = record_plan(options.check({}), layout, SourcePlan(pairs))
+    settings, source = options.check({}), SourcePlan(pairs)
+    plan = record_plan(view_reads(settings, layout, source), settings, source)
     intake = core.backend.Intake(plan, _partition_number(), time.time)
     table = Table([_unfinished(slot) for slot in layout.slots])
     records, more = iter(pairs), True

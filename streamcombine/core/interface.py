@@ -333,6 +333,46 @@ class Intake(Protocol):
     def is_late(self, time: int) -> bool:
         """Whether a record of this time would be late now."""
 
+    def judge(self, times: Ints) -> Ints:
+        """Count records of these times as late or kept, in order. Gives each one's index, or -1 if late."""
+
+
+class Tee(Protocol):
+    """Gives each record to several intakes in turn, until one rejects it. They all get one time of arrival.
+
+    With a gate, a record that the first intake filters out goes no further.
+    """
+
+    position: int
+    stamp: int
+    wake_at: int
+    is_busy: bool  # with a record
+    incident: tuple[Any, RecordError | None] | None
+    rejections: list[tuple[int, int]]  # the position of each rejected record, and the intake that found it
+    records: list[Any] | None  # unless None, it gets every record; of a dict or list, a copy
+
+    def add(self, record: Any) -> bool:
+        """As for an Intake."""
+
+    async def read_async(self, items: AsyncIterable[Any]) -> bool: ...
+
+    def read_iterator(self, iterator: Iterator[Any], limit: int) -> bool: ...
+
+
+class Sightings(Protocol):
+    """For each row of an index of ids, the time of the record that holds the id. BEGIN stands for none."""
+
+    @property
+    def times(self) -> Ints: ...
+
+    def note(self, rows: Ints, times: Ints) -> None:
+        """Raise the time of each row to the given one."""
+
+    def admit(self, rows: Ints, times: Ints, within: int, now: int) -> tuple[Ints, int]:
+        """Take records in order, each moving `now` up to its time. One whose row's time is less than `within`
+        before `now` is a duplicate; any other is noted. Gives the indexes of the others, and `now`.
+        """
+
 
 class Backend(Protocol):
     """The module of a twin."""
@@ -342,6 +382,9 @@ class Backend(Protocol):
 
     def new_states(self, kernel: Kernel) -> States:
         """An empty column of this kernel's states."""
+
+    def merge_key(self, key: Keys, tables: list[Any], columns: list[States]) -> bool:
+        """Merge copies of one key's states in these Tables, in order, into row 0. False if none has it."""
 
     def keep_spares(self, keeps: bool) -> None:
         """Between a call with True and one with False, the memory of large blocks is kept for the next."""
@@ -384,6 +427,11 @@ class Backend(Protocol):
         """Makes a capsule with an Arrow C stream of struct arrays. None leaves that to arrow/export.py."""
 
     def Intake(self, plan: RecordPlan, source: int, now: Callable[[], float]) -> Intake: ...
+
+    def Tee(self, intakes: Sequence[Any], has_gate: bool, now: Callable[[], float] | None) -> Tee:
+        """`now` is None unless records are timed by their arrival."""
+
+    def Sightings(self) -> Sightings: ...
 
     def Grid(self, grid: GridSpec) -> Grid: ...
 

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar, cast
 
 from streamcombine import core
 from streamcombine.core.interface import Block, Grid, Ints, KeyIndex, Keys, Span, States, take_optional
 
-__all__ = ["Block", "Partial", "Piece", "Span", "by_slice", "divide", "index_of", "ranges", "with_keys"]
+__all__ = [
+    "Block",
+    "Partial",
+    "Piece",
+    "Span",
+    "by_slice",
+    "divide",
+    "index_of",
+    "joined_blocks",
+    "ranges",
+    "with_keys",
+]
 
 
 @dataclass(slots=True)
@@ -75,6 +86,18 @@ P = TypeVar("P", bound=Piece)
 def ranges(start: int, stop: int, step: int) -> Iterator[Ints]:
     for first in range(start, stop, step):
         yield core.backend.Ints.range(first, min(first + step, stop))
+
+
+def joined_blocks(blocks: Sequence[Block]) -> Block:
+    """Blocks of one plan, one after another."""
+    if len(blocks) == 1:
+        return blocks[0]
+    columns = [core.backend.Values.joined(parts) for parts in zip(*(b.columns for b in blocks), strict=True)]
+    times, places = (
+        None if parts[0] is None else core.backend.Ints.joined(filter(None, parts))
+        for parts in ([block.times for block in blocks], [block.places for block in blocks])
+    )
+    return Block(core.backend.Keys.joined(block.keys for block in blocks), columns, times, places)
 
 
 def divide(piece: Piece, labels: Ints) -> Iterator[tuple[int, Piece]]:

@@ -96,6 +96,11 @@ def read_field(record: Any, field: Field) -> Any:
 _near_attributes = lru_cache(64)(near_names)
 
 
+def copied(record: Any) -> Any:
+    """For a record that has to wait, since its source may reuse a dict or list."""
+    return record.copy() if type(record) in (dict, list) else record
+
+
 def canonical(key: Any) -> Any:
     """`key` with every NaN in it replaced by one object, since containers match by identity first."""
     if isinstance(key, tuple | frozenset):

@@ -204,6 +204,7 @@ class RecordPlan:
     shows_records: bool = False  # a callback may be given a record, and expects all that a function saw
     expected_names: tuple[str, ...] = ()  # paths and names in expressions, which give None if misspelt
     number_copies: tuple[str, ...] = ()  # see `Lookups`
+    copied: tuple[str, ...] = ()  # the fields of which a record may have copies, for this plan or another
 
     @property
     def program(self) -> Program | None:

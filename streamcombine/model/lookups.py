@@ -1,9 +1,14 @@
 """What a run's functions and expressions look up in a record, for the built-in readers."""
 
+import re
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from streamcombine.wording import near_names
+
+USES = SUMS, KEYS, ORDER = "sums", "keys", "order"
+_ALIAS = re.compile(rf"(.*) \(for (?:{'|'.join(USES)})\)", re.DOTALL)
 
 
 class PathUse(NamedTuple):
@@ -31,15 +36,31 @@ def number_copy(name: str) -> str:
     return f"{name} (as a number)"
 
 
-def without_copies(numbers: Collection[str], record: Any) -> Any:
-    """The record as a user sees it. A field that was decoded only as a number has its own name again."""
+def alias(name: str, use: str) -> str:
+    """A second name for a field of text, under which a reader decodes it for one of USES."""
+    return f"{name} (for {use})"
+
+
+def unaliased(name: str) -> str:
+    found = _ALIAS.fullmatch(name)
+    return found[1] if found else name
+
+
+def without_copies(names: Collection[str], record: Any) -> Any:
+    """The record as a user sees it. A field that was decoded only as a copy has its own name again."""
     if not isinstance(record, dict):
         return record
     shown = dict(record)
-    for name in numbers:
-        if number_copy(name) in shown:
-            shown.setdefault(name, shown.pop(number_copy(name)))
+    for name in names:
+        for copy in _copies_of(name):
+            if copy in shown:
+                shown.setdefault(name, shown.pop(copy))
     return shown
+
+
+@lru_cache(1024)
+def _copies_of(name: str) -> tuple[str, ...]:
+    return number_copy(name), *(alias(name, use) for use in USES)
 
 
 def root_of(name: str, present: Collection[str]) -> str:

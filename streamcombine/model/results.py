@@ -58,7 +58,8 @@ class Stats:
         combined: Records that count in a result.
         late: Records that came after their window had closed.
         rejected: Malformed records.
-        filtered: Records that `where` left out.
+        filtered: Records that `where` or `dedupe` left out.
+        duplicates: Those of them that `dedupe` left out.
         results_out: Results delivered.
         open_keys: Entries of state held.
         shuffled_records, shuffled_bytes: What crossed the shuffle.
@@ -79,6 +80,7 @@ class Stats:
     late: int = 0
     rejected: int = 0
     filtered: int = 0
+    duplicates: int = 0
     results_out: int = 0
     open_keys: int = 0
     shuffled_records: int = 0

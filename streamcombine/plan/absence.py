@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from streamcombine.compiler.fields import Masked, Within
+from streamcombine.compiler.fields import with_first_steps
 from streamcombine.core.records import OptionalName, RequiredPath
 from streamcombine.core.spec import KernelInput, RecordPlan
 from streamcombine.errors import RecordError
@@ -19,18 +20,15 @@ def with_absent_fields(plan: RecordPlan, absent: str | None, sets_aside: bool) -
     """Only the run's own reading changes. A user's function still sees that the record lacks the field."""
 
     def marked(field: Any) -> Any:
-        if isinstance(field, Masked):
-            return replace(field, field=marked(field.field))
-        if isinstance(field, Within):
-            return replace(field, outer=marked(field.outer))
         if not isinstance(field, str):
             return field
         if is_none_if_absent(absent, sets_aside):
             return OptionalName(field)
         return RequiredPath(field) if absent == "reject" and "." in field else field
 
-    inputs = tuple(KernelInput(marked(field), role) for field, role in plan.inputs)
-    return replace(plan, key=tuple(map(marked, plan.key)), value=marked(plan.value), inputs=inputs)
+    mark = partial(with_first_steps, change=marked)
+    inputs = tuple(KernelInput(mark(field), role) for field, role in plan.inputs)
+    return replace(plan, key=tuple(map(mark, plan.key)), value=mark(plan.value), inputs=inputs)
 
 
 def warning_of_absence(on_error: Callable[..., object], names: Collection[str]) -> Callable[..., object]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamcombine import core
 from streamcombine.combiners.layout import calls_functions
 from streamcombine.combiners.tree import Leaf, Mapped, Named, Tree
-from streamcombine.compiler.fields import field_name
+from streamcombine.compiler.fields import AfterGate, Within, field_name
 from streamcombine.compiler.programs import refusal_of
 from streamcombine.core.spec import Field, Kernel, RecordPlan
-from streamcombine.plan.plan import Aggregation
+from streamcombine.plan.plan import Aggregation, Plan
 
 _COMPILED = "compiled"
 
@@ -24,12 +24,15 @@ class Observed(NamedTuple):
     why_rows: tuple[str, ...] = ()  # the reasons why Arrow batches were read as Python rows
 
 
-def explain(aggregation: Aggregation, observed: Observed) -> str:
-    plan, layout = next(iter(aggregation.record_plans), None), aggregation.layout
-    refusal = plan.translation.refusal if plan and plan.translation else None
-    reading = partial(_reading, refusal, aggregation.translates)
-    parts = [] if plan is None else [reading(*part) for part in _options(plan)]
-    parts += _combining("combiner", layout.tree, (slot.kernel for slot in layout.slots), reading)
+def explain(plan: Plan, observed: Observed) -> str:
+    parts: list[Line] = []
+    if gate := next((reading.gate for reading in plan.input.readings), None):
+        reading = _reader_of(gate, plan.input.translates)
+        ids = [("dedupe", part.outer) for part in gate.key if isinstance(part, Within)]
+        parts += (reading(*part) for part in [("where", gate.where)] * (gate.where is not None) + ids)
+    for aggregation in plan.aggregations:
+        named = f"view {aggregation.name!r}, " if aggregation.name else ""
+        parts += ((named + part, how) for part, how in _parts_of(aggregation))
     if core.backend.NAME == "python":
         parts = [(part, "in Python, since the compiled core is not in use") for part, _ in parts]
     else:
@@ -39,8 +42,20 @@ def explain(aggregation: Aggregation, observed: Observed) -> str:
     return "\n".join(f"{part}: {how}" for part, how in dict.fromkeys(parts))
 
 
+def _reader_of(plan: RecordPlan | None, translates: bool) -> Callable[[str, Any], Line]:
+    return partial(_reading, plan.translation.refusal if plan and plan.translation else None, translates)
+
+
+def _parts_of(aggregation: Aggregation) -> list[Line]:
+    plan, layout = next(iter(aggregation.record_plans), None), aggregation.layout
+    reading = _reader_of(plan, aggregation.translates)
+    parts = [] if plan is None else [reading(*part) for part in _options(plan)]
+    return [*parts, *_combining("combiner", layout.tree, (slot.kernel for slot in layout.slots), reading)]
+
+
 def _options(plan: RecordPlan) -> list[tuple[str, Field]]:
-    fields: list[tuple[str, Field | None]] = [("where", plan.where), *(("key", part) for part in plan.key)]
+    where = plan.where.condition if isinstance(plan.where, AfterGate) else plan.where
+    fields: list[tuple[str, Field | None]] = [("where", where), *(("key", part) for part in plan.key)]
     fields += [("timestamp", plan.timestamp), ("value", plan.value)]
     return [(part, field) for part, field in fields if field is not None]
 

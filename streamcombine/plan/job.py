@@ -30,10 +30,15 @@ DEFAULT_MAX_KEYS = 100_000
 # The rest of `memory_limit` is for what is in flight, and for tables while they grow.
 _STAGE_SHARE, _WORKER_SHARE = 0.55, 0.15
 _CHUNK_ITEMS, _JOINED_ITEMS = 8192, 512  # a join's results may number the square of its values
+_REMOTE = ("process", "ray")
 
 
 def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def crew_for(settings: Settings) -> Crew:
+    return Crew(1 if settings.executor in _REMOTE else settings.threads or _usable_cores())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,31 +62,33 @@ class Job:
     has_map: bool  # finishing calls a user's function
     joins: bool  # each result pairs two of the values that a row keeps
     resumed_at: int = BEGIN
+    opens_at: int = BEGIN  # a view that an upgrade added has no window that starts before this
     ambient: Ambient | None = None
 
     @classmethod
-    def of(cls, settings: Settings, layout: Layout, keeps_order: bool = False) -> "Job":
+    def of(
+        cls, settings: Settings, layout: Layout, crew: Crew, memory_limit: int | None, keeps_order: bool
+    ) -> "Job":
         partitioner = settings.partitioner
         partitions = (
             getattr(partitioner, "num_partitions", None) or settings.num_partitions or settings.workers
         )
         asks_for_shuffle = partitioner or settings.max_keys or not settings.map_side_combine
-        remote = settings.executor in ("process", "ray")
         return cls(
             slots=layout.slots,
             window=rule_of(settings.window),
-            crew=Crew(1 if remote else settings.threads or _usable_cores()),
+            crew=crew,
             workers=settings.workers,
             partitions=partitions,
             partitioner=None if type(partitioner) is HashPartitioner else partitioner,
-            remote=remote,
+            remote=settings.executor in _REMOTE,
             fused=settings.executor == "inline"
             and settings.workers == partitions == 1
             and not asks_for_shuffle,
             map_side_combine=settings.map_side_combine,
             max_keys=settings.max_keys or DEFAULT_MAX_KEYS,
             batch_size=settings.batch_size,
-            memory_limit=settings.memory_limit,
+            memory_limit=memory_limit,
             spill_dir=settings.spill_dir,
             serializer=settings.serializer,
             tracks_changes=settings.emit_every is not None,
@@ -89,6 +96,14 @@ class Job:
             has_map=has_map(layout.tree),
             joins=any(role == Role.SIDED for _, role in layout.inputs),
         )
+
+    @property
+    def closed_through(self) -> int:
+        """No window that ends by this time is still to be given."""
+        grid = self.window.grid_spec()
+        if grid is None or self.opens_at == BEGIN:
+            return self.resumed_at
+        return max(self.resumed_at, self.opens_at + max(self.window.overlap_size() - 1, 0))
 
     @property
     def stages(self) -> int:

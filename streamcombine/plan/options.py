@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from functools import partial
@@ -16,6 +16,7 @@ from streamcombine.core.spec import Field
 from streamcombine.errors import OptionError, RecordError
 from streamcombine.model.protocols import Clock, Partitioner, Serializer, Sink
 from streamcombine.model.results import Result, Stats
+from streamcombine.plan.dedupe import Dedupe
 from streamcombine.state.serializers import Msgpack
 from streamcombine.windows.durations import Duration, micros
 from streamcombine.windows.kinds import Windowing, rule_of
@@ -38,6 +39,7 @@ class Options(TypedDict, total=False):
         timestamp: The field that holds the record's time. Default: its time of arrival.
         timestamp_unit: "s", "ms", "us" or "ns", for timestamps that are numbers. Default: "s".
         where: Keeps the records for which this function or `expr` is true. Default: keep all.
+        dedupe: A `Dedupe`, which drops the records whose id has been seen. Default: keep all.
         compile: Whether plain functions are translated to run in the compiled core. Default: True.
         window: `Tumbling`, `Sliding`, `Session` or `CountWindow`. Default: one result for each key, at the
             end.
@@ -72,6 +74,8 @@ class Options(TypedDict, total=False):
         on_stats: A plain or async function of the `Stats`, each second and at the end. Default: none.
         checkpoint: A directory to save the run in, and to resume it from. Default: nothing is saved.
         checkpoint_every: How often to save. Default: "10s".
+        upgrade: Whether to resume from a checkpoint that has other views, or other fields in a `Multi`.
+            Default: False.
     """
 
     key: Field | tuple[Field, ...] | None
@@ -79,6 +83,7 @@ class Options(TypedDict, total=False):
     timestamp: Field | None
     timestamp_unit: Literal["s", "ms", "us", "ns"]
     where: Callable[[Any], object] | None
+    dedupe: Dedupe | None
     compile: bool
     num_partitions: int | None
     partitioner: Partitioner | Callable[[Any], int] | None
@@ -104,14 +109,25 @@ class Options(TypedDict, total=False):
     on_stats: Callable[[Stats], object] | None
     checkpoint: str | os.PathLike[str] | None
     checkpoint_every: Duration | None
+    upgrade: bool
 
 
-def document_options(*functions: Callable[..., Any]) -> None:
-    """Add the list of options in the docstring of `Options` to the docstring of each function."""
+# A view has the first of these to itself. It takes the second from its flow, unless it has its own.
+_OF_VIEW_ONLY = frozenset({"key", "value", "window", "emit_every", "sink", "on_late"})
+_HANDED_DOWN = frozenset({"compile", "num_partitions", "partitioner", "map_side_combine", "max_keys"})
+_OF_EACH = frozenset({"where", "on_stats"})
+VIEW_OPTIONS = _OF_VIEW_ONLY | _HANDED_DOWN | _OF_EACH
+FLOW_OPTIONS = frozenset(Options.__annotations__) - _OF_VIEW_ONLY
+
+
+def document_options(*documented: Any, names: Container[str] = Options.__annotations__) -> None:
+    """Add these options' entries in the docstring of `Options` to the docstring of each function or class."""
     _, heading, listing = inspect.cleandoc(Options.__doc__ or "").partition("Keyword Args:")
-    for function in functions:
-        if function.__doc__:  # None under `python -OO`
-            function.__doc__ = f"{inspect.cleandoc(function.__doc__)}\n\n{heading}{listing}"
+    entries = re.findall(r"\n    (\w+)(:.*(?:\n     .*)*)", listing)
+    listing = "".join(f"\n    {name}{text}" for name, text in entries if name in names)
+    for each in documented:
+        if each.__doc__:  # None under `python -OO`
+            each.__doc__ = f"{inspect.cleandoc(each.__doc__)}\n\n{heading}{listing}"
 
 
 class SystemClock:
@@ -190,6 +206,7 @@ class Settings:
     timestamp: Field | None = _option(checked_field)
     timestamp_unit: str = _option(_one_of(*TICKS_PER_SECOND), "s")
     where: Callable[[Any], object] | None = _option(checked_condition)
+    dedupe: Dedupe | None = _option(_instance_of(Dedupe, 'a Dedupe, such as Dedupe("id", within="1h")'))
     compile: bool = _option(_one_of(True, False), True)
     num_partitions: int | None = _option(partition_count)
     partitioner: Callable[[Any], int] | None = _option(plain_function)
@@ -221,6 +238,7 @@ class Settings:
     on_stats: Callable[[Stats], object] | None = _option(_callback)
     checkpoint: str | None = _option(_path)
     checkpoint_every: int = _option(micros, 10_000_000)
+    upgrade: bool = _option(_one_of(True, False), False)
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         vars(self).update(given)  # the rest are read from the class, which spares a short run some time
@@ -234,26 +252,48 @@ _REQUIRES = {
     "max_future": ("timestamp",),
     "idle_timeout": ("window",),
     "checkpoint_every": ("checkpoint",),
+    "upgrade": ("checkpoint",),
 }
 
 
-def check(options: Mapping[str, Any]) -> Settings:
+def _checked(options: Mapping[str, Any], assumed: Container[str] = ()) -> dict[str, Any]:
     for name in options.keys() - _CHECKS.keys():
         close = get_close_matches(name, _CHECKS, n=1)
         hint = f"did you mean {close[0]}=?" if close else f"the options are {', '.join(_CHECKS)}"
         raise OptionError(f"there is no option {name}=; {hint}")
     given = {name: _CHECKS[name](name, value) for name, value in options.items() if value is not None}
     for name in given.keys() & _REQUIRES.keys():
-        if missing := [f"{needed}=" for needed in _REQUIRES[name] if needed not in given]:
+        missing = [f"{other}=" for other in _REQUIRES[name] if other not in given and other not in assumed]
+        if missing and given[name] is not False:
             raise OptionError(
                 f"{name}= has no effect without {' and '.join(missing)}; add that, or leave it out"
             )
-    settings = Settings(given)
-    _check_together(settings)
-    return settings
+    return given
 
 
-def _check_together(settings: Settings) -> None:
+def check(options: Mapping[str, Any]) -> Settings:
+    return _check_together(Settings(_checked(options)))
+
+
+def check_for_flow(options: Mapping[str, Any]) -> Settings:
+    for name in sorted(options.keys() & _OF_VIEW_ONLY):
+        raise OptionError(f"{name}= belongs to a view: write flow.combine(name, combiner, {name}=...)")
+    return _check_together(Settings(_checked(options, assumed=["window"])))
+
+
+def check_for_view(flow: Settings, options: Mapping[str, Any], is_roll_up: bool) -> Settings:
+    """The settings that `stream` would have for this view alone."""
+    for name in sorted(options.keys() & FLOW_OPTIONS - VIEW_OPTIONS):
+        raise OptionError(
+            f"{name}= belongs to the flow, and holds for all its views: write Flow(source, {name}=...)"
+        )
+    about_records = ["timestamp", "timestamp_unit", "max_delay", "max_future", "idle_timeout"]
+    left_out = _OF_EACH.union(about_records if is_roll_up else [])
+    inherited = {name: value for name, value in vars(flow).items() if name not in left_out}
+    return _check_together(Settings(inherited | _checked(options)))
+
+
+def _check_together(settings: Settings) -> Settings:
     own_count = getattr(settings.partitioner, "num_partitions", None)
     allowed = None if own_count is None else partition_count("partitioner", own_count)
     if allowed and settings.num_partitions not in (None, allowed):
@@ -268,3 +308,4 @@ def _check_together(settings: Settings) -> None:
         raise OptionError("CountWindow counts records in their order of arrival, so it needs workers=1")
     if settings.spill_dir and settings.executor != "ray" and not os.path.isdir(settings.spill_dir):
         raise OptionError(f"spill_dir must be a directory that exists; {settings.spill_dir} is not")
+    return settings

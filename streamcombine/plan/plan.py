@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,13 +17,15 @@ from streamcombine.model.lookups import without_copies
 from streamcombine.model.protocols import Clock, Serializer, Sink
 from streamcombine.model.results import Stats
 from streamcombine.plan.absence import warning_of_absence
-from streamcombine.plan.job import Job
+from streamcombine.plan.dedupe import holding_time, id_fields
+from streamcombine.plan.job import Job, crew_for
 from streamcombine.plan.options import Options, Settings, check
 from streamcombine.plan.queries import Query
-from streamcombine.plan.reading import key_and_value_names, record_plan
-from streamcombine.plan.sources import LiveSource, SourcePlan, plan_sources
+from streamcombine.plan.reading import key_and_value_names, record_plan, view_reads
+from streamcombine.plan.shared_input import Reading, reading_of
+from streamcombine.plan.sources import Finals, LiveSource, SourcePlan, plan_sources
 from streamcombine.state.format_1 import ONLY_VIEW
-from streamcombine.windows.kinds import as_written
+from streamcombine.windows.kinds import as_written, rule_of
 
 # Arrow rows cost so little that the default batch would be mostly overhead.
 _DEFAULT_ARROW_ROWS = 65_536
@@ -44,19 +46,30 @@ class Batching(NamedTuple):
         return self.batch_size if self.arrow_rows == self.batch_size else sys.maxsize
 
 
+class DedupePlan(NamedTuple):
+    identity: str
+    within: int
+    memory_limit: int | None
+    spill_dir: str | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class InputPlan:
     sources: tuple[SourcePlan, ...]
+    readings: tuple[Reading, ...]  # one for each source
     batching: Batching
+    dedupe: DedupePlan | None
     idle_timeout: int | None
+    translates: bool  # the flow's own functions
     on_error: Callable[[Any, RecordError], object] | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Aggregation:
-    """One combiner over the input, by one key and window."""
+    """One combiner over the input, or over the finals of its `parent`, by one key and window."""
 
     name: str
+    parent: str | None
     identity: dict[str, str]  # what a checkpoint must have in common with the run that resumes from it
     record_plans: tuple[RecordPlan, ...]  # one for each source
     layout: Layout
@@ -68,6 +81,7 @@ class Aggregation:
     emit_every: int | None
     sink: Sink | Callable[[list[Any]], object] | None
     on_late: Callable[[Any], object] | None
+    on_stats: Callable[[Stats], object] | None
     translates: bool  # users' functions, as `compile=` says
 
     def column_names(self) -> list[str]:
@@ -84,18 +98,34 @@ class Aggregation:
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     input: InputPlan
-    aggregations: tuple[Aggregation, ...]
+    aggregations: tuple[Aggregation, ...]  # those of the input first, and each roll-up after its parent
     executor: str
     clock: Clock
     checkpoint: str | None
     checkpoint_every: int
+    upgrade: bool
     serializer: Serializer
-    on_stats: Callable[[Stats], object] | None
+    on_stats: Callable[[Stats], object] | None  # the flow's own
+
+    @property
+    def stats_callbacks(self) -> list[tuple[str | None, Callable[[Stats], object]]]:
+        """Each `on_stats`, after the name of its view, or None for the flow's own."""
+        owners = [(None, self.on_stats), *((each.name, each.on_stats) for each in self.aggregations)]
+        return [(name, on_stats) for name, on_stats in owners if on_stats]
 
     @property
     def is_service(self) -> bool:
         """Whether running it again may not bring back its earlier output."""
         return self.checkpoint is not None or any(source.is_service for source in self.input.sources)
+
+
+class DeclaredView(NamedTuple):
+    name: str
+    parent: str | None
+    settings: Settings
+    layout: Layout
+    returns_all: bool = False
+    flattens: bool = False
 
 
 def plan_of(
@@ -106,56 +136,124 @@ def plan_of(
     flattens: bool = False,
     has_programs: bool = True,
 ) -> Plan:
-    """Without `has_programs`, every function and expression is simply called."""
+    """A flow of one view. Without `has_programs`, every function and expression is simply called."""
     settings, sources = check(options), plan_sources(source)
     layout = Layout(combiner, settings.compile and has_programs)
-    key, job = settings.key, Job.of(settings, layout, keeps_order=returns_all)
-    _check_sources(sources, settings, job)
+    # With `dedupe`, `where` is the flow's, so that a record which it leaves out holds no id.
+    flow = _without(settings, "on_stats", *([] if settings.dedupe else ["where"]))
+    own = _without(settings, "where") if settings.dedupe else settings
+    view = DeclaredView(ONLY_VIEW, None, own, layout, returns_all, flattens)
+    check_view(view, sources)
+    check_sources(sources, flow)
+    return plan_flow(sources, flow, [view], has_programs)
+
+
+def _without(settings: Settings, *names: str) -> Settings:
+    return Settings(vars(settings) | dict.fromkeys(names))
+
+
+def plan_flow(
+    sources: tuple[SourcePlan, ...],
+    flow: Settings,
+    declared: Sequence[DeclaredView],
+    has_programs: bool = True,
+) -> Plan:
+    roots = [view for view in declared if view.parent is None]
+    readings = tuple(
+        reading_of(
+            source,
+            flow,
+            {view.name: (view_reads(view.settings, view.layout, source), view.settings) for view in roots},
+            has_programs,
+        )
+        for source in sources
+    )
+    share_of_memory = flow.memory_limit and max(flow.memory_limit // (len(declared) + bool(flow.dedupe)), 1)
+    copied, crew = [name for reading in readings for name in reading.copied], crew_for(flow)
+    aggregations: dict[str, Aggregation] = {}
+    for number, view in enumerate([*roots, *(view for view in declared if view.parent is not None)]):
+        if view.parent is None:
+            record_plans = tuple(reading.views[number] for reading in readings)
+        else:
+            finals = SourcePlan(Finals(aggregations[view.parent].job.window.has_spans()))
+            record_plans = (
+                record_plan(view_reads(view.settings, view.layout, finals), view.settings, finals),
+            )
+        job = Job.of(view.settings, view.layout, crew, share_of_memory, view.returns_all)
+        aggregations[view.name] = _aggregation(view, flow, record_plans, job, copied)
+    dedupe = None
+    if flow.dedupe:
+        identity = ", ".join(map(_described, id_fields(flow.dedupe)))
+        dedupe = DedupePlan(identity, holding_time(flow.dedupe), share_of_memory, flow.spill_dir)
+    return Plan(
+        input=InputPlan(
+            sources=sources,
+            readings=readings,
+            batching=_batching(flow, sources),
+            dedupe=dedupe,
+            idle_timeout=flow.idle_timeout,
+            translates=flow.compile,
+            on_error=_on_error(flow, sources, readings, copied),
+        ),
+        aggregations=tuple(aggregations.values()),
+        executor=flow.executor,
+        clock=flow.clock,
+        checkpoint=flow.checkpoint,
+        checkpoint_every=flow.checkpoint_every,
+        upgrade=flow.upgrade,
+        serializer=flow.serializer,
+        on_stats=flow.on_stats,
+    )
+
+
+def _aggregation(
+    view: DeclaredView, flow: Settings, record_plans: tuple[RecordPlan, ...], job: Job, copied: list[str]
+) -> Aggregation:
+    settings, key, on_late = view.settings, view.settings.key, view.settings.on_late
     splits_key = isinstance(key, tuple) and all(isinstance(part, str) for part in key)
-    record_plans = tuple(record_plan(settings, layout, source, has_programs) for source in sources)
-    on_late, on_error = settings.on_late, settings.on_error
-    if copied := [name for plan in record_plans for name in plan.number_copies]:
-        on_late = on_late and partial(_tell_without_copies, on_late, copied)
-        on_error = on_error and partial(_tell_without_copies, on_error, copied)
-    for planned, plan in zip(sources, record_plans, strict=True):
-        if on_error and planned.is_sparse and planned.source.absent is None:
-            on_error = warning_of_absence(on_error, key_and_value_names(plan))
     aggregation = Aggregation(
-        name=ONLY_VIEW,
-        identity=_identity(settings, layout) if settings.checkpoint else {},
+        name=view.name,
+        parent=view.parent,
+        identity=_identity(view, flow) if flow.checkpoint else {},
         record_plans=record_plans,
-        layout=layout,
+        layout=view.layout,
         job=job,
         key_names=key if splits_key else (key if isinstance(key, str) else "key",),  # type: ignore[arg-type]
         splits_key=splits_key,
-        flattens=flattens,
-        returns_all=returns_all,
+        flattens=view.flattens,
+        returns_all=view.returns_all,
         emit_every=settings.emit_every,
         sink=settings.sink,
-        on_late=on_late,
+        on_late=partial(_tell_without_copies, on_late, copied) if on_late and copied else on_late,
+        on_stats=settings.on_stats,
         translates=settings.compile,
     )
     if settings.sink is not None and isinstance(settings.sink, Sink):
         aggregation.column_names()
-    batching = Batching(
-        batch_size=settings.batch_size,
-        arrow_rows=options.get("batch_size") or _DEFAULT_ARROW_ROWS,
-        linger=settings.linger,
-        tolerant=settings.on_error is not None,
+    return aggregation
+
+
+def _batching(flow: Settings, sources: Sequence[SourcePlan]) -> Batching:
+    return Batching(
+        batch_size=flow.batch_size,
+        arrow_rows=vars(flow).get("batch_size") or _DEFAULT_ARROW_ROWS,
+        linger=flow.linger,
+        tolerant=flow.on_error is not None,
         names_sources=len(sources) > 1 or any(source.is_connector for source in sources),
     )
-    return Plan(
-        input=InputPlan(
-            sources=sources, batching=batching, idle_timeout=settings.idle_timeout, on_error=on_error
-        ),
-        aggregations=(aggregation,),
-        executor=settings.executor,
-        clock=settings.clock,
-        checkpoint=settings.checkpoint,
-        checkpoint_every=settings.checkpoint_every,
-        serializer=settings.serializer,
-        on_stats=settings.on_stats,
-    )
+
+
+def _on_error(
+    flow: Settings, sources: Sequence[SourcePlan], readings: Sequence[Reading], copied: list[str]
+) -> Callable[[Any, RecordError], object] | None:
+    on_error = flow.on_error
+    if on_error and copied:
+        on_error = partial(_tell_without_copies, on_error, copied)
+    for source, reading in zip(sources, readings, strict=True):
+        if on_error and source.is_sparse and source.source.absent is None:
+            names = [name for plan in reading.views for name in key_and_value_names(plan)]
+            on_error = warning_of_absence(on_error, names)
+    return on_error
 
 
 def _tell_without_copies(
@@ -168,13 +266,18 @@ def _described(field: Any) -> str:
     return field.identity() if isinstance(field, Expression) else repr(field_identity(field))
 
 
-def _identity(settings: Settings, layout: Layout) -> dict[str, str]:
+def _identity(view: DeclaredView, flow: Settings) -> dict[str, str]:
+    settings = view.settings
     key = tuple(map(field_identity, settings.key)) if isinstance(settings.key, tuple) else settings.key
     fields = {"key": key, "value": settings.value, "timestamp": settings.timestamp}
-    if isinstance(settings.where, Expression):  # a function may be added or dropped between runs
-        fields["where"] = settings.where
     described = {name: _described(field) for name, field in fields.items()}
-    return {"combiner": layout.identity, "window": repr(settings.window), **described}
+    conditions = [flow.where if view.parent is None else None, settings.where]
+    # A function may be added or dropped between runs.
+    if texts := [where.identity() for where in conditions if isinstance(where, Expression)]:
+        described["where"] = " and ".join(texts)
+    if view.parent is not None:
+        described["parent"] = repr(view.parent)
+    return {"combiner": view.layout.identity, "window": repr(settings.window), **described}
 
 
 def as_shown(part: str, stored: str) -> str:
@@ -182,15 +285,20 @@ def as_shown(part: str, stored: str) -> str:
     return "not set" if stored == "None" else as_written(stored) if part == "window" else stored
 
 
-def _check_sources(sources: tuple[SourcePlan, ...], settings: Settings, job: Job) -> None:
-    if job.window.counts_arrivals() and len(sources) > 1:
+def check_view(view: DeclaredView, sources: Sequence[SourcePlan]) -> None:
+    settings, window = view.settings, rule_of(view.settings.window)
+    if window.counts_arrivals() and len(sources) > 1 and view.parent is None:
         raise OptionError("CountWindow counts records in their order of arrival, so it takes one source")
-    needs_delay = job.window.has_spans() and settings.timestamp is not None and settings.max_delay is None
+    needs_delay = window.has_spans() and settings.timestamp is not None and settings.max_delay is None
     if needs_delay and not all(source.is_finite for source in sources):
         raise OptionError(
             "this source may never end, so say how long to wait for stragglers: "
             'max_delay="5s", max_delay=0 for records in time order, or max_delay=math.inf to wait for the end'
+            + ("" if view.name == ONLY_VIEW else ". Pass it to Flow()")
         )
+
+
+def check_sources(sources: Sequence[SourcePlan], settings: Settings) -> None:
     for planned in sources:
         if settings.checkpoint and isinstance(planned.source, Query) and not planned.source.keeps_order:
             raise OptionError(

@@ -1,12 +1,22 @@
 """What the options and the combiner ask of each record, and so of a source that decodes records."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from streamcombine.combiners.layout import Layout
 from streamcombine.compiler.expressions import Expression
-from streamcombine.compiler.fields import Formula, hiding_copies, over_text, unfolded
+from streamcombine.compiler.fields import (
+    AfterGate,
+    Formula,
+    PresentId,
+    Within,
+    hiding_copies,
+    over_text,
+    unfolded,
+    with_first_steps,
+)
 from streamcombine.compiler.programs import record_program
 from streamcombine.core.program import Translation
 from streamcombine.core.scan import path_uses
@@ -14,6 +24,8 @@ from streamcombine.core.spec import END, Field, FieldRead, KernelInput, Kind, Pu
 from streamcombine.model.lookups import Lookups
 from streamcombine.model.protocols import Needs
 from streamcombine.plan.absence import with_absent_fields
+from streamcombine.plan.copies import NO_COPIES, Copies, NumberCopy
+from streamcombine.plan.dedupe import id_fields
 from streamcombine.plan.options import TICKS_PER_SECOND, Settings
 from streamcombine.plan.sources import SourcePlan
 from streamcombine.windows.kinds import rule_of
@@ -22,16 +34,15 @@ _ARITHMETIC = (Role.NUMBER, Role.REAL, Role.FLOAT, Role.MACHINE, Role.INTEGER)
 _VERBATIM = (Role.ANY, Role.HASHABLE, Role.HASHED, Role.SIDED)
 
 
-def record_plan(
-    settings: Settings, layout: Layout, source: SourcePlan, has_program: bool = True
-) -> RecordPlan:
+def view_reads(settings: Settings, layout: Layout, source: SourcePlan) -> RecordPlan:
+    """What one view reads, before it is fitted to its source by `record_plan`."""
     window = rule_of(settings.window)
     shape, key, value = Shape.FREE, settings.key, settings.value
     if key is None:
         shape = Shape.PAIR if value is None and settings.timestamp is None else Shape.INDEXED
         key, value = 0, 1 if value is None else value
     has_time = source.stamps_records or settings.timestamp is not None
-    plan = RecordPlan(
+    return RecordPlan(
         shape=shape,
         key=key if isinstance(key, tuple) else (key,),
         composite=isinstance(key, tuple),
@@ -52,6 +63,37 @@ def record_plan(
         report_late=settings.on_late is not None,
         unboxed_inputs=layout.unboxed_inputs(),
     )
+
+
+def gate_reads(settings: Settings, source: SourcePlan, takes_pairs: bool) -> RecordPlan:
+    """What a flow reads before its views do: its own `where`, and as the key, the id for `dedupe`."""
+    parts = id_fields(settings.dedupe) if settings.dedupe else ()
+    key: tuple[Field, ...] = tuple(Within(part, PresentId()) for part in parts)
+    key = key or (0,) * takes_pairs  # an index has Arrow's rows made as tuples
+    return RecordPlan(
+        shape=Shape.FREE,
+        key=key,
+        composite=len(key) != 1,
+        value=None,
+        inputs=(),
+        where=settings.where,
+        timed=bool(parts),
+        timestamp=settings.timestamp if parts else None,
+        ticks_per_second=TICKS_PER_SECOND[settings.timestamp_unit],
+        arrival=bool(parts) and settings.timestamp is None and not source.stamps_records,
+        max_future=settings.max_future if parts else None,
+    )
+
+
+def record_plan(
+    plan: RecordPlan,
+    settings: Settings,
+    source: SourcePlan,
+    has_program: bool = True,
+    copies: Copies = NO_COPIES,
+) -> RecordPlan:
+    if copies.own:
+        plan = _with_fields(plan, partial(with_first_steps, change=copies.renamed))
     if source.is_sparse:
         plan = with_absent_fields(plan, source.source.absent, settings.on_error is not None)
     if not has_program:  # all the rest is for the program, and for sources that decode
@@ -64,10 +106,22 @@ def record_plan(
             shows_records=has_function and (plan.report_late or settings.on_error is not None),
             expected_names=tuple(dict.fromkeys(name for step in first_steps for name in _expected(step))),
         )
+    if copies is not NO_COPIES or plan.number_copies:
+        numbers = (*plan.number_copies, *copies.numbers)
+        plan = replace(plan, number_copies=numbers, copied=tuple(dict.fromkeys([*numbers, *copies.hidden])))
     plan = _translated(plan, settings.compile)
-    if plan.number_copies and (plan.program is None or () in plan.program.used_paths):
-        plan = _translated(_hiding_copies(plan), settings.compile)
+    sees_records = plan.copied and (plan.program is None or () in plan.program.used_paths)
+    if sees_records or copies.for_functions:
+        hide = partial(hiding_copies, hidden=plan.copied, own=copies.for_functions)
+        plan = _translated(_with_fields(plan, hide), settings.compile)
     return plan
+
+
+def behind_gate(plan: RecordPlan, gate: RecordPlan, takes_functions: bool) -> RecordPlan:
+    """A view's plan, whose program also leaves out what the flow's `where` does."""
+    if gate.where is None or gate.program is None or plan.program is None:
+        return plan
+    return _translated(replace(plan, where=AfterGate(gate.where, plan.where)), takes_functions)
 
 
 def _translated(plan: RecordPlan, takes_functions: bool) -> RecordPlan:
@@ -79,7 +133,7 @@ def _reads(plan: RecordPlan) -> list[FieldRead]:
 
 
 def _is_function(field: Field) -> bool:
-    return callable(field) and not isinstance(field, Expression)
+    return callable(field) and not isinstance(field, Expression | NumberCopy)
 
 
 def _expected(field: Field) -> Iterable[str]:
@@ -108,15 +162,15 @@ def _over_text(plan: RecordPlan) -> RecordPlan:
     )
 
 
-def _hiding_copies(plan: RecordPlan) -> RecordPlan:
-    hide = partial(hiding_copies, numbers=plan.number_copies)
+def _with_fields(plan: RecordPlan, change: Callable[[Any], Any]) -> RecordPlan:
+    """`change` is given each field that is read from the record itself; or None for the whole record."""
     inputs = plan.inputs
     if plan.value is None:
-        inputs = tuple(KernelInput(hide(field), role) for field, role in inputs)
+        inputs = tuple(KernelInput(change(field), role) for field, role in inputs)
     value, where, timestamp = (
-        None if field is None else hide(field) for field in (plan.value, plan.where, plan.timestamp)
+        None if field is None else change(field) for field in (plan.value, plan.where, plan.timestamp)
     )
-    key = tuple(map(hide, plan.key))
+    key = tuple(map(change, plan.key))
     return replace(plan, key=key, value=value, inputs=inputs, where=where, timestamp=timestamp)
 
 
@@ -132,12 +186,23 @@ def fields_read(plan: RecordPlan) -> tuple[str, ...] | None:
     return _names(reads) if all(isinstance(read.column, str) for read in reads) else plan.reached
 
 
+def computed_names(plan: RecordPlan) -> set[str] | None:
+    """The fields of a record that its functions and expressions may look at; None if that is not known."""
+    computed = [read.steps[0] if read.steps else None for read in _reads(plan) if read.column is None]
+    if not computed or None in computed or plan.reached is None:
+        return None if computed else set()
+    only = RecordPlan(shape=Shape.FREE, key=(), composite=True, value=None, inputs=())
+    inputs = tuple(KernelInput(field, Role.PRESENT) for field in computed)
+    reached = _translated(replace(only, inputs=inputs), takes_functions=True).reached
+    return None if reached is None else set(reached)
+
+
 def key_and_value_names(plan: RecordPlan) -> tuple[str, ...]:
     return _names(read for read in _reads(plan) if read.column != plan.timestamp)
 
 
 def needs_of(plan: RecordPlan, divisible: bool) -> Needs:
-    reads = _reads(plan)
+    reads, where = _reads(plan), plan.where.condition if isinstance(plan.where, AfterGate) else plan.where
     keys = [read for read in reads if read.purpose is Purpose.KEY]
     values = [read for read in reads if read.purpose is Purpose.VALUE]
 
@@ -160,6 +225,6 @@ def needs_of(plan: RecordPlan, divisible: bool) -> Needs:
             plan.expected_names,
             plan.number_copies,
             path_uses(plan.program),
-            has_where_function=plan.where is not None and not isinstance(plan.where, Expression),
+            has_where_function=where is not None and not isinstance(where, Expression),
         ),
     )

@@ -89,5 +89,5 @@ class ResultTypes:
         key, inputs = _key_and_inputs(plan, row)
         yield from zip(aggregation.key_names, key if aggregation.splits_key else [key], strict=True)
         slots = iter(aggregation.layout.slots)
-        for name, tree in aggregation.layout.outputs.items():
+        for name, tree in aggregation.layout.fields.items():
             yield name, _result(tree, slots, inputs)

@@ -21,6 +21,16 @@ class LiveSource(ABC):
         """Raise OptionError if this cannot be a source of such a run."""
 
 
+class Finals(LiveSource):
+    """The finals of a view, as the source of a roll-up. Each is timed at the last instant of its window."""
+
+    def __init__(self, have_windows: bool) -> None:
+        self.stamps_records = have_windows
+
+    def check(self, has_checkpoint: bool) -> None:
+        """They are saved with the rest of the flow."""
+
+
 class TextFields:
     """A connector that makes the number copies of `Lookups`, where its fields are all text."""
 

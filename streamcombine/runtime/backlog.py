@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 
-from streamcombine.runtime.input.pump import Pump
 from streamcombine.runtime.output.outbox import Outbox
 from streamcombine.runtime.tasks import Signal
 from streamcombine.stages.coordinator import Coordinator
@@ -21,7 +20,9 @@ class Backlog:
         self._changed, self._has_sink = changed, has_sink
 
     def __bool__(self) -> bool:
-        return self._outbox.has_results or self._coordinator.is_stalled
+        return (
+            self._outbox.has_results or self._coordinator.is_stalled or self._coordinator.results.has_chunks()
+        )
 
     async def await_next_delivery(self) -> bool:
         """Wait until more results are delivered, or none wait. False if a second passes first."""
@@ -46,16 +47,23 @@ class Backlog:
         waits_for_taker = self._coordinator.is_stalled and not self._has_sink
         return waits_for_taker and not (self._outbox.has_taker and await self.await_next_delivery())
 
-    async def warn_of_stall(self, pump: Pump, has_inlets: bool) -> None:
+    async def warn_of_stall(self, view: str, has_inlets: bool) -> None:
         """Reading stops while results wait. With no sink, it may be that nothing will ever take them."""
+
+        def holds_up_reading() -> bool:
+            return self._coordinator.is_stalled and not self._coordinator.has_ended
+
         while True:
-            await self._changed.until(lambda: not pump.is_open)
+            await self._changed.until(holds_up_reading)
             delivered = self._outbox.delivered
             if self._outbox.has_taker or not has_inlets:  # a `send` that blocks is worth a word at once
                 await asyncio.sleep(_UNTAKEN_SECONDS)
-            if not pump.is_open and self._outbox.delivered == delivered:
+            if holds_up_reading() and self._outbox.delivered == delivered:
                 break
         log.warning(
-            "the run has stopped reading, and any send() will wait, since nothing takes its results; "
-            "snapshot() leaves them. Iterate the run, or pass sink=, such as sink=lambda results: None"
+            "the run has stopped reading, and any send() will wait, since nothing takes %s; "
+            "snapshot() and get() leave them. Iterate the %s, or pass sink=, such as sink=lambda results: "
+            "None",
+            f"the results of the view {view!r}" if view else "its results",
+            "view" if view else "run",
         )

@@ -9,9 +9,9 @@ from streamcombine.runtime.driver import Driver
 from streamcombine.runtime.input.feed import FeedingSource, SplitPlan
 from streamcombine.runtime.input.splits import is_local
 from streamcombine.runtime.threads import on_thread
-from streamcombine.stages.messages import Action, Progress
+from streamcombine.stages.messages import Action, SplitProgress
 
-Goal: TypeAlias = Callable[[Progress], bool]
+Goal: TypeAlias = Callable[[SplitProgress], bool]
 
 _FIRST_NAP, _LONGEST_NAP = 0.002, 0.1
 # A lull is a split's report that it has nothing new. A feed reads ahead, so the first may predate the call.
@@ -19,28 +19,29 @@ _LULLS = 2
 
 
 async def catch_up(driver: Driver) -> None:
-    await driver.pass_barrier(Action.SETTLE)  # brings the reports of workers that read
-    began = driver.progress()
-    goals = {}
-    for source, split in driver.splits():
+    await driver.traffic.pass_barrier(Action.SETTLE)  # brings the reports of workers that read
+    began = driver.inputs.progress()
+    goals, splits = {}, list(driver.inputs.register.by_label.values())
+    for split in splits:
+        source = driver.inputs.plan.sources[split.source]
         goals[split.start.split] = await _goal_of(driver, source, split, began[split.start.split])
-    has_readers, nap = any(split.in_worker for _, split in driver.splits()), _FIRST_NAP
+    has_readers, nap = any(split.in_worker for split in splits), _FIRST_NAP
     while True:
-        now = driver.progress()
+        now = driver.inputs.progress()
         goals = {split: goal for split, goal in goals.items() if not (now[split].ended or goal(now[split]))}
         if not goals or driver.has_stopped_reading:
             break
         await asyncio.sleep(nap)
         nap = min(2 * nap, _LONGEST_NAP)
         if has_readers:
-            await driver.pass_barrier(Action.SETTLE)
+            await driver.traffic.pass_barrier(Action.SETTLE)
         await driver.relieve_stall()
-    await driver.tick()
-    await driver.pass_barrier(Action.SETTLE)
+    await driver.traffic.tick()
+    await driver.traffic.pass_barrier(Action.SETTLE)
     await driver.await_delivery()
 
 
-async def _goal_of(driver: Driver, source: SourcePlan, split: SplitPlan, began: Progress) -> Goal:
+async def _goal_of(driver: Driver, source: SourcePlan, split: SplitPlan, began: SplitProgress) -> Goal:
     """For a split that has not ended."""
     if source.is_finite and not is_local(split.split):
         return lambda _: False
@@ -52,4 +53,4 @@ async def _goal_of(driver: Driver, source: SourcePlan, split: SplitPlan, began: 
         return lambda progress: progress.lulls >= began.lulls + _LULLS
     if isinstance(source.source, FeedingSource) and not await source.source.catch_up():
         return lambda _: True
-    return lambda progress: driver.is_waiting_for(progress.split)
+    return lambda progress: driver.pump.is_waiting_for(progress.split)

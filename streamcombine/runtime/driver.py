@@ -1,77 +1,52 @@
 """The driver: one attempt at a run, from its checkpoint or from nothing to its end.
 
-It makes no decision about time, barriers or credit. It carries blocks from the pump to the coordinator,
-the coordinator's letters to the workers, and their replies back.
-
-Invariants:
-- Letters to workers are sent only while the pump is paused or is itself sending, which keeps their order.
-- Taking replies never waits for the pump or for the consumer, so a barrier always comes back.
+It makes no decision about time, barriers or credit. It starts the parts, carries blocks from the pump to each
+view, and brings the workers' replies back. Taking replies never waits for the pump or for a consumer, so a
+barrier always comes back.
 """
 
 import asyncio
 import pickle
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+import threading
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from streamcombine.core.instants import SECOND, to_datetime, to_micros
-from streamcombine.core.pieces import Partial, Piece
-from streamcombine.core.spec import BEGIN, END, FORMAT
-from streamcombine.errors import RecordError, RunStateError
+from streamcombine.core.pieces import Piece
+from streamcombine.errors import RunStateError
 from streamcombine.model.protocols import Split
 from streamcombine.model.results import Stats
 from streamcombine.plan.ambient import Ambient
-from streamcombine.plan.explain import Observed
-from streamcombine.plan.job import Job
 from streamcombine.plan.plan import Plan
-from streamcombine.plan.sources import SourcePlan
-from streamcombine.runtime.backlog import Backlog
-from streamcombine.runtime.callbacks import Callbacks
-from streamcombine.runtime.channel import Channel, Links
+from streamcombine.plan.resuming import Resumption
+from streamcombine.runtime.attempt import Attempt
+from streamcombine.runtime.channel import Channel
+from streamcombine.runtime.checkpointing import Checkpointer
 from streamcombine.runtime.executors.starting import start_workers
 from streamcombine.runtime.input.feed import SplitPlan
 from streamcombine.runtime.input.incidents import Incidents
-from streamcombine.runtime.input.inlet import InletSource
-from streamcombine.runtime.input.opening import SplitRegister, open_feed
+from streamcombine.runtime.input.inputs import Inputs, held_ids
+from streamcombine.runtime.input.opening import SplitRegister
 from streamcombine.runtime.input.pump import Pump
-from streamcombine.runtime.input.splits import SplitFeed, is_local
 from streamcombine.runtime.naps import Naps
-from streamcombine.runtime.output.delivery import SINK, Delivery
-from streamcombine.runtime.output.outbox import Outbox
+from streamcombine.runtime.output.delivery import SINK
+from streamcombine.runtime.roll_ups import Relay, RollUp
 from streamcombine.runtime.saving import Saver
-from streamcombine.runtime.tasks import Periodic, Signal, Tasks
+from streamcombine.runtime.state_reads import StateReader
+from streamcombine.runtime.tasks import Periodic
 from streamcombine.runtime.threads import dismiss
-from streamcombine.stages.coordinator import Coordinator, Letter
-from streamcombine.stages.merge import only_keys
-from streamcombine.stages.messages import (
-    Action,
-    Copy,
-    Credit,
-    Data,
-    Passed,
-    Progress,
-    ReadSplits,
-    Report,
-    WorkerStatus,
-)
-from streamcombine.stages.watermarks import STALL_WARNING
-from streamcombine.state.checkpoints import START_ANEW, Manifest, PieceMark, SourceMark, ViewMark
-from streamcombine.state.serializers import Pickle
+from streamcombine.runtime.traffic import Traffic
+from streamcombine.runtime.view_driver import ViewDriver
+from streamcombine.stages.intakes import Incident
+from streamcombine.stages.messages import Action, Copy, Passed, Report, SplitProgress, Tagged, WorkerStatus
+from streamcombine.state.checkpoints import Manifest
 from streamcombine.wording import log
 
 _STATS_PERIOD = SECOND
 _MANY_REJECTED = 1000
-
-
-class Attempt(NamedTuple):
-    """What the supervisor lends a driver. It joins `tasks`, and then unwinds `cleanup`."""
-
-    tasks: Tasks
-    cleanup: AsyncExitStack
-    callbacks: Callbacks
-    changed: Signal  # notified when results arrive or are taken, and when the input ends
 
 
 class Driver:
@@ -79,200 +54,222 @@ class Driver:
         self,
         plan: Plan,
         attempt: Attempt,
-        job: Job,
-        links: Links,
-        splits: SplitRegister,
+        views: list[ViewDriver],
+        register: SplitRegister,
+        resumption: Resumption,
         saver: Saver | None,
-        delivered: int,
     ) -> None:
-        (self._aggregation,) = plan.aggregations
-        self._plan, self._job, self._links, self._splits, self._saver = plan, job, links, splits, saver
+        self._plan, self._attempt = plan, attempt
         self._tasks, self._cleanup, self._callbacks, self._changed = attempt
-        self._coordinator = Coordinator(job, plan.input.idle_timeout)
-        self._pump = Pump(job, plan.input.batching, plan.clock, self, self._tasks)
-        self._incidents = Incidents(plan.input, self._aggregation, self._callbacks)
-        self._delivery = Delivery(self._aggregation, self._callbacks)
-        self.outbox = Outbox(self._aggregation, self._coordinator.results, delivered, self._after_take)
-        has_sink = self._aggregation.sink is not None
-        self.backlog = Backlog(self.outbox, self._coordinator, self._changed, has_sink)
-        self._returns_all = self._aggregation.returns_all
-        self.outbox.is_held = self._returns_all and saver is not None
+        self.views = {view.name: view for view in views}
+        self._incidents = Incidents(plan.input, self._callbacks)
+        if ids := held_ids(plan, resumption.ids):
+            self._cleanup.callback(ids.close)
+        jobs = [view.job for view in views if view.aggregation.parent is None]
+        self.pump = Pump(jobs, plan.input.batching, plan.clock, self, self._tasks, ids)
+        relays = [self._relay_of(view) for view in views if view.rolled_up]
+        may_idle = plan.input.idle_timeout is not None
+        self.traffic = Traffic(self.pump, views, relays, self.now, self._changed, may_idle)
+        self.inputs = Inputs(plan, register, self.traffic, attempt)
+        self.readers = {view.name: StateReader(view, self.traffic, self._tasks) for view in views}
+        self._checkpointer = Checkpointer(saver, self.traffic, self.inputs) if saver else None
+        self._returns_all = views[0].aggregation.returns_all
+        views[0].outbox.is_held = self._returns_all and saver is not None
         self.periodic: list[Periodic] = []
-        self.has_read_all = self.has_saved_all = False
-        self._has_overdue_windows = False  # they ended while the job was down
-        self._on_copy: Callable[[Piece], Awaitable[None]] | None = None
-        self._passed, self._moved = Signal(), asyncio.Event()
-        self._saves_begun = self._latest_asked_save = 0
+        self.has_read_all = self.has_closed_sinks = False
+        self._moved, self._thread = asyncio.Event(), threading.get_ident()
 
-    # Starting and ending
+    def _relay_of(self, parent: ViewDriver) -> Relay:
+        children = (view for view in self.views.values() if view.aggregation.parent == parent.name)
+        return Relay(parent, [RollUp(view, parent, self._incidents, self.now) for view in children])
+
+    # Starting
 
     @classmethod
     async def start(cls, plan: Plan, attempt: Attempt) -> Self:
-        (aggregation,) = plan.aggregations
         saver = Saver(plan, plan.checkpoint) if plan.checkpoint else None
         if saver:
             attempt.cleanup.push_async_callback(saver.close)
-        manifest = (await saver.open() if saver else None) or Manifest("", 0, FORMAT, {}, {})
-        view = manifest.views.get(aggregation.name, ViewMark({}, BEGIN, 0, None, []))
-        register = SplitRegister(plan, aggregation, manifest)
-        splits = await register.list_splits()
-        job, replies = (
-            replace(aggregation.job, resumed_at=view.watermark, ambient=Ambient.current()),
-            Channel(),
+        manifest = await saver.open() if saver else Manifest()
+        resumption = Resumption(plan, manifest, saver and saver.resumed and saver.resumed.path)
+        if saver and saver.resumed:
+            saver.reader()  # refuses another serializer before anything is opened
+        resumed = list(resumption.views.values())
+        register = SplitRegister(
+            plan, [view for view in resumed if view.aggregation.parent is None], manifest
         )
-        attempt.cleanup.push_async_callback(dismiss, job.crew)
-        links = await start_workers(plan.executor, job, replies, attempt.tasks, attempt.cleanup)
-        driver = cls(plan, attempt, job, links, register, saver, view.results_out)
+        splits = await register.list_splits()
+        jobs, replies = [view.aggregation.job for view in resumed], Channel[Tagged]()
+        attempt.cleanup.push_async_callback(dismiss, jobs[0].crew)
+        if jobs[0].remote:
+            jobs[0] = replace(jobs[0], ambient=Ambient.current())
+        links = await start_workers(plan.executor, jobs, replies, attempt.tasks, attempt.cleanup)
+        parents = {aggregation.parent for aggregation in plan.aggregations}
+        views = [
+            ViewDriver(view, own, attempt, plan.input.idle_timeout, view.aggregation.name in parents)
+            for view, own in zip(resumed, links, strict=True)
+        ]
+        driver = cls(plan, attempt, views, register, resumption, saver)
         attempt.tasks.spawn(driver._take_replies(replies))
-        await driver._open(splits, view)
+        await driver._open(splits, resumption)
         return driver
 
-    async def _open(self, splits: list[SplitPlan], view: ViewMark) -> None:
-        self._pump.raise_floor(view.watermark)
-        self._cleanup.push_async_callback(self._callbacks.close, "a file", self._pump.close)
+    async def _open(self, splits: list[SplitPlan], resumption: Resumption) -> None:
+        traffic, checkpointer = self.traffic, self._checkpointer
+        for number, view in enumerate(traffic.roots):
+            self.pump.raise_floor(number, view.job.resumed_at)
+        self._cleanup.push_async_callback(self._callbacks.close, "a file", self.pump.close)
         for split in splits:
-            await self._open_split(split)
-        if self._saver:
-            for mark in view.pieces:  # one worker routes all of them, which keeps their order
-                await self._send(
-                    [Letter(0, Data(await self._saver.read(self._aggregation, mark), restored=True))]
-                )
-        await self._send(self._coordinator.begin())
-        if self._coordinator.has_ended:
-            await self._refuse_input(splits)
-        self._cleanup.push_async_callback(self._callbacks.close, SINK, self._delivery.close)
-        await self._delivery.open(view.sink, self._plan.is_service)
-        if self._saver and self._saver.saved_at is None:
-            await self.save()  # claims the directory for this job, and pins where the sink began
-        if not self._coordinator.has_ended:
-            await self._hand_to_workers(splits)
-            self._pump.start()
-        self._has_overdue_windows = bool(view.pieces) and self._job.window.period() < END
-        self._start_timers(any(split.records.arrival for split in splits))
-
-    async def _open_split(self, split: SplitPlan) -> None:
-        self._coordinator.add_split(split.name, split.start, self.now(), split.in_worker, split.can_wait)
-        if split.opens_late and not split.in_worker:
-            self._pump.add_file(split)
-        elif not split.in_worker:
-            feed = await open_feed(self._plan.input.sources[split.source], self._pump, split)
-            self._cleanup.push_async_callback(self._callbacks.close, split.name, feed.close)
-            self._pump.add(feed)
-
-    async def _hand_to_workers(self, splits: list[SplitPlan]) -> None:
-        shares: dict[int, list[SplitPlan]] = {}
-        for split in splits:
-            if split.in_worker:
-                shares.setdefault(self._coordinator.next_reader(), []).append(split)
-        batching = self._plan.input.batching
-        await self._send(
-            Letter(to, ReadSplits(Pickle().dumps((batching, share)))) for to, share in shares.items()
-        )
+            await self.inputs.open(split)
+        if checkpointer:
+            await checkpointer.restore(resumption.ids)
+        for view in traffic.views:
+            await view.send(view.coordinator.begin())
+        if traffic.has_input_ended:
+            await self.inputs.refuse(splits)
+        elif checkpointer:
+            await self.inputs.replay_journals(checkpointer.saver)
+        for view in traffic.views:
+            self._cleanup.push_async_callback(self._callbacks.close, SINK, view.delivery.close)
+            await view.delivery.open(
+                view.resumed.mark.sink, self._plan.is_service, view.resumed.has_other_outputs
+            )
+        if checkpointer and (checkpointer.saver.saved_at is None or resumption.changes):
+            await checkpointer.save()  # claims the directory for this job, and pins where the sinks began
+        for change in resumption.changes:
+            log.warning("upgrading the checkpoint in %s: %s", self._plan.checkpoint, change.effect)
+        if not traffic.has_input_ended:
+            await self.inputs.hand_to_workers(splits)
+            self.pump.start()
+        self._start_timers()
+        self._start_delivery()
 
     async def add_split(self, source: int, split: Split) -> None:
-        """Read a further split of source number `source`. The run's watermark applies to it."""
-        async with self._pump.paused():
-            if self._coordinator.has_ended or self._pump.is_stopping:
+        """Read a further split of source number `source`. Each view's watermark applies to it."""
+        async with self.pump.paused():
+            if self.has_stopped_reading:
                 raise RunStateError(f"the run has stopped reading, so it cannot take {split.name}")
-            self._pump.raise_floor(self._coordinator.event_time)
-            await self._open_split(planned := self._splits.add(source, split))
-            await self._hand_to_workers([planned])
+            for number, view in enumerate(self.traffic.roots):
+                self.pump.raise_floor(number, view.coordinator.event_time)
+            await self.inputs.open(planned := self.inputs.register.add(source, split))
+            await self.inputs.hand_to_workers([planned])
 
-    async def _refuse_input(self, splits: list[SplitPlan]) -> None:
-        """For a job that has finished. Its files are only opened, to see that they are the same ones."""
-        for split in splits:
-            if split.split and self._plan.input.sources[split.source].is_finite and not is_local(split.split):
-                feed = SplitFeed(self._pump, split)
-                self._cleanup.push_async_callback(feed.close)
-                await feed.verify()
-        reason = f"the job in {self._plan.checkpoint} has finished"
-        for inlet in self._inlets():
-            inlet.refuse(
-                f"{reason}, since an earlier run's inlet was closed or the run was drained. To shut down a "
-                "job that should go on, leave its `async with` block or await run.suspend(). "
-                f"To take records again, {START_ANEW}"
-            )
-        await self._pump.stop()
-        log.warning("%s, so its sources are not read; to read them again, %s", reason, START_ANEW)
-
-    def _inlets(self) -> list[InletSource]:
-        return [part.source for part in self._plan.input.sources if isinstance(part.source, InletSource)]
-
-    def _start_timers(self, has_arrival_time: bool) -> None:
-        plan, aggregation, window = self._plan, self._aggregation, self._job.window
-        if aggregation.emit_every:
-            self.periodic.append(Periodic(self.now, aggregation.emit_every, self._emit_provisional))
-        if self._saver:
-            self.periodic.append(Periodic(self.now, plan.checkpoint_every, lambda: self.save(unasked=True)))
-        if on_stats := plan.on_stats:
-            call = self._callbacks.call
-            self.periodic.append(
-                Periodic(self.now, _STATS_PERIOD, lambda: call("on_stats", on_stats, self.stats()))
-            )
-        naps = Naps(plan.clock, window, has_arrival_time, plan.input.idle_timeout)
+    def _start_timers(self) -> None:
+        plan, views = self._plan, self.traffic.views
+        actions: list[tuple[int, Callable[[], Awaitable[object]]]] = [
+            (every, partial(self._emit_provisional, view))
+            for view in views
+            if (every := view.aggregation.emit_every)
+        ]
+        if self._checkpointer:
+            actions.append((plan.checkpoint_every, partial(self._checkpointer.save, unasked=True)))
+        actions += ((_STATS_PERIOD, partial(self._tell_stats, *each)) for each in plan.stats_callbacks)
+        self.periodic = [Periodic(self.now, *action) for action in actions]
+        naps = [
+            Naps(plan.clock, view.job.window, view.has_arrival_time, plan.input.idle_timeout)
+            for view in views
+        ]
         for periodic in self.periodic:
-            self._tasks.spawn(periodic.run(naps.longest))
-        has_windows = window.has_spans() or window.counts_arrivals()
-        if has_windows:
-            self._tasks.spawn(self._follow_clock(naps))
-        if aggregation.sink is not None:
-            self._tasks.spawn(self._delivery.run(self.outbox, self._changed))
-        elif has_windows or aggregation.emit_every:
-            self._tasks.spawn(self.backlog.warn_of_stall(self._pump, bool(self._inlets())))
+            self._tasks.spawn(periodic.run(naps[0].longest))
+        if timed := [own for own, view in zip(naps, views, strict=True) if view.job.window.closes_early()]:
+            self._tasks.spawn(self._follow_clock(timed))
+
+    def _start_delivery(self) -> None:
+        for relay in self.traffic.relays:
+            self._tasks.spawn(self.traffic.keep_relaying(relay))
+        for view in self.traffic.views:
+            if view.has_sink:
+                self._tasks.spawn(view.delivery.run(view.outbox, self._changed))
+            elif not view.rolled_up and (view.job.window.closes_early() or view.aggregation.emit_every):
+                self._tasks.spawn(view.backlog.warn_of_stall(view.name, bool(self.inputs.inlets)))
+
+    async def _follow_clock(self, naps: list[Naps]) -> None:
+        def next_look(was_held_up: bool) -> float:
+            return monotonic() + min(own.after(self.now(), was_held_up) for own in naps) / SECOND
+
+        due = next_look(was_held_up=True)  # windows may have ended while the job was down
+        while not self.traffic.has_input_ended:
+            await asyncio.sleep(due - monotonic())
+            due = next_look(was_held_up=not self.pump.is_open)
+            await self.traffic.tick()
+
+    async def _emit_provisional(self, view: ViewDriver) -> None:
+        if self.pump.is_open and not (view.has_ended or self._returns_all):
+            await self.traffic.pass_barrier(Action.PROVISIONAL, [view])
+
+    async def _tell_stats(self, view: str | None, on_stats: Callable[[Stats], object]) -> None:
+        await self._callbacks.call("on_stats", on_stats, self.stats(view))
+
+    # Ending
 
     async def run_to_end(self) -> None:
-        while not self._coordinator.has_ended:
-            async with self._pump.paused():
+        traffic, views = self.traffic, self.traffic.views
+        while not traffic.has_input_ended:
+            async with self.pump.paused():
                 self._moved.clear()
-                await self._advance()
-            await self._moved.wait()
-        await self.pass_barrier(Action.SETTLE)  # brings the last reports of workers that read
-        self._incidents.warn_if_all_rejected(self.stats())
+                await traffic.advance()
+            if not traffic.has_input_ended:
+                await self._moved.wait()
+        await traffic.pass_barrier(Action.SETTLE)  # brings the last reports of workers that read
+        self._warn_if_all_rejected()
         self.has_read_all = True
         self._changed.notify()
-        if self.outbox.is_held and self._returns_all:
+        if views[0].outbox.is_held and self._returns_all:
             await self.save(last=True)
-            self.outbox.is_held = False
+            views[0].outbox.is_held = False
             self._changed.notify()
-        await self._changed.until(lambda: self.outbox.is_exhausted)
-        await (self.save(last=True) if self._saver else self._delivery.commit())
+        if with_sinks := [view for view in views if view.has_sink]:
+            await self._changed.until(lambda: all(view.outbox.is_exhausted for view in with_sinks))
+            if not self.has_given_all:  # the other views may never be iterated
+                await self._commit(last=False)
+                await self._close_sinks()
+        await self._changed.until(lambda: self.has_given_all)
+        await self._commit(last=True)
         self._tasks.finish()
 
-    def return_all(self) -> None:
-        """The consumer will keep every final. With a checkpoint, none is handed out before the last save."""
-        if not self._returns_all:
-            self._returns_all, self.outbox.defers_finishing = True, self._job.finishes_in_bulk
-            self.outbox.is_held |= self._saver is not None and not self.has_read_all
-            self._coordinator.lift_credit()
-            self._answer()
+    async def _commit(self, last: bool) -> None:
+        if self._checkpointer:
+            return await self._checkpointer.save(unasked=not last, last=last)
+        for view in self.traffic.views:
+            await view.delivery.commit()
+
+    async def _close_sinks(self) -> None:
+        for view in self.traffic.views:
+            async with view.delivery.paused():
+                await self._callbacks.close(SINK, view.delivery.close)
+        self.has_closed_sinks = True
+        self._changed.notify()
 
     @property
-    def can_read_again(self) -> bool:
-        return not any(is_local(split.split) for split in self._splits.by_label.values())
+    def has_given_all(self) -> bool:
+        return all(view.outbox.is_exhausted for view in self.traffic.views)
 
-    def observed(self) -> Observed:
-        return self._pump.observed()
-
-    def splits(self) -> list[tuple[SourcePlan, SplitPlan]]:
-        return [(self._plan.input.sources[split.source], split) for split in self._splits.by_label.values()]
-
-    def progress(self) -> dict[int, Progress]:
-        """Of each split, by its number. The next barrier covers it."""
-        return self._coordinator.progress() | self._pump.progress()
+    @property
+    def has_saved_all(self) -> bool:
+        return self._checkpointer is not None and self._checkpointer.has_saved_all
 
     @property
     def has_stopped_reading(self) -> bool:
-        return self._pump.is_stopping or self._coordinator.has_ended
+        return self.pump.is_stopping or self.traffic.has_input_ended
 
-    def is_waiting_for(self, split: int) -> bool:
-        return self._pump.is_waiting_for(split)
-
-    def stats(self) -> Stats:
-        saved_at = self._saver.saved_at if self._saver else None
+    def stats(self, view: str | None) -> Stats:
+        """Of a view; or, for None, of what happens before the views. Any thread may ask."""
+        if threading.get_ident() == self._thread and not self._tasks.is_finished:
+            self.pump.settle()
+        if view is None:
+            stats = self.inputs.stats()
+        else:
+            number, is_root = self.readers[view].number, self.views[view].aggregation.parent is None
+            unsent = self.pump.progress() if is_root else {}
+            stats = self.views[view].stats(
+                {split: progress.views[number] for split, progress in unsent.items()}
+            )
+            if self.inputs.ids and not view:  # a stream has no flow to count them
+                stats = replace(stats, spilled_bytes=stats.spilled_bytes + self.inputs.ids.spilled_bytes)
+        saved_at = self._checkpointer.saver.saved_at if self._checkpointer else None
         return replace(
-            self._coordinator.stats(self._pump.progress()),
-            results_out=self.outbox.delivered,
-            backpressure_seconds=self._pump.closed_seconds,
+            stats,
+            backpressure_seconds=self.pump.closed_seconds,
             last_checkpoint=None if saved_at is None else to_datetime(saved_at),
         )
 
@@ -281,205 +278,122 @@ class Driver:
     def now(self) -> int:
         return to_micros(self._plan.clock.now())
 
-    async def send(self, piece: Piece) -> None:
-        await self._send(self._coordinator.share_out(piece, self.now()))
+    async def send(self, view: int, piece: Piece) -> None:
+        await self.traffic.roots[view].add(piece, self.now())
 
-    async def report(self, progress: Progress, worker: int | None = None) -> None:
-        track = self._coordinator.track(progress.split)
-        if progress.late > track.progress.late:
-            self._incidents.note_late(track.name, progress.late)
-        if self._coordinator.report(progress, self.now(), worker):
-            self._moved.set()
+    async def report(self, progress: SplitProgress, worker: int | None = None) -> None:
+        now = self.now()
+        self.inputs.record(progress, worker)
+        for view, had in zip(self.traffic.roots, progress.views, strict=True):
+            track = view.coordinator.track(had.split)
+            if had.late > track.progress.late:
+                self._incidents.note_late(view.aggregation, track.name, had.late)
+            if view.coordinator.report(had, now):
+                self._moved.set()
+            if view.links.fused:
+                view.links.fused.report_now()
         if progress.rejected >= _MANY_REJECTED and not self._incidents.has_judged_rejections:
-            self._incidents.warn_if_all_rejected(self.stats())  # the input may never end
+            self._warn_if_all_rejected()  # the input may never end
+
+    def _warn_if_all_rejected(self) -> None:
+        if self._incidents.has_rejections:
+            each = (self.stats(view.name) for view in self.traffic.roots)
+            self._incidents.warn_if_all_rejected(max(each, key=lambda stats: stats.combined + stats.late))
 
     def declare(self, source: int, row: dict[str, Any]) -> None:
-        self.outbox.types.declare(source, row)
+        for view in self.traffic.roots:
+            view.outbox.types.declare(source, row)
 
-    async def incident(self, record: Any, error: RecordError | None) -> None:
-        await self._incidents.tell(record, error)
-
-    async def _send(self, letters: Iterable[Letter]) -> None:
-        for to, message in letters:
-            await self._links.workers[to].put(message)
-        if self._coordinator.has_ended:
-            self._moved.set()
-            self._pump.set_open(True)
+    async def incident(self, incident: Incident) -> None:
+        await self._incidents.tell(
+            self.traffic.roots[incident.view].aggregation, incident.record, incident.error
+        )
 
     # From the workers and merge stages
 
-    async def _take_replies(self, replies: Channel) -> None:
+    async def _take_replies(self, replies: Channel[Tagged]) -> None:
         while True:
-            match reply := await replies.get():
+            number, reply = await replies.get()
+            view = self.traffic.views[number]
+            match reply:
                 case Copy(piece):
-                    if self._on_copy and piece:
-                        await self._on_copy(piece)
+                    if view.on_copy and piece:
+                        await view.on_copy(reply)
                 case Report(worker, news):
-                    progress, incidents, declared = pickle.loads(news)
-                    for source, row in declared:
-                        self.declare(source, row)
-                    for record, error, cause in incidents:
-                        if error is not None:
-                            error.__cause__ = cause
-                        await self.incident(record, error)
-                    self._splits.note_bytes_read(progress)
-                    await self.report(progress, worker)
-                    self._answer()
+                    await self._take_report(worker, *pickle.loads(news))
+                case Passed():
+                    view.coordinator.receive(reply)
+                    self.traffic.passed.notify()
+                case WorkerStatus():
+                    view.coordinator.receive(reply)
                 case _:
-                    self._coordinator.receive(reply, self.now())
-                    if isinstance(reply, Passed):
-                        self._passed.notify()
-                    elif not isinstance(reply, WorkerStatus):
-                        self._pump.set_open(self._coordinator.has_ended or not self._coordinator.is_stalled)
-                        self._answer()
-                        self._changed.notify()
+                    view.coordinator.receive(reply)
+                    self.traffic.follow_backpressure()
+                    self.inputs.answer_readers()
+                    self._changed.notify()
 
-    def _answer(self) -> None:
-        for to, message in self._coordinator.answers(may_read=self._pump.is_open):
-            (self._links.stages if isinstance(message, Credit) else self._links.workers)[to].post(message)
-
-    def _after_take(self) -> None:
-        self._answer()
-        if self.outbox.is_exhausted:
-            self._changed.notify()
-
-    # Time
-
-    async def _advance(self) -> None:
-        """Call while the pump is paused."""
-        may_idle = self._plan.input.idle_timeout is not None
-        letters = self._coordinator.advance(self.now(), self._pump.busy_splits() if may_idle else set())
-        if may_idle:  # the run's watermark can then pass a split's own
-            self._pump.raise_floor(self._coordinator.event_time)
-        await self._send(letters)
-
-    async def tick(self) -> None:
-        """Close the windows that the clock has ended."""
-        if not self._pump.is_open or self._coordinator.has_ended:
-            return
-        async with self._pump.paused():
-            await self._pump.pass_time(now := self.now())
-            if self._job.window.counts_arrivals():
-                await self._pump.flush()
-                await self._send(self._coordinator.time_out(now))
-            await self._advance()
-        for name in self._coordinator.newly_stalling(now, self._pump.busy_splits()):
-            log.warning(
-                "%s has been quiet for over %d s, and keeps windows from closing; "
-                "pass idle_timeout= to let the run go on without a quiet source",
-                name,
-                STALL_WARNING // SECOND,
-            )
-
-    async def _follow_clock(self, naps: Naps) -> None:
-        def next_look(was_held_up: bool) -> float:
-            return monotonic() + naps.after(self.now(), was_held_up) / SECOND
-
-        due = next_look(was_held_up=True)  # windows may have ended while the job was down
-        while not self._coordinator.has_ended:
-            await asyncio.sleep(due - monotonic())
-            due = next_look(was_held_up=not self._pump.is_open)
-            await self.tick()
-
-    # Commands, each of which is a barrier
-
-    @asynccontextmanager
-    async def _at_barrier(
+    async def _take_report(
         self,
-        action: Action,
-        probe: Partial | None = None,
-        on_copy: Callable[[Any], Awaitable[None]] | None = None,
-    ) -> AsyncIterator[None]:
-        """Inside, every accepted record has reached its merge stage, and the stages have done `action`."""
-        async with self._pump.paused():
-            await self._pump.flush()
-            await self._advance()
-            self._on_copy = on_copy
-            await self._send(self._coordinator.barrier(action, probe))
-            await self._passed.until(lambda: self._coordinator.has_passed)
-            yield
-            self._on_copy = None
-            await self._send(self._coordinator.resume())
+        worker: int,
+        progress: SplitProgress,
+        incidents: list[tuple[Incident, BaseException | None]],
+        declared: list[tuple[int, dict[str, Any]]],
+    ) -> None:
+        for source, row in declared:
+            self.declare(source, row)
+        for incident, cause in incidents:
+            if incident.error is not None:
+                incident.error.__cause__ = cause
+            await self.incident(incident)
+        await self.report(progress, worker)
+        self.inputs.answer_readers()
 
-    async def pass_barrier(self, action: Action) -> None:
-        async with self._at_barrier(action):
-            pass
+    # Commands
 
-    async def _emit_provisional(self) -> None:
-        if self._pump.is_open and not (self._coordinator.has_ended or self._returns_all):
-            await self.pass_barrier(Action.PROVISIONAL)
+    def return_all(self) -> None:
+        """The consumer will keep every final. With a checkpoint, none is handed out before the last save."""
+        if not self._returns_all:
+            (view,) = self.traffic.views
+            self._returns_all, view.outbox.defers_finishing = True, view.job.finishes_in_bulk
+            view.outbox.is_held |= self._checkpointer is not None and not self.has_read_all
+            view.lift_credit()
 
     async def await_delivery(self) -> None:
-        """Until no result waits. With no sink, only for as long as something goes on taking them."""
-        while await self.backlog.await_end():
-            await self.pass_barrier(Action.SETTLE)  # more may be on their way
+        """Until no result waits. For a view with no sink, only while something goes on taking them."""
+        while any([await view.backlog.await_end() for view in self.traffic.views]):
+            await self.traffic.pass_barrier(Action.SETTLE)  # more may be on their way
 
     async def relieve_stall(self) -> None:
         """If reading waits for results that nothing is taking, let them pile up instead."""
-        if await self.backlog.is_abandoned():
-            self._coordinator.lift_credit()
-            self._answer()
-
-    async def snapshot(self, probe: Partial | None) -> list[Partial]:
-        has_sink = self._aggregation.sink is not None
-        if self._job.window.period() < END:
-            await self.tick()
-        if self._has_overdue_windows and has_sink:
-            await self.pass_barrier(Action.SETTLE)
-            while self.backlog and await self.backlog.await_next_delivery():
-                pass
-            self._has_overdue_windows = False
-        pieces: list[Partial] = []
-
-        async def keep(piece: Partial) -> None:
-            pieces.append(piece)
-
-        async with self._at_barrier(Action.SNAPSHOT, probe, keep):
-            pieces[:0] = [only_keys(piece, probe) for piece in self.outbox.undelivered(has_sink)]
-        return sorted(pieces, key=lambda piece: piece.span or (BEGIN, END))
+        for view in self.traffic.views:
+            if not view.rolled_up and await view.backlog.is_abandoned():
+                view.lift_credit()
 
     async def drain(self) -> None:
-        await self._pump.stop()
-        async with self._pump.paused():
-            await self._send(self._coordinator.end())
-        await self.pass_barrier(Action.SETTLE)
+        await self.pump.stop()
+        async with self.pump.paused():
+            for view in self.traffic.roots:
+                await view.send(view.coordinator.end())
+            self._moved.set()
+        await self.traffic.pass_barrier(Action.SETTLE)
+
+    async def leave_to_sinks(self) -> None:
+        """After `drain`: once the iterators have taken what they will, let none hold up a roll-up."""
+        await self.await_delivery()
+        for relay in self.traffic.relays:
+            relay.stop_keeping()
+        for view in self.traffic.views:
+            if not (view.has_sink or view.rolled_up):
+                view.lift_credit()
+        self._changed.notify()
 
     async def suspend(self) -> None:
-        await self._pump.stop()
+        await self.pump.stop()
         await self.save(last=True, holding=True)
         self._tasks.finish()
 
-    async def save(self, unasked: bool = False, last: bool = False, holding: bool = False) -> bool:
-        """`unasked`: by the timer, not the consumer. `holding`: hand out no result afterwards. Gives True."""
-        saver, aggregation, outbox = self._saver, self._aggregation, self.outbox
-        assert saver is not None
-        marks: list[PieceMark] = []
-
-        async def write(piece: Piece) -> None:
-            marks.append(await saver.write(aggregation, piece))
-
-        begun_before = self._saves_begun
-        async with self._delivery.paused():
-            # Callers that queued up behind one save share the next.
-            if self.has_saved_all or (not last and self._latest_asked_save > begun_before):
-                return True
-            self._saves_begun += 1
-            async with self._at_barrier(Action.SAVE, on_copy=write):
-                undelivered = [piece.copy() for piece in outbox.undelivered(unasked) if piece]
-                results_out, watermark = outbox.confirmed(unasked), self._coordinator.watermark
-                sources = {label: self._mark_of(split) for label, split in self._splits.by_label.items()}
-                if holding:
-                    outbox.hold()
-            await self._pump.pass_incidents()  # a resumed run will not read those records again
-            position = await self._delivery.commit()
-            marks[:0] = [await saver.write(aggregation, piece) for piece in undelivered]
-            view = ViewMark(aggregation.identity, watermark, results_out, position, marks)
-            await saver.commit(sources, {aggregation.name: view})
-            self.has_saved_all = last
-            if not unasked:
-                self._latest_asked_save = self._saves_begun
+    async def save(self, last: bool = False, holding: bool = False) -> bool:
+        """Gives True."""
+        assert self._checkpointer is not None
+        await self._checkpointer.save(last=last, holding=holding)
         return True
-
-    def _mark_of(self, split: SplitPlan) -> SourceMark:
-        progress = self._coordinator.track(split.start.split).progress
-        return SourceMark(**{name: getattr(progress, name) for name in SourceMark._fields})

@@ -11,14 +11,16 @@ from streamcombine.errors import RunStateError
 from streamcombine.model.results import Result, Stats
 from streamcombine.plan.explain import Observed
 from streamcombine.plan.plan import Plan
-from streamcombine.plan.result_types import ResultTypes
 from streamcombine.plan.sources import LiveSource
+from streamcombine.runtime.attempt import Attempt
 from streamcombine.runtime.callbacks import Callbacks
-from streamcombine.runtime.driver import Attempt, Driver
+from streamcombine.runtime.driver import Driver
 from streamcombine.runtime.executors.remote import WorkerLost
 from streamcombine.runtime.input.opening import close_source
 from streamcombine.runtime.output.results import ResultBatch
 from streamcombine.runtime.tasks import Pacer, Signal, Tasks, wait_uncancelled
+from streamcombine.runtime.view_driver import ViewDriver
+from streamcombine.state.format_1 import ONLY_VIEW
 from streamcombine.wording import log
 
 T = TypeVar("T")
@@ -40,10 +42,10 @@ class Supervisor:
         self._task: asyncio.Task[None] | None = None
         self._host: asyncio.Task[Any] | None = None  # the task that entered the run
         self._host_waits = 0  # its calls in progress that would raise the run's error
-        self._has_consumer = any(aggregation.sink is not None for aggregation in plan.aggregations)
+        self._iterated: set[str] = set()  # the views whose results have been asked for
         self._is_chained = self._is_draining = self._stop_asked = self._abandoned = self._error_seen = False
         self._returns_all = False
-        self._stats, self._has_final_stats = Stats(), False
+        self._final_stats: dict[str | None, Stats] = {}  # by view, once an attempt has ended
         self.pacer = Pacer()
 
     # The life of a run
@@ -68,8 +70,8 @@ class Supervisor:
         running.append(self)
         try:
             await self._attempt_until_done()
-            if (on_stats := self.plan.on_stats) and not self._abandoned:
-                last_call = partial(self._callbacks.call, "on_stats", on_stats, self._stats)
+            for view, on_stats in [] if self._abandoned else self.plan.stats_callbacks:
+                last_call = partial(self._callbacks.call, "on_stats", on_stats, self.stats(view))
                 await self._callbacks.close("on_stats", last_call)
         except BaseException as error:
             self._fail(error)
@@ -92,7 +94,7 @@ class Supervisor:
                 if restarts == MAX_RESTARTS or not self._can_restart():
                     raise
                 log.warning("%s; starting again from the last checkpoint", error)
-            self._tasks, self._driver, self._has_final_stats = Tasks(), None, False
+            self._tasks, self._driver = Tasks(), None
 
     async def _attempt(self, attempt: Attempt) -> None:
         tasks, cleanup = attempt.tasks, attempt.cleanup
@@ -104,9 +106,10 @@ class Supervisor:
                 self._fail(error)
             raise
         finally:
-            if self._driver:
-                self._driver.outbox.hold()
-                self._stats, self._has_final_stats = self._driver.stats(), True
+            if driver := self._driver:
+                for view in driver.views.values():
+                    view.outbox.hold()
+                self._final_stats = {view: driver.stats(view) for view in (None, *driver.views)}
             # First of all, or an Inlet would take records for as long as the rest takes to close.
             cleanup.push_async_callback(self.close_sources, tasks.error, only_live=True)
             try:
@@ -117,6 +120,9 @@ class Supervisor:
 
     async def _drive(self, attempt: Attempt) -> None:
         self._driver = driver = await Driver.start(self.plan, attempt)
+        self._final_stats = {}
+        for name in self._iterated:
+            driver.views[name].outbox.has_taker = True
         if self._returns_all:
             driver.return_all()
         self.changed.notify()
@@ -128,7 +134,7 @@ class Supervisor:
             self.plan.checkpoint is not None
             and not (self._stop_asked or self._is_draining)  # a new attempt would read on
             and all(source.can_be_read_again for source in self.plan.input.sources)
-            and (self._driver is None or self._driver.can_read_again)
+            and (self._driver is None or self._driver.inputs.can_be_read_again)
         )
 
     async def close_sources(self, cause: BaseException | None, only_live: bool = False) -> None:
@@ -179,12 +185,21 @@ class Supervisor:
         await self._until(lambda: self.is_done)
         self.raise_error()
 
+    async def sinks_closed(self) -> None:
+        await self._until(lambda: self.is_done or (self.live_driver and self.live_driver.has_closed_sinks))
+        self.raise_error()
+
     async def wait(self) -> None:
-        """Until the run has ended; or, if nothing takes its results, until its input has."""
+        """Until the run has ended; or, if nothing takes some view's results, until all the rest is done."""
 
         def is_over() -> bool:
-            driver = self._live_driver
-            return self.is_done or bool(driver and driver.has_read_all and not self._has_consumer)
+            if self.is_done or not ((driver := self.live_driver) and driver.has_read_all):
+                return self.is_done
+            waiting = [view for view in driver.views.values() if not view.outbox.is_exhausted]
+            has_open_sinks = self.has_sinks and not driver.has_closed_sinks
+            return bool(waiting) and not (
+                has_open_sinks or any(view.name in self._iterated for view in waiting)
+            )
 
         with self._waiting():
             await asyncio.sleep(0)  # lets a task that was just made to iterate begin
@@ -198,21 +213,33 @@ class Supervisor:
 
     @property
     def observed(self) -> Observed:
-        return self._driver.observed() if self._driver else Observed()
+        return self._driver.pump.observed() if self._driver else Observed()
 
-    @property
-    def stats(self) -> Stats:
-        return self._driver.stats() if self._driver and not self._has_final_stats else self._stats
+    def stats(self, view: str | None) -> Stats:
+        """Of a view; or, for None, of what happens before the views."""
+        if self._driver and not self._final_stats:
+            return self._driver.stats(view)
+        return self._final_stats.get(view) or Stats()
 
     # Commands and results
 
     @property
-    def _live_driver(self) -> Driver | None:
+    def live_driver(self) -> Driver | None:
         return None if self._tasks.is_finished else self._driver
 
+    @property
+    def has_sinks(self) -> bool:
+        return any(aggregation.sink is not None for aggregation in self.plan.aggregations)
+
+    @property
+    def maker(self) -> str:
+        """What the user called to get the run."""
+        return "stream" if [each.name for each in self.plan.aggregations] == [ONLY_VIEW] else "Flow"
+
     def check_callable(self, method: str) -> None:
-        if not self.is_entered:
-            raise RunStateError("a run starts when it is entered: write `async with stream(...) as run:`")
+        if self._task is None:
+            how = "stream(...) as run" if self.maker == "stream" else "flow"
+            raise RunStateError(f"a run starts when it is entered: write `async with {how}:`")
         self._callbacks.refuse_reentry(method)
 
     async def command(
@@ -224,12 +251,12 @@ class Supervisor:
         """
         with nullcontext() if quietly else self._waiting():
             while not self.is_done:
-                if driver := self._live_driver:
+                if driver := self.live_driver:
                     task = self._tasks.spawn(work(driver))
                     await asyncio.wait([task])
                     if not task.cancelled() and task.exception() is None:
                         return task.result()
-                await self.changed.until(lambda: self._live_driver or self.is_done)
+                await self.changed.until(lambda: self.live_driver or self.is_done)
         if not quietly:
             self.raise_error()
         return None
@@ -238,48 +265,54 @@ class Supervisor:
         self._is_draining = True
         await self.command(Driver.drain)
 
-    @property
-    def frontier(self) -> int:
-        """Every final that ends at or before this has been taken."""
-        return self._driver.outbox.frontier if self._driver else BEGIN
+    def view(self, name: str) -> ViewDriver | None:
+        """In the latest attempt, even if that has ended."""
+        return self._driver.views[name] if self._driver else None
 
-    @property
-    def types(self) -> ResultTypes | None:
-        return self._driver.outbox.types if self._driver else None
+    def frontier(self, name: str) -> int:
+        """Every final of a view that ends at or before this has been taken."""
+        return view.outbox.frontier if (view := self.view(name)) else BEGIN
 
     @property
     def has_given_all(self) -> bool:
-        return self._driver is not None and self._driver.outbox.is_exhausted
+        return self._driver is not None and self._driver.has_given_all
 
     def return_all(self) -> None:
         """See `Driver.return_all`."""
         self._returns_all = True
-        if driver := self._live_driver:
+        if driver := self.live_driver:
             driver.return_all()
 
-    def next_unread(self) -> Result[Any, Any] | None:
+    def next_unread(self, view: str) -> Result[Any, Any] | None:
         """The next result of a batch that was taken `one_by_one`."""
-        driver = self._live_driver
-        return next(driver.outbox.unread, None) if driver else None
+        driver = self.live_driver
+        return next(driver.views[view].outbox.unread, None) if driver else None
 
-    async def next_batch(self, one_by_one: bool = False) -> ResultBatch[Any, Any] | None:
-        """The next results, or None at the end. Cancelling this loses nothing."""
-        self._has_consumer = True
+    async def next_batch(self, view: str, one_by_one: bool = False) -> ResultBatch[Any, Any] | None:
+        """A view's next results, or None at their end. Cancelling this loses nothing."""
+        self._iterated.add(view)
         with self._waiting():
             while True:
                 await self.pacer.give_turn()
-                if (batch := self.poll(one_by_one)) is None:
+                if (batch := self.poll(view, one_by_one)) is None:
                     if self.is_done:
                         self.raise_error()
+                        return None
+                    if self._has_ended_early(view):
                         return None
                     await self.changed.wait()
                 elif batch:
                     return batch
 
-    def poll(self, one_by_one: bool = False) -> ResultBatch[Any, Any] | None:
-        self._has_consumer = True
+    def _has_ended_early(self, view: str) -> bool:
+        """The last view to give all its results waits for the run's end, and so reports a failure there."""
+        driver = self.live_driver
+        return bool(driver and driver.views[view].outbox.is_exhausted and not driver.has_given_all)
+
+    def poll(self, view: str, one_by_one: bool = False) -> ResultBatch[Any, Any] | None:
+        self._iterated.add(view)
         try:
-            return driver.outbox.take(one_by_one) if (driver := self._live_driver) else None
+            return driver.views[view].outbox.take(one_by_one) if (driver := self.live_driver) else None
         except Exception as error:  # from a user's finish or partitioner
             self._tasks.finish(error)
             return None

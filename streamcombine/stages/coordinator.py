@@ -9,7 +9,7 @@ Invariants, given that letters are sent in the order returned:
   but see `lift_credit`.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from itertools import cycle
 from typing import NamedTuple
 
@@ -29,7 +29,6 @@ from streamcombine.stages.messages import (
     Message,
     Passed,
     Progress,
-    ReadOn,
     Resume,
     StageStatus,
     Watermark,
@@ -56,14 +55,13 @@ class Coordinator:
         self._may_idle = idle_timeout is not None
         self._sent = job.resumed_at  # the last watermark sent
         self._next_close = BEGIN  # no window closes before this, so no watermark need be sent
-        self._turns, self._reader_turns = cycle(range(job.workers)), cycle(range(job.workers))
+        self._turns = cycle(range(job.workers))
         self._passes_due = 0
         self._stages = [StageStatus(number) for number in range(job.stages)]
         self._worker_rows = [0] * job.workers
-        self._stalled_at: int | None = None
+        self._held_up_at: int | None = None
         self._unreported: set[int] = set()  # splits that a worker reads, and has yet to report on
         self._stored: set[int] = set()  # files that a worker reads; one that waits its turn is not idle
-        self._waiting_readers: list[int] = []  # workers whose reports backpressure leaves unanswered
         self._credits: list[Letter] = []
 
     # Splits and their records
@@ -75,20 +73,14 @@ class Coordinator:
         if in_worker:
             (self._stored if can_wait else self._unreported).add(progress.split)
 
-    def next_reader(self) -> int:
-        """The worker that should read the next split."""
-        return next(self._reader_turns)
-
     def track(self, split: int) -> Track:
         return self._watermarks.tracks[split]
 
-    def report(self, progress: Progress, now: int, worker: int | None = None) -> bool:
+    def report(self, progress: Progress, now: int) -> bool:
         """Note that a split's records up to here were sent. True if the watermark may now move."""
         before = self.track(progress.split).progress
         self._watermarks.record(progress, now)
-        if worker is not None:
-            self._unreported.discard(progress.split)
-            self._waiting_readers.append(worker)
+        self._unreported.discard(progress.split)
         return progress.ended or progress.watermark != before.watermark
 
     def share_out(self, piece: Piece, now: int) -> Iterator[Letter]:
@@ -119,6 +111,14 @@ class Coordinator:
         return max(self.event_time, self._sent)
 
     @property
+    def highest(self) -> int:
+        """The latest time of a record that the splits have reported."""
+        return self._watermarks.highest
+
+    def foreseen_time(self, unreported: Mapping[int, int]) -> int:
+        return self._watermarks.foreseen(unreported)
+
+    @property
     def has_ended(self) -> bool:
         return self._sent == END
 
@@ -128,7 +128,7 @@ class Coordinator:
 
     def advance(self, now: int, busy: Set[int]) -> list[Letter]:
         """Move event time as far as the splits allow. `busy` are those that have records in hand."""
-        at = now if self._stalled_at is None else self._stalled_at
+        at = now if self._held_up_at is None else self._held_up_at
         target = self._watermarks.proposal(at, self._with_workers(busy) if self._may_idle else busy)
         if target <= self.event_time:
             return []
@@ -162,9 +162,9 @@ class Coordinator:
 
     # Barriers
 
-    def barrier(self, action: Action, probe: Partial | None = None) -> list[Letter]:
+    def barrier(self, action: Action, probe: Partial | None = None, now: int = BEGIN) -> list[Letter]:
         self._passes_due = self._job.stages + (0 if self._job.fused else self._job.workers)
-        return self._to_all(Barrier(probe, action))
+        return self._to_all(Barrier(probe, action, now))
 
     @property
     def has_passed(self) -> bool:
@@ -179,9 +179,9 @@ class Coordinator:
     @property
     def is_stalled(self) -> bool:
         """Whether results wait for credit. Reading should then wait too."""
-        return self._stalled_at is not None
+        return any(status.stalled for status in self._stages)
 
-    def receive(self, reply: Message, now: int) -> None:
+    def receive(self, reply: Message) -> None:
         match reply:
             case Chunk(stage=stage):
                 self.results.put(stage, reply)
@@ -193,16 +193,14 @@ class Coordinator:
                 before, self._stages[stage] = self._stages[stage], reply
                 if reply.frontier != before.frontier:
                     self.results.put(stage, reply.frontier)
-                if reply.stalled != before.stalled:
-                    self._note_stall(now)
 
-    def _note_stall(self, now: int) -> None:
-        """Time under backpressure does not count toward a split's idleness."""
-        if any(status.stalled for status in self._stages):
-            self._stalled_at = now if self._stalled_at is None else self._stalled_at
-        elif self._stalled_at is not None:
-            self._watermarks.discount(self._stalled_at, now)
-            self._stalled_at = None
+    def note_backpressure(self, is_held_up: bool, now: int) -> None:
+        """The time for which any view holds up reading does not count toward a split's idleness."""
+        if is_held_up:
+            self._held_up_at = now if self._held_up_at is None else self._held_up_at
+        elif self._held_up_at is not None:
+            self._watermarks.discount(self._held_up_at, now)
+            self._held_up_at = None
 
     def _give_credit(self, stage: int, chunk: Chunk) -> None:
         self._credits.append(Letter(stage, Credit(cost(self._job, chunk))))
@@ -211,11 +209,9 @@ class Coordinator:
         """Let the merge stages send all their results, whether or not any are taken."""
         self._credits += [Letter(stage, Credit(ALL_RESULTS)) for stage in range(self._job.stages)]
 
-    def answers(self, may_read: bool) -> list[Letter]:
-        """The credit that is owed; and if reading may go on, an answer to each worker's report."""
+    def credits(self) -> list[Letter]:
+        """The credit that is owed."""
         letters, self._credits = self._credits, []
-        while may_read and self._waiting_readers:
-            letters.append(Letter(self._waiting_readers.pop(), ReadOn()))
         return letters
 
     def progress(self) -> dict[int, Progress]:
@@ -225,8 +221,8 @@ class Coordinator:
     def stats(self, unsent: dict[int, Progress]) -> Stats:
         """The counters kept here. `unsent` has, for some splits, later progress than they have reported."""
         splits = (self.progress() | unsent).values()
-        counts = [(0, 0, 0, 0), *((p.records, p.late, p.rejected, p.filtered) for p in splits)]
-        records, late, rejected, filtered = map(sum, zip(*counts, strict=True))
+        counts = [(0,) * 5, *((p.records, p.late, p.rejected, p.filtered, p.duplicates) for p in splits)]
+        records, late, rejected, filtered, duplicates = map(sum, zip(*counts, strict=True))
         has_watermark = self._job.window.has_spans() and BEGIN < self.event_time < END
         return Stats(
             records_in=records,
@@ -234,6 +230,7 @@ class Coordinator:
             late=late,
             rejected=rejected,
             filtered=filtered,
+            duplicates=duplicates,
             open_keys=sum(self._worker_rows) + sum(status.rows for status in self._stages),
             shuffled_records=sum(status.shuffled_records for status in self._stages),
             shuffled_bytes=sum(status.shuffled_bytes for status in self._stages),

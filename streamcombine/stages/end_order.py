@@ -82,6 +82,15 @@ class EndOrder:
         head = self._lanes[lane][0]
         return isinstance(head, int) or not head.final or self._reached[lane] == bound
 
+    @property
+    def has_news(self) -> bool:
+        """Whether `pop` would give a chunk, or take in a watermark."""
+        bound = min(self._reached)
+        is_due = (self._taken and self._taken[0][0] <= bound) or (
+            self._sessions and self._sessions.next_end() <= bound
+        )
+        return bool(is_due) or any(self._may_take(lane, bound) for lane in range(len(self._lanes)))
+
     def has_chunks(self) -> bool:
         return bool(self._taken or self._sessions) or any(
             isinstance(i, Chunk) for lane in self._lanes for i in lane

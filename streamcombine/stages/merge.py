@@ -192,12 +192,17 @@ class MergeStage:
             for whole in filter(None, wholes):
                 yield from map(whole.take, ranges(ready.sent, len(whole), self._job.chunk_rows))
 
+    def present(self, key: Partial, now: int) -> Iterator[Partial | None]:
+        return self._store.present(key, now)
+
     def act(self, barrier: Barrier) -> Iterator[Copy | None]:
         if barrier.action == Action.PROVISIONAL and not self.has_output:
             yield from self._queue(self._store.changes(), self._store.nbytes, final=False)
         elif barrier.action == Action.SNAPSHOT:
             yield from (Copy(only_keys(piece, barrier.piece)) for piece in self._unsent_finals())
             yield from (Copy(piece) if piece else None for piece in self._store.view(barrier.piece))
+        elif barrier.action == Action.READ and barrier.piece:
+            yield from (Copy(piece) if piece else None for piece in self.present(barrier.piece, barrier.now))
         elif barrier.action == Action.SAVE:
             yield from map(Copy, self._unsent_finals())
             yield from (Copy(piece) if piece else None for piece in self._store.save())

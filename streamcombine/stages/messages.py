@@ -14,6 +14,7 @@ class Action(IntEnum):
     PROVISIONAL = 1
     SNAPSHOT = 2
     SAVE = 3
+    READ = 4  # of one key's present window; workers copy its rows, and keep their tables
 
 
 class Data(NamedTuple):
@@ -30,10 +31,11 @@ class Watermark(NamedTuple):
 
 
 class Barrier(NamedTuple):
-    """Nothing follows this on its link until Resume. `piece` holds the keys that a snapshot asks for."""
+    """Nothing follows this on its link until Resume. `piece` holds the keys that are asked for."""
 
     piece: Partial | None
     action: int
+    now: int = BEGIN  # the time whose window is to be read
 
 
 class Resume(NamedTuple):
@@ -55,9 +57,10 @@ class Chunk(NamedTuple):
 
 
 class Copy(NamedTuple):
-    """State for a snapshot or a checkpoint."""
+    """State for a read or a checkpoint. What a worker holds is later than what the merge stages do."""
 
     piece: Piece
+    from_worker: bool = False
 
 
 class Passed(NamedTuple):
@@ -80,7 +83,7 @@ class WorkerStatus(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """How far a split has been read. To go on, open it at `position` and skip `skip` records.
+    """What one view has had of a split.
 
     `split` is its number, which checkpoints keep. First and Last order records of one time by it.
     """
@@ -90,7 +93,22 @@ class Progress(NamedTuple):
     late: int = 0
     rejected: int = 0
     filtered: int = 0
+    duplicates: int = 0
     watermark: int = BEGIN
+    highest: int = BEGIN
+    ended: bool = False
+
+
+class SplitProgress(NamedTuple):
+    """How far a split has been read. To go on, open it at `position` and skip `skip` records."""
+
+    split: int
+    views: tuple[Progress, ...]  # for each that reads the input
+    records: int = 0
+    rejected: int = 0
+    filtered: int = 0  # before the views, with the duplicates
+    duplicates: int = 0
+    highest: int = BEGIN  # the time by which its duplicates are judged
     position: Any = None
     skip: int = 0
     ended: bool = False
@@ -105,7 +123,7 @@ class ReadSplits(NamedTuple):
 
 
 class Report(NamedTuple):
-    """From a worker that reads splits: a Progress, late or rejected records, and column types, pickled."""
+    """From a worker that reads splits: its progress, late or rejected records, and column types, pickled."""
 
     worker: int
     news: bytes
@@ -142,3 +160,10 @@ Message: TypeAlias = (
     | Logged
     | Failed
 )
+
+
+class Tagged(NamedTuple):
+    """A message on a link that all views share. One that is about the input has the first view's number."""
+
+    view: int
+    message: Message

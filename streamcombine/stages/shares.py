@@ -6,12 +6,14 @@ gives partials. With many it gives a block, sorted so that the threads can fold 
 Invariants:
 - A share is read without waiting for earlier ones. It is dropped, and its rows are read again, if one
   of those stops early, or holds a time that makes one of its rows late.
+- The views of a flow all take the same rows. If one stops at a row that another has combined, the share
+  is spoiled, and counts as having taken none.
 - Sizes and methods follow from the rows and the number of threads, never from a timing. So floats are
   added in the same order in every run.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -21,8 +23,10 @@ from streamcombine.core.interface import Intake
 from streamcombine.core.pieces import Block, Piece, by_slice
 from streamcombine.core.shards import LEAST_SORTED_ROWS
 from streamcombine.core.shares import ShareTable
-from streamcombine.core.spec import END, RecordPlan
+from streamcombine.core.spec import END
 from streamcombine.plan.job import Job
+from streamcombine.plan.shared_input import Reading
+from streamcombine.stages.intakes import Intakes
 
 LEAST_ROWS = 16_384  # fewer are not worth a trip to another thread
 MOST_COMBINED_ROWS = 1 << 22
@@ -38,7 +42,7 @@ _STEP_SECONDS, _FIRST_STEP, _LONGEST_STEP = 0.002, 16 * RUN, 1024 * RUN
 
 
 class Stretch(NamedTuple):
-    """Some rows of one batch, of which `open` gives the columns."""
+    """Some rows of one batch, of which `open` gives the columns for each plan, or None."""
 
     open: Callable[[], Any]
     start: int
@@ -50,33 +54,39 @@ class Share:
 
     def __init__(
         self,
-        job: Job,
-        intake: Intake,
+        jobs: Sequence[Job],
+        intakes: Sequence[Intake],
         first: int,
         stretches: Sequence[Stretch],
         lead_in: Sequence[Stretch],
         most_keys: int | None,
     ) -> None:
-        """`intake` is the share's own. With `most_keys` it combines its rows, and stops at so many keys.
+        """`intakes` are the share's own, one for each plan. With `most_keys` it combines its rows, and stops
+        at so many keys.
 
         `lead_in` holds some rows just before its own, whose times tell it which of its first rows are late.
         """
-        self._job, self._intake, self._most_keys = job, intake, most_keys
+        self._jobs, self._intakes, self._most_keys = jobs, intakes, most_keys
+        self._has_gate = len(intakes) > len(jobs)
+        self._views = intakes[self._has_gate :]
         self._stretches, self._lead_in = stretches, lead_in
         self.first, self.rows = first, sum(stretch.stop - stretch.start for stretch in stretches)
         self.combines = most_keys is not None
         self.taken = self.keys = 0
-        self.is_full = self.is_dropped = False
-        self.pieces: list[Piece] = []
+        self.is_full = self.is_dropped = self.is_spoiled = False
+        self.pieces: list[list[Piece]] = [[] for _ in jobs]
+        self._tables: list[ShareTable] = []
         self._limit, self._step = min(TRIAL_KEYS, most_keys or 0), _FIRST_STEP
 
     def _begin(self) -> None:
-        intake = self._intake
         for open_columns, start, stop in self._lead_in:
-            if (columns := open_columns()) is not None:
+            for intake, columns in zip(self._intakes, open_columns() or (), strict=False):
                 intake.read_unboxed(columns, start, stop, None, 0)
                 intake.cut()
-        intake.position, intake.late, intake.filtered, intake.lowest = self.first, 0, 0, END
+        for intake in self._intakes:
+            intake.position, intake.late, intake.filtered, intake.lowest = self.first, 0, 0, END
+        if self.combines:
+            self._tables = [ShareTable(job.slots, job.window.new_grid()) for job in self._jobs]
 
     def read(self) -> None:
         """Read until the end, a row that needs Python, or a full table."""
@@ -86,55 +96,77 @@ class Share:
     def steps(self) -> Iterator[None]:
         """The same, pausing every few milliseconds."""
         self._begin()
-        table = ShareTable(self._job.slots, self._job.window.new_grid()) if self.combines else None
-        if table is None:
-            self._intake.expect(self.rows)
-        with closing(table) if table is not None else nullcontext():
-            yield from self._read_into(table)
-        if not self.is_dropped:  # or else nothing will look at it
-            self.keys = len(table or ())
-            self.pieces = list(filter(None, self._blocks() if table is None else table.partials()))
+        for intake in () if self.combines else self._views:
+            intake.expect(self.rows)
+        try:
+            for open_columns, at, end in self._stretches:
+                wanted = self.taken + end - at
+                yield from self._read_stretch(open_columns(), at, end)
+                if self.taken < wanted:
+                    break
+        finally:
+            self._finish()
 
-    def _read_into(self, table: ShareTable | None) -> Iterator[None]:
-        for open_columns, at, end in self._stretches:
-            wanted = self.taken + end - at
-            yield from self._read_stretch(table, open_columns(), at, end)
-            if self.taken < wanted:
-                break
-
-    def _read_stretch(self, table: ShareTable | None, columns: Any, at: int, end: int) -> Iterator[None]:
-        while at < end and columns is not None and not (self.is_dropped or self.is_full):
+    def _read_stretch(self, columns: Sequence[Any] | None, at: int, end: int) -> Iterator[None]:
+        while at < end and columns is not None and not (self.is_dropped or self.is_full or self.is_spoiled):
             stop, began = min(at + self._step, end), perf_counter()
-            taken = self._intake.read_unboxed(columns, at, stop, table, self._limit)
+            taken = self._read_step(columns, at, stop)
             at, self.taken = at + taken, self.taken + taken
-            if table is not None and len(table) >= self._limit:
-                self.is_full |= self._limit == self._most_keys or len(table) > _MOST_NEW * self.taken
+            if self._tables and (held := max(map(len, self._tables))) >= self._limit:
+                self.is_full |= self._limit == self._most_keys or held > _MOST_NEW * self.taken
                 self._limit = self._most_keys or 0
             elif at < stop:
                 break
-            # Some steps of a program, such as a regular expression, cost a hundred times the usual.
-            fitting = int(taken * _STEP_SECONDS / max(perf_counter() - began, 1e-9))
-            self._step = min(max(fitting // RUN, 1) * RUN, _LONGEST_STEP)
+            # Only the first view stops at a full table, so with several, the step decides where shares end.
+            if len(self._jobs) == 1:
+                # Some steps of a program, such as a regular expression, cost a hundred times the usual.
+                fitting = int(taken * _STEP_SECONDS / max(perf_counter() - began, 1e-9))
+                self._step = min(max(fitting // RUN, 1) * RUN, _LONGEST_STEP)
             yield
 
-    def _blocks(self) -> Iterator[Piece]:
-        job, block = self._job, self._intake.cut()
-        if not job.may_shard:
-            yield block
-            return
-        for _, part in by_slice(block, job.window.new_grid()):
-            if isinstance(part, Block) and len(part) >= LEAST_SORTED_ROWS:
-                part = core.backend.sorted_by_shard(part, job.keeps_order)
-            yield part
+    def _read_step(self, columns: Sequence[Any], at: int, stop: int) -> int:
+        tables: Sequence[ShareTable | None] = self._tables or [None] * len(self._views)
+        first, *others = zip(self._views, columns[self._has_gate :], tables, strict=True)
+        taken = first[0].read_unboxed(first[1], at, stop, first[2], self._limit)
+        if self._has_gate:  # it only counts
+            others.append((self._intakes[0], columns[0], None))
+        for intake, own, table in others:
+            self.is_spoiled |= intake.read_unboxed(own, at, at + taken, table, sys.maxsize) < taken
+        if self._has_gate:
+            self._intakes[0].cut()
+        return 0 if self.is_spoiled else taken
 
-    def count_in(self, intake: Intake) -> bool:
-        """Add its counts to the source's intake. False, with nothing added, if it kept a late record."""
-        own = self._intake
-        if own.lowest < END and intake.is_late(own.lowest):
-            return False
-        intake.position, intake.highest = intake.position + self.taken, max(intake.highest, own.highest)
-        intake.late, intake.filtered = intake.late + own.late, intake.filtered + own.filtered
+    def _finish(self) -> None:
+        tables, self._tables = self._tables, []
+        for table in tables:
+            table.close()
+        if self.is_spoiled:
+            self.taken, self.is_full = 0, False
+        elif not self.is_dropped:  # or else nothing will look at it
+            self.keys = max(map(len, tables), default=0)
+            each = map(ShareTable.partials, tables) if tables else map(_blocks, self._jobs, self._views)
+            self.pieces = [list(filter(None, pieces)) for pieces in each]
+
+    def count_in(self, intakes: Intakes) -> bool:
+        """Add its counts to the split's. False, with nothing added, if it kept a late record."""
+        if self.is_spoiled:
+            return True
+        for judge, own in zip(intakes.judges, self._views, strict=True):
+            if own.lowest < END and judge.is_late(own.lowest):
+                return False
+        intakes.count_share(self.taken, self._views, self._intakes[0].filtered if self._has_gate else 0)
         return True
+
+
+def _blocks(job: Job, intake: Intake) -> Iterator[Piece]:
+    block = intake.cut()
+    if not job.may_shard:
+        yield block
+        return
+    for _, part in by_slice(block, job.window.new_grid()):
+        if isinstance(part, Block) and len(part) >= LEAST_SORTED_ROWS:
+            part = core.backend.sorted_by_shard(part, job.keeps_order)
+        yield part
 
 
 class GrowingShare(Share):
@@ -142,37 +174,36 @@ class GrowingShare(Share):
 
     def __init__(
         self,
-        job: Job,
-        intake: Intake,
+        jobs: Sequence[Job],
+        intakes: Sequence[Intake],
         most_rows: int,
         most_keys: int | None,
         on_finish: Callable[[Any], None],
     ) -> None:
-        super().__init__(job, intake, 0, (), (), most_keys)
+        super().__init__(jobs, intakes, 0, (), (), most_keys)
         self._most_rows, self._on_finish = most_rows, on_finish
-        self._table: ShareTable | None = ShareTable(job.slots, job.window.new_grid())
         self._begin()
 
-    def fold(self, columns: Any, rows: int) -> bool:
+    def fold(self, columns: Sequence[Any] | None, rows: int) -> bool:
         """Whether it took them all."""
         wanted = self.taken + rows
-        for _ in self._read_stretch(self._table, columns, 0, min(rows, self._most_rows - self.taken)):
+        for _ in self._read_stretch(columns, 0, min(rows, self._most_rows - self.taken)):
             pass
         return self.taken == wanted
 
     def finish(self) -> None:
-        table, self._table = self._table, None
-        assert table is not None
-        table.close()
-        self.pieces = list(filter(None, table.partials()))
+        self._finish()
         self._on_finish(self)
 
 
-def share_intake(plan: RecordPlan, split: int, source: Intake, now: float) -> Intake:
-    """An intake that judges times as `source` would now, and never calls a user's clock."""
-    intake = core.backend.Intake(plan, split, lambda: now)
-    intake.highest, intake.floor, intake.stamp = source.highest, source.floor, source.stamp
-    return intake
+def share_intakes(
+    reading: Reading, split: int, judges: Sequence[Intake], stamp: int, now: float
+) -> list[Intake]:
+    """One for each plan. They judge times as `judges` would now, and never call a user's clock."""
+    intakes = [core.backend.Intake(plan, split, lambda: now) for plan in reading.plans]
+    for intake, judge in zip(intakes[-len(reading.views) :], judges, strict=True):
+        intake.highest, intake.floor, intake.stamp = judge.highest, judge.floor, stamp
+    return intakes
 
 
 @dataclass
@@ -192,15 +223,18 @@ class _Backoff:
 class Division:
     """Decides how the next rows are shared out, from how the earlier shares went."""
 
-    def __init__(self, job: Job, most_rows: int) -> None:
-        in_flight = 2 * job.crew.size
-        self._block_rows = min(_SORTED_ROWS if job.may_shard else _BLOCK_ROWS, most_rows)
+    def __init__(self, jobs: Sequence[Job], most_rows: int) -> None:
+        in_flight, memory_limit = 2 * jobs[0].crew.size, jobs[0].memory_limit
+        self.may_shard = any(job.may_shard for job in jobs)
+        self._block_rows = min(_SORTED_ROWS // len(jobs) if self.may_shard else _BLOCK_ROWS, most_rows)
+        self._block_rows = max(self._block_rows, LEAST_ROWS)
         self._combined_rows, self._most_keys = min(MOST_COMBINED_ROWS, most_rows), MOST_KEYS
-        if job.memory_limit:
-            room = max(int(job.memory_limit * _SHARE_OF_LIMIT) // (_BYTES_PER_ROW * in_flight), LEAST_ROWS)
+        if memory_limit:
+            room = max(int(memory_limit * _SHARE_OF_LIMIT) // (_BYTES_PER_ROW * in_flight), LEAST_ROWS)
             self._block_rows, self._most_keys = min(self._block_rows, room), min(MOST_KEYS, room)
-            self._combined_rows = self._combined_rows if job.is_unboxed else min(self._combined_rows, room)
-        self._may_combine = job.combines_in_shares
+            if not all(job.is_unboxed for job in jobs):
+                self._combined_rows = min(self._combined_rows, room)
+        self._may_combine = all(job.combines_in_shares for job in jobs)
         self._rows = MOST_COMBINED_ROWS  # less while shares stop early
         self._combining = _Backoff(4 * MOST_COMBINED_ROWS, 1 << 30)
         self._sharing = _Backoff(LEAST_ROWS, 1 << 20)

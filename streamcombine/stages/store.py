@@ -49,6 +49,10 @@ class Store(ABC):
     def view(self, probe: Partial | None) -> Iterator[Partial | None]:
         """Copies of every window's rows, or of those with the keys of `probe`."""
 
+    def present(self, key: Partial, now: int) -> Iterator[Partial | None]:
+        """A copy of one key's row in the window that is current at `now`; or of each window of its own."""
+        return self.view(key)
+
     @abstractmethod
     def changes(self) -> Iterator[Partial | None]:
         """Copies of the open rows that have changed since the last call."""

@@ -3,7 +3,7 @@
 `busy` holds the numbers of the splits that have records in hand, which are therefore not quiet.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
 from streamcombine.core.instants import SECOND
@@ -32,18 +32,24 @@ class Watermarks:
         self._all_idle: tuple[int, int] | None = None  # since when, and the watermark then
         self.tracks: dict[int, Track] = {}
         self._open: dict[int, Track] = {}  # those that have not ended
-        self.current = watermark
+        self.current, self.highest = watermark, BEGIN
 
     def add(self, track: Track) -> None:
         self.tracks[track.progress.split] = self._open[track.progress.split] = track
+        self.highest = max(self.highest, track.progress.highest)
 
     def record(self, progress: Progress, now: int) -> None:
         track = self.tracks[progress.split]
         if (progress.records, progress.watermark) != (track.progress.records, track.progress.watermark):
             track.quiet_since, track.warned = now, False
-        track.progress = progress
+        track.progress, self.highest = progress, max(self.highest, progress.highest)
         if progress.ended:
             self._open.pop(progress.split, None)
+
+    def foreseen(self, unreported: Mapping[int, int]) -> int:
+        """Where event time will stand once some splits have reported these watermarks."""
+        marks = (unreported.get(split, track.progress.watermark) for split, track in self._open.items())
+        return max(self.current, min(marks, default=BEGIN))
 
     def discount(self, start: int, end: int) -> None:
         """Leave this stretch of time out of how long each split has been quiet."""

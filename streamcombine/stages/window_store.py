@@ -6,11 +6,12 @@ from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from streamcombine import core
 from streamcombine.core.pieces import Partial, Piece, Span, by_slice
 from streamcombine.core.spec import BEGIN, END
-from streamcombine.core.table import Table
+from streamcombine.core.table import Table, new_states
 from streamcombine.plan.job import Job
 from streamcombine.stages.pane import Bucket, Pane
 from streamcombine.stages.slider import Slider, Steps
@@ -31,6 +32,12 @@ class _SlidingWindow(NamedTuple):
     stop: int
 
 
+class _Present(NamedTuple):
+    window: Span | None
+    spans: list[Span]
+    tables: list[Any] | None  # None unless each is a plain table that holds all of its pane
+
+
 class WindowStore(Store):
     """One pane for each window, dropped whole; but sliding windows share a pane for each slice.
 
@@ -44,10 +51,11 @@ class WindowStore(Store):
         self._panes: dict[Span, Pane] = {}
         self._whole: list[Span] = []  # the spans of panes that are whole windows, in order
         self._slices: list[Span] = []  # and of those that are slices
-        self._closed_through = job.resumed_at
+        self._closed_through = job.closed_through
         self._changed: dict[Span, Table] | None = {}  # the keys of each pane; None if all have
         self._rows = self._nbytes = self._spilled_panes = self._changed_bytes = 0
         self._slider: Slider | None = None  # for windows as they close
+        self._present: _Present | None = None  # kept until a pane gets another table, or comes or goes
 
     def panes(self) -> Iterable[Pane]:
         return self._panes.values()
@@ -70,11 +78,12 @@ class WindowStore(Store):
         for pane in panes:
             self._count(pane, -1)
         yield from steps
+        self._present = None
         for pane in panes:
             self._count(pane, +1)
 
     def _spill_pane(self, pane: Pane) -> Iterator[None]:
-        self._slider = None
+        self._slider = self._present = None
         self._count(pane, -1)
         yield from pane.spill()
         self._count(pane, +1)
@@ -86,9 +95,13 @@ class WindowStore(Store):
             if pane is None:
                 pane = self._panes[span] = Pane(self.job, self.spill, given)
                 insort(self._slices if span[1] - span[0] < self._sliding_size else self._whole, span)
+                self._present = None
             self._count(pane, -1)
+            table = pane.table
             pane.add(part)
             self._count(pane, +1)
+            if pane.table is not table:
+                self._present = None
             if self.job.tracks_changes:
                 self._note_changed(span, part)
             if self._slider and span[0] < self._slider.read_until:
@@ -147,6 +160,7 @@ class WindowStore(Store):
         if self._changed and (keys := self._changed.pop(span, None)):
             self._changed_bytes -= keys.nbytes()
         self._count(self._panes[span], -1)
+        self._present = None
         return self._panes.pop(span)
 
     def _read(self, window: Span, spans: list[Span], probe: Partial | None) -> Iterator[Partial | None]:
@@ -196,6 +210,30 @@ class WindowStore(Store):
         for span in self._whole:
             yield from self._read(span, [span], probe)
         yield from self._read_windows(self._sliding_windows(), probe)
+
+    def present(self, key: Partial, now: int) -> Iterator[Partial | None]:
+        window = self.job.window.present_window(self._grid, now)
+        if self._present is None or self._present.window != window:
+            self._present = self._panes_of(window)
+        _, spans, tables = self._present
+        if tables is None:
+            yield from self._read(window or ALL_TIME, spans, key)
+            return
+        columns = [new_states(slot.kernel) for slot in self.job.slots]
+        for column in columns:
+            column.resize(1)
+        if core.backend.merge_key(key.keys, tables, columns):
+            yield Partial(key.keys, columns, window)
+
+    def _panes_of(self, window: Span | None) -> _Present:
+        start, end = window or ALL_TIME
+        if self._sliding_size:
+            spans = self._slices[bisect_left(self._slices, (start,)) : bisect_left(self._slices, (end,))]
+        else:
+            spans = [(start, end)] * ((start, end) in self._panes)
+        panes = [self._panes[span] for span in spans]
+        are_plain = all(type(pane.table) is Table and not pane.buckets for pane in panes)
+        return _Present(window, spans, [pane.table for pane in panes] if are_plain else None)
 
     def changes(self) -> Iterator[Partial | None]:
         changed, self._changed, self._changed_bytes = self._changed, {}, 0

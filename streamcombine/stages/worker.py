@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from streamcombine.core.pieces import Block, Partial, Piece, Span, by_slice, divide, ranges
-from streamcombine.core.spec import END
+from streamcombine.core.spec import BEGIN, END
 from streamcombine.core.table import STEP, Table
 from streamcombine.plan.job import Job
 
@@ -72,6 +72,13 @@ class PartitionWorker:
             yield from self.flush()
         while self._due and self._due[0][0] <= watermark:
             yield from self._flush_table(heapq.heappop(self._due)[1])
+
+    def present(self, key: Partial, now: int) -> Iterator[Partial]:
+        """Copies of one key's rows, in order, that belong to the window which is current at `now`."""
+        window = self._job.window.present_window(self._grid, now)
+        for span in sorted(self._tables, key=lambda span: span or (BEGIN, END)):
+            if window is None or (span and window[0] <= span[0] < window[1]):
+                yield from (piece.detached() for piece in self._tables[span].pieces(key, STEP))
 
     def flush(self) -> Routed:
         self._due.clear()

@@ -6,18 +6,16 @@ A checkpoint gets its name only once all of it is on disk, and the last good one
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from streamcombine.errors import CheckpointError
 from streamcombine.state import checkpoints, frames
 from streamcombine.state.directory_lock import DirectoryLock
-from streamcombine.state.durable import sync_directory, sync_file
+from streamcombine.state.durable import open_private, sync_directory, sync_file
 
 KEPT = 2
 _UNFINISHED = "unfinished.tmp"
-_open_private = partial(os.open, mode=0o600)
 
 
 class CheckpointStore:
@@ -46,7 +44,7 @@ class CheckpointStore:
 
     def _file(self) -> BinaryIO:
         if self._draft is None:
-            self._draft = open(self.directory / _UNFINISHED, "wb", opener=_open_private)  # noqa: SIM115
+            self._draft = open(self.directory / _UNFINISHED, "wb", opener=open_private)  # noqa: SIM115
             self._draft.write(checkpoints.HEAD)
         return self._draft
 

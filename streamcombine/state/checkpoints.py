@@ -3,15 +3,16 @@
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, BinaryIO, NamedTuple
 
 from streamcombine.core.spec import BEGIN, END, FORMAT
 from streamcombine.errors import CheckpointError, SerializationError
 from streamcombine.state import frames
-from streamcombine.state.format_1 import ONLY_VIEW, upgraded_manifest
+from streamcombine.state.format_1 import upgraded_manifest, with_counts_in_view
 from streamcombine.state.serializers import Msgpack
 
 _MAGIC = b"STCCKPT\n"
@@ -29,86 +30,143 @@ class SourceMark(NamedTuple):
 
     split: int  # its number, by which stored states of First and Last refer to it
     records: int
+    rejected: int
+    filtered: int  # before the views, with the duplicates
+    duplicates: int
+    highest: int  # the time by which its duplicates are judged
+    position: Any
+    skip: int
+
+
+class CountMark(NamedTuple):
+    """What one view has had of one split."""
+
+    split: int
+    records: int
     late: int
     rejected: int
     filtered: int
+    duplicates: int
     watermark: int
-    position: Any
-    skip: int
+    highest: int
 
 
 class PieceMark(NamedTuple):
     """Where one frame of state is."""
 
     offset: int
+    rolled_up: bool = False  # it holds finals that the view's roll-ups have read
 
 
 class ViewMark(NamedTuple):
     """One aggregation. Merging its pieces in their order rebuilds its state."""
 
     job: dict[str, str]
-    watermark: int
-    results_out: int
-    sink: Any
-    pieces: list[PieceMark]
+    watermark: int = BEGIN
+    results_out: int = 0
+    sink: Any = None
+    pieces: Sequence[PieceMark] = ()
+    splits: Sequence[CountMark] = ()
+    opens_at: int = BEGIN  # it has no window that starts earlier
+    added: Sequence[tuple[tuple[str, ...], int]] = ()  # the items of `Layout.added`
+    outputs: Sequence[str] = ()  # the names of its results' values, in the order that its sink has them
+
+
+class IdsMark(NamedTuple):
+    """The ids that `dedupe` holds."""
+
+    field: str
+    floor: int  # no split's duplicates are judged by an earlier time
+    pieces: Sequence[PieceMark]
 
 
 class Manifest(NamedTuple):
-    serializer: str
-    saved_at: int
-    first_format: int  # the format of the job's first checkpoint
-    sources: dict[str, SourceMark]
-    views: dict[str, ViewMark]
+    serializer: str = ""
+    saved_at: int = 0
+    first_format: int = FORMAT  # the format of the job's first checkpoint
+    sources: Mapping[str, SourceMark] = MappingProxyType({})
+    views: Mapping[str, ViewMark] = MappingProxyType({})
+    ids: IdsMark | None = None
 
     @property
-    def view(self) -> ViewMark:
-        return self.views[ONLY_VIEW]
+    def pieces(self) -> list[PieceMark]:
+        of_views = (piece for view in self.views.values() for piece in view.pieces)
+        return [*of_views, *(self.ids.pieces if self.ids else ())]
+
+
+def _as_maps(marks: Sequence[PieceMark | CountMark]) -> list[dict[str, Any]]:
+    return [mark._asdict() for mark in marks]
 
 
 def packed_manifest(manifest: Manifest) -> bytes:
     sources = {name: mark._asdict() for name, mark in manifest.sources.items()}
     views = {
-        name: view._asdict() | {"pieces": [piece._asdict() for piece in view.pieces]}
+        name: view._asdict() | {"pieces": _as_maps(view.pieces), "splits": _as_maps(view.splits)}
         for name, view in manifest.views.items()
     }
+    ids = manifest.ids and manifest.ids._asdict() | {"pieces": _as_maps(manifest.ids.pieces)}
     try:
-        return Msgpack().dumps(manifest._asdict() | {"sources": sources, "views": views})
+        return Msgpack().dumps(manifest._asdict() | {"sources": sources, "views": views, "ids": ids})
     except SerializationError as error:
         raise CheckpointError(
             f"the position of a source or sink must be made of plain values: {error}"
         ) from error
 
 
+def _with_pieces(holder: dict[str, Any]) -> dict[str, Any]:
+    return holder | {"pieces": [PieceMark(**piece) for piece in holder["pieces"]]}
+
+
+def _view_mark(view: dict[str, Any]) -> ViewMark:
+    return ViewMark(**_with_pieces(view))._replace(splits=[CountMark(**mark) for mark in view["splits"]])
+
+
 def _parse_manifest(payload: bytes, format: int) -> Manifest:
     try:
         fields = Msgpack().loads(payload)
         fields = upgraded_manifest(fields) if format == 1 else fields
+        fields = fields if "ids" in fields else with_counts_in_view(fields)
         sources = {name: SourceMark(**mark) for name, mark in fields["sources"].items()}
-        views = {
-            name: ViewMark(**view | {"pieces": [PieceMark(**piece) for piece in view["pieces"]]})
-            for name, view in fields["views"].items()
-        }
-        manifest = Manifest(**fields | {"sources": sources, "views": views})
-        if not _is_possible(manifest):
+        views = {name: _view_mark(view) for name, view in fields["views"].items()}
+        ids = fields["ids"] and IdsMark(**_with_pieces(fields["ids"]))
+        manifest = Manifest(**fields | {"sources": sources, "views": views, "ids": ids})
+        if not (fields.keys() == set(Manifest._fields) and _is_possible(manifest)):
             raise frames.DamagedError("its manifest holds values that cannot be")
-    except (SerializationError, TypeError, AttributeError, KeyError) as error:
+    except (SerializationError, TypeError, ValueError, AttributeError, KeyError) as error:
         raise frames.DamagedError(f"its manifest does not decode: {error}") from error
     return manifest
 
 
 def _is_possible(manifest: Manifest) -> bool:
-    marks, view = manifest.sources.values(), manifest.view
-    offsets = [piece.offset for piece in view.pieces]
-    texts = [manifest.serializer, *manifest.sources, *view.job.keys(), *view.job.values()]
-    counts = [manifest.first_format, view.results_out, *offsets]
-    counts += (n for m in marks for n in (m.split, m.records, m.late, m.rejected, m.filtered, m.skip))
-    times = [manifest.saved_at, view.watermark, *(mark.watermark for mark in marks)]
+    sources, offsets = manifest.sources.values(), [piece.offset for piece in manifest.pieces]
+    texts: list[object] = [manifest.serializer, *manifest.sources, *manifest.views]
+    counts = [manifest.first_format, *offsets]
+    counts += (n for m in sources for n in (m.split, m.records, m.rejected, m.filtered, m.duplicates, m.skip))
+    times = [
+        manifest.saved_at,
+        *(mark.highest for mark in sources),
+        manifest.ids.floor if manifest.ids else 0,
+    ]
+    had = [mark for view in manifest.views.values() for mark in view.splits]
+    counts += (n for m in had for n in (m.split, m.records, m.late, m.rejected, m.filtered, m.duplicates))
+    times += (time for mark in had for time in (mark.watermark, mark.highest))
+    for view in manifest.views.values():
+        texts += [
+            *view.job,
+            *view.job.values(),
+            *view.outputs,
+            *(n for names, _ in view.added for n in names),
+        ]
+        counts.append(view.results_out)
+        times += [view.watermark, view.opens_at, *(since for _, since in view.added)]
     return (
-        all(type(text) is str for text in texts)
+        bool(manifest.views)
+        and all(type(text) is str for text in texts)
         and all(type(count) is int and 0 <= count < END for count in counts)
         and all(type(time) is int and BEGIN <= time <= END for time in times)
-        and all(m.records >= max(m.skip, m.late + m.rejected + m.filtered) for m in marks)
-        and len({m.split for m in marks}) == len(marks)
+        and all(m.records >= max(m.skip, m.rejected + m.filtered) for m in sources)
+        and all(m.records >= m.late + m.rejected + m.filtered for m in had)
+        and len({m.split for m in sources}) == len(sources)
         and len(set(offsets)) == len(offsets)
     )
 

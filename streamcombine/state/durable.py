@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 if sys.platform != "win32":
@@ -10,6 +11,8 @@ if sys.platform != "win32":
 
 # How file systems say that they do not offer a kind of sync. Any other error is a failed write.
 _NOT_OFFERED = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.ENOTTY, errno.EBADF}
+
+open_private = partial(os.open, mode=0o600)  # an opener for files that only their owner may read
 
 
 def sync_file(descriptor: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from streamcombine.core import sketches
 from streamcombine.core.encoding import TOTALS, sketch_entries
-from streamcombine.core.spec import Kind, Stored
+from streamcombine.core.spec import BEGIN, Kind, Stored
 
 ONLY_VIEW = ""  # the name of the one aggregation of a `stream`
 
@@ -17,6 +17,19 @@ def upgraded_manifest(fields: dict[str, Any]) -> dict[str, Any]:
     view["pieces"] = [{"offset": offset} for offset in fields.pop("pieces")]
     sources = {name: mark | {"split": at} for at, (name, mark) in enumerate(fields["sources"].items())}
     return fields | {"first_format": 1, "sources": sources, "views": {ONLY_VIEW: view}}
+
+
+def with_counts_in_view(fields: dict[str, Any]) -> dict[str, Any]:
+    """For a manifest with no `ids`, whose sources also hold the counters of its one view."""
+    sources, splits = {}, []
+    for name, mark in fields["sources"].items():
+        own = {count: mark.pop(count) for count in ("late", "filtered", "watermark")}
+        shared = {count: mark[count] for count in ("split", "records", "rejected")}
+        unknown = {"duplicates": 0, "highest": BEGIN}
+        splits.append(shared | own | unknown)
+        sources[name] = mark | unknown | {"filtered": 0}
+    view = fields["views"][ONLY_VIEW] | {"splits": splits}
+    return fields | {"sources": sources, "views": {ONLY_VIEW: view}, "ids": None}
 
 
 def upgraded_states(kind: Kind, stored: Stored) -> Stored:

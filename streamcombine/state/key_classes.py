@@ -22,8 +22,8 @@ _ENUM, _NAMED_TUPLE, _DATACLASS, _NUMPY, _ADDRESS, _NETWORK, _PATH = range(32, 3
 _PATHS = {kind.__name__: kind for kind in (PurePosixPath, PureWindowsPath, type(Path()))}
 
 
-class ClassMismatch(SerializationError):
-    """The stored bytes are sound, but name a class that this program lacks or has changed."""
+class ProgramMismatch(SerializationError):
+    """The stored bytes are sound, but do not fit this program, as when it lacks a class that they name."""
 
 
 def _descendants(kind: type) -> Iterator[type]:
@@ -49,10 +49,10 @@ def _instance(code: int, kind: Any, contents: Any) -> Any:
         try:
             return kind(contents)
         except ValueError as error:
-            raise ClassMismatch(f"{error} any more; put that member back") from None
+            raise ProgramMismatch(f"{error} any more; put that member back") from None
     names = list(kind._fields) if code == _NAMED_TUPLE else [field.name for field in dataclasses.fields(kind)]
     if set(names) != contents.keys():
-        raise ClassMismatch(f"{kind.__name__} had the fields {list(contents)}, but now has {names}")
+        raise ProgramMismatch(f"{kind.__name__} had the fields {list(contents)}, but now has {names}")
     if code == _NAMED_TUPLE:
         return tuple.__new__(kind, map(contents.get, names))
     made = object.__new__(kind)
@@ -120,7 +120,9 @@ def _find_class(code: int, module: str, name: str) -> type:
     named = (kind for kind in _descendants(object) if kind.__qualname__ == name and _code_of(kind) == code)
     namesakes = [kind for kind in named if module == "__main__" or kind.__module__ in (module, "__main__")]
     if not namesakes:
-        raise ClassMismatch(f"it holds a {module}.{name}; define or import that class before the run starts")
+        raise ProgramMismatch(
+            f"it holds a {module}.{name}; define or import that class before the run starts"
+        )
     return namesakes[-1]
 
 

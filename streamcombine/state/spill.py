@@ -38,7 +38,7 @@ class Extent(NamedTuple):
 
 class Spill:
     def __init__(self, directory: str | None, codec: Codec) -> None:
-        self._directory = directory
+        self.directory = directory
         self._codec = codec
         self._segments: weakref.WeakSet[_Segment] = weakref.WeakSet()
         self._newest: weakref.ref[_Segment] | None = None
@@ -53,19 +53,22 @@ class Spill:
         try:
             segment = self._newest() if self._newest else None
             if segment is None or segment.size >= SEGMENT_BYTES:
-                segment = _Segment(self._directory)
+                segment = _Segment(self.directory)
                 self._segments.add(segment)
                 self._newest = weakref.ref(segment)
             offset = segment.file.seek(segment.size)
             segment.size += frames.write_frame(segment.file, payload)
             segment.file.flush()
         except OSError as error:
-            raise SpillError(
-                f"cannot spill to {self._directory or tempfile.gettempdir()}: {error.strerror}; "
-                "free some disk space, or pass another spill_dir="
-            ) from error
+            raise self.failure(error.strerror) from error
         self.bytes_written += segment.size - offset
         return Extent(segment, offset)
+
+    def failure(self, cause: str | None) -> SpillError:
+        return SpillError(
+            f"cannot spill to {self.directory or tempfile.gettempdir()}: {cause}; "
+            "free some disk space, or pass another spill_dir="
+        )
 
     def read(self, extent: Extent) -> Piece:
         try:

@@ -35,6 +35,13 @@ class WindowRule:
         """The usual time from one window's closing to the next. It only paces the checks for closed ones."""
         return END
 
+    def has_period(self) -> bool:
+        return self.period() < END
+
+    def closes_early(self) -> bool:
+        """Whether it gives finals before the input ends."""
+        return self.has_spans() or self.counts_arrivals()
+
     def overlap_size(self) -> int:
         """The size of windows that overlap, and so share slices; 0 if none do."""
         return 0
@@ -42,6 +49,13 @@ class WindowRule:
     def grid_spec(self) -> GridSpec | None:
         """Where time is cut, if that is alike for all keys."""
         return None
+
+    def present_window(self, grid: Grid | None, now: int) -> Span | None:
+        """The window that holds `now`, or of several the one that ends next; None if keys have their own."""
+        if grid is None:
+            return None
+        size = self.overlap_size()
+        return ((end := grid.first_end(now)) - size, end) if size else grid.slice_at(now)
 
     def new_grid(self) -> Grid | None:
         spec = self.grid_spec()

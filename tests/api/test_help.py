@@ -37,7 +37,11 @@ def public_objects():
         if callable(exported):
             yield name, exported
         if inspect.isclass(exported):
-            for member_name, member in vars(exported).items():
+            inherits = exported in (stc.Run, stc.Flow, stc.View)
+            members = {
+                n: m for kind in exported.__mro__[: None if inherits else 1] for n, m in vars(kind).items()
+            }
+            for member_name, member in members.items():
                 is_method = inspect.isfunction(member) or isinstance(member, property)
                 if is_method and not member_name.startswith("_"):
                     yield f"{name}.{member_name}", member
@@ -53,7 +57,7 @@ def examples_of(name):
 def parameters_of(public):
     if public is stc.Options:
         return list(public.__annotations__)
-    if public is stc.Run:  # only `stream` makes one
+    if public in (stc.Run, stc.View):  # only `stream` and `combine` make them
         return []
     if dataclasses.is_dataclass(public) or hasattr(public, "_fields"):
         return list(inspect.signature(public).parameters)
@@ -94,6 +98,15 @@ def test_every_public_name_has_an_example():
 @pytest.mark.parametrize("function", [stc.stream, stc.combine_by_key])
 def test_the_entry_points_describe_every_option(function):
     assert not undescribed(stc.Options.__annotations__, function)
+
+
+@pytest.mark.once
+def test_a_flow_and_its_views_share_out_every_option():
+    of_flow, of_view = (
+        undescribed(stc.Options.__annotations__, each) for each in (stc.Flow, stc.Flow.combine)
+    )
+    assert not of_flow & of_view
+    assert "window" in of_flow and "checkpoint" in of_view
 
 
 @pytest.mark.once

@@ -1,7 +1,6 @@
 """Each logical type gives one Python value, from a table and from a file, with and without `where=`."""
 
 from collections import Counter
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import chain
@@ -242,7 +241,7 @@ async def test_a_job_that_began_in_format_1_keeps_the_keys_that_it_had(pa, tmp_p
     start = Feed.__init__
 
     def start_in_format_1(feed, pump, plan):
-        start(feed, pump, plan._replace(records=replace(plan.records, first_format=1)))
+        start(feed, pump, plan._replace(reading=plan.reading.resumed(1, ())))
 
     monkeypatch.setattr(Feed, "__init__", start_in_format_1)
     named, whole = BOTH_WAYS[:1], BOTH_WAYS[1:]

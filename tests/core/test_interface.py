@@ -48,6 +48,8 @@ EXAMPLES = {
     "Grid": lambda twin: [twin.Grid(grid=GridSpec(1, 1))],
     "SessionIndex": lambda twin: [twin.SessionIndex(gap=1, quota=0)],
     "Intake": lambda twin: [twin.Intake(plan=PLAN, source=0, now=float)],
+    "Tee": lambda twin: [twin.Tee(intakes=[], has_gate=False, now=None)],
+    "Sightings": lambda twin: [twin.Sightings()],
 }
 
 

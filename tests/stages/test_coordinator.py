@@ -13,7 +13,6 @@ from streamcombine.stages.messages import (
     Data,
     Passed,
     Progress,
-    ReadOn,
     StageStatus,
     Watermark,
 )
@@ -65,10 +64,11 @@ def test_a_quiet_split_goes_idle_unless_it_is_busy_or_held_back():
     coordinator = coordinator_of(idle_timeout=60)
     assert report(coordinator, 0, 25, now=50) == []
     assert coordinator.advance(70, {1}) == []
-    coordinator.receive(StageStatus(0, stalled=True), 55)
-    assert coordinator.is_stalled
+    coordinator.receive(StageStatus(0, stalled=True))
+    coordinator.note_backpressure(coordinator.is_stalled, 55)
     assert coordinator.advance(1000, NONE_BUSY) == []
-    coordinator.receive(StageStatus(0, stalled=False), 1000)
+    coordinator.receive(StageStatus(0, stalled=False))
+    coordinator.note_backpressure(coordinator.is_stalled, 1000)
     assert coordinator.advance(1004, NONE_BUSY) == []
     assert coordinator.advance(1005, NONE_BUSY) == [Letter(0, Watermark(25 * SECOND))]
 
@@ -78,23 +78,18 @@ def test_a_barrier_has_passed_when_every_worker_and_stage_has_answered():
     assert [letter.to for letter in coordinator.barrier(Action.SAVE)] == [0, 1, 2]
     for _ in range(3 + 2):
         assert not coordinator.has_passed
-        coordinator.receive(Passed(), 0)
+        coordinator.receive(Passed())
     assert coordinator.has_passed
 
 
-def test_credit_follows_the_taking_of_a_chunk_and_readers_wait_for_it():
+def test_credit_follows_the_taking_of_a_chunk():
     aggregation = aggregation_of()
     coordinator, table = Coordinator(aggregation.job, None), aggregation.job.new_table()
     table.add(block_of(aggregation, [("a", 1)]))
-    coordinator.receive(chunk := Chunk(table.drain(), final=True), 0)
-    coordinator.add_split("a file", Progress(0), now=0, in_worker=True)
-    coordinator.report(Progress(0, records=1), 0, worker=0)
-    assert coordinator.answers(may_read=False) == []
+    coordinator.receive(chunk := Chunk(table.drain(), final=True))
+    assert coordinator.credits() == []
     assert coordinator.results.pop().piece is chunk.piece
-    assert coordinator.answers(may_read=True) == [
-        Letter(0, Credit(cost(aggregation.job, chunk))),
-        Letter(0, ReadOn()),
-    ]
+    assert coordinator.credits() == [Letter(0, Credit(cost(aggregation.job, chunk)))]
 
 
 def test_count_windows_take_the_clock_for_their_watermark_and_it_never_goes_back():
@@ -109,5 +104,5 @@ def test_count_windows_take_the_clock_for_their_watermark_and_it_never_goes_back
 def test_a_file_that_a_worker_reads_is_never_taken_for_idle():
     coordinator = coordinator_of(splits=1, idle_timeout=SECOND)
     coordinator.add_split("a file", Progress(1), now=0, in_worker=True, can_wait=True)
-    coordinator.report(Progress(1), 0, worker=0)
+    coordinator.report(Progress(1), 0)
     assert report(coordinator, 0, 25, now=60 * SECOND) == []

@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import Any
 
 from streamcombine.connectors.warn_once import WarnOnce
-from streamcombine.model.lookups import absence_warnings, number_copy
+from streamcombine.model.lookups import absence_warnings, number_copy, unaliased
 from streamcombine.model.protocols import Malformed, Needs
 
 BEGIN_AGAIN = (
@@ -42,6 +42,8 @@ class NumberFields:
         self._numeric = {name for name in (*needs.numbers, *needs.ordered, needs.timestamp) if name}
         self._also_verbatim = self._keys | set(needs.verbatim)
         self._copied = needs.lookups.numbers
+        named = (*needs.numbers, *needs.ordered, *needs.keys)
+        self._aliases = {name: unaliased(name) for name in named if name != unaliased(name)}
         self._unseen = needs.lookups.expected
         self._spellings: dict[tuple[str, float], str] = {}
 
@@ -61,6 +63,9 @@ class NumberFields:
         for name in self._copied:
             if name in record:
                 record[number_copy(name)] = self.read(number_copy(name), record[name])
+        for alias, name in self._aliases.items():
+            if name in record:
+                record[alias] = record[name]
         for name in self._numeric & record.keys():
             record[name] = self.read(name, record[name])
 

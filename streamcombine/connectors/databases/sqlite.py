@@ -17,6 +17,7 @@ from streamcombine.connectors.sinks.lines import converted
 from streamcombine.connectors.sinks.values import as_text, plain, unwrapped
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.model.protocols import Results, Sink
+from streamcombine.runtime.output.delivery import opening_with_other_columns
 
 _LOCK_WAIT_SECONDS = 30
 
@@ -101,7 +102,12 @@ class _SqliteSink(DiskSink):
         present = [name.lower() for (name,) in listed]
         if not present:
             raise self.changed_error("was removed")
-        if missing := [name for name in columns if name.lower() not in present]:
+        missing = [name for name in columns if name.lower() not in present]
+        if opening_with_other_columns.get():
+            for name in missing:
+                self._database.execute(f"ALTER TABLE {self._quoted_table} ADD COLUMN {quoted(name)}")
+                present.append(name.lower())
+        elif missing:
             raise ConnectorError(
                 f"{self.name} lacks the columns {missing}; add them with ALTER TABLE, or pass another table="
             )

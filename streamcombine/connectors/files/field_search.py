@@ -14,6 +14,7 @@ from streamcombine.connectors.files.stored import label
 from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.core.records import ABSENT, step_into
 from streamcombine.errors import RecordError
+from streamcombine.model.lookups import unaliased
 from streamcombine.model.protocols import Needs
 from streamcombine.wording import near_names
 
@@ -57,7 +58,7 @@ class FieldSearch:
     """
 
     def __init__(self, needs: Needs, is_finite: bool, warn: WarnOnce) -> None:
-        self.unseen = named_columns(needs)
+        self.unseen = list(dict.fromkeys(map(unaliased, named_columns(needs))))
         self.open_pipes = 0
         self.unknown: dict[str, str] = {}  # if the run goes on, the error for each line that it would combine
         self._is_finite, self._warn = is_finite, warn

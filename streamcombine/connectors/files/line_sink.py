@@ -11,9 +11,10 @@ from contextlib import suppress
 from io import BufferedIOBase
 from typing import Any
 
-from streamcombine.connectors.sinks.disk import DiskSink, FilePath, IfExists, move_aside
+from streamcombine.connectors.sinks.disk import STARTS_AFRESH, DiskSink, FilePath, IfExists, move_aside
 from streamcombine.connectors.sinks.lines import csv_header
 from streamcombine.model.protocols import Results
+from streamcombine.runtime.output.delivery import opening_with_other_columns
 from streamcombine.state.durable import sync_directory, sync_file
 
 # Only this much of each end is checked, so that a commit costs the same however long the file is.
@@ -41,20 +42,33 @@ class LineSink(DiskSink):
 
     def open_output(self, columns: list[str], position: Any) -> None:
         self.check_path()
+        header, treatment = self._header(columns), self.treatment()
+        if position is not None and header and opening_with_other_columns.get():
+            return self._start_under_new_header(header, position)
         if position is not None:
             return self._resume(position)
-        header, treatment = self._header(columns), self.treatment()
         if treatment == "replace" or not self._holds_more_than(header):
             self._start(header)
         elif treatment == "move aside":
-            moved = move_aside(self.path)
-            self._start(header)
-            with suppress(OSError):  # not every file system has modes
-                shutil.copymode(moved, self.path)
+            self._start_in_its_place(header)
         elif treatment == "append":
             self._start_at_end(header, columns)
         else:
             raise self.exists_error()
+
+    def _start_in_its_place(self, header: bytes, reason: str = STARTS_AFRESH) -> None:
+        moved = move_aside(self.path, reason)
+        self._start(header)
+        with suppress(OSError):  # not every file system has modes
+            shutil.copymode(moved, self.path)
+
+    def _start_under_new_header(self, header: bytes, position: Any) -> None:
+        """A crash may have come after the old file was moved, and before the upgrade was saved."""
+        if not self._holds_more_than(header):
+            return self._start(header)
+        self._resume(position)
+        self.held.close()
+        self._start_in_its_place(header, "the upgrade changes the columns")
 
     def _reading(self) -> BufferedIOBase:
         return gzip.open(self.path) if self._is_compressed else self.path.open("rb")

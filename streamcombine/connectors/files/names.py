@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from streamcombine.connectors.files.stored import label
 from streamcombine.connectors.warn_once import listed
 from streamcombine.errors import ConnectorError
+from streamcombine.model.lookups import unaliased
 from streamcombine.model.protocols import Needs
 from streamcombine.wording import near_names
 
@@ -34,6 +35,8 @@ def listed_names(names: Sequence[str]) -> str:
 
 def _matches(name: str, columns: Sequence[str]) -> list[int]:
     """An exact match wins. Otherwise spaces and case are ignored."""
+    if name not in columns:
+        name = unaliased(name)
     return [at for at, column in enumerate(columns) if column == name] or [
         at for at, column in enumerate(columns) if folded(column) == folded(name)
     ]
@@ -50,7 +53,7 @@ def optional_columns(names: Iterable[str], columns: Sequence[str], path: str) ->
 
 
 def find_column(name: str, columns: Sequence[str], path: str) -> int:
-    found = _matches(name, columns)
+    found, name = _matches(name, columns), unaliased(name)
     if len(found) > 1:
         places = " and ".join(str(at + 1) for at in found[:2])
         raise ConnectorError(f"{label(path)}: columns {places} are both named {name!r}; rename one")

@@ -103,6 +103,7 @@ class SpanReader:
 
     def _combined(self, start: int, stop: int) -> _Span:
         share, line_ends, scan, doubts = self._combining.begin(), 0, None, None
+        nothing_read = _Span(share, start, 0, stop, None)
         with self._file.open() as opened:
             is_same_file = os.path.samestat(os.fstat(opened.fileno()), self._status)
             while (
@@ -124,7 +125,7 @@ class SpanReader:
                 if taken < len(scan) or doubts or not end:
                     break
         share.finish()
-        return _Span(share, start, line_ends, stop, doubts)
+        return nothing_read if share.is_spoiled else _Span(share, start, line_ends, stop, doubts)
 
 
 def _no_rows(start: int, stop: int) -> list[Any]:

@@ -14,6 +14,7 @@ from streamcombine.wording import log
 
 FilePath: TypeAlias = str | os.PathLike[str]
 IfExists = Literal["replace", "append", "error"]
+STARTS_AFRESH = "this run starts afresh"
 
 
 class DiskSink(BlockingSink):
@@ -62,8 +63,8 @@ class DiskSink(BlockingSink):
         return self.append_error(f"its columns are {present!r:.300}, and the results have {wanted}")
 
 
-def report_move(output: str, place: str) -> None:
-    log.warning("this run starts afresh, so the earlier output in %s was moved to %s", output, place)
+def report_move(output: str, place: str, reason: str = STARTS_AFRESH) -> None:
+    log.warning("%s, so the earlier output in %s was moved to %s", reason, output, place)
 
 
 def reserve_numbered_name(path: Path) -> Path:
@@ -77,7 +78,7 @@ def reserve_numbered_name(path: Path) -> Path:
     return numbered
 
 
-def move_aside(path: Path) -> Path:
+def move_aside(path: Path, reason: str = STARTS_AFRESH) -> Path:
     """A symbolic link stays as it is, and the file that it leads to is moved."""
     path = path.resolve()
     numbered = reserve_numbered_name(path)
@@ -86,6 +87,6 @@ def move_aside(path: Path) -> Path:
     except OSError:
         numbered.unlink()
         raise
-    report_move(str(path), str(numbered))
+    report_move(str(path), str(numbered), reason)
     sync_directory(path.parent)
     return numbered

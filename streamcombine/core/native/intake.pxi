@@ -280,6 +280,17 @@ cdef class Intake:
     def is_late(self, int64_t time):
         return self.comes_late(time)
 
+    def judge(self, Ints times not None):
+        cdef Ints verdicts = new_ints(times.length)
+        cdef Py_ssize_t at
+        for at in range(times.length):
+            if self.comes_late(times.items()[at]):
+                verdicts.items()[at] = -1
+                self.late += 1
+            else:
+                verdicts.items()[at], self.highest = at, max(self.highest, times.items()[at])
+        return verdicts
+
     cdef Py_ssize_t read_plain(self, list batch, Py_ssize_t start, Py_ssize_t stop) except -1:
         """Take a run of plain records. Its length follows recent runs, so a failed try wastes little."""
         cdef Py_ssize_t tried = min(stop - start, len(batch) - start, self.plain_run), count = 0

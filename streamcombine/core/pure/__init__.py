@@ -15,7 +15,9 @@ from streamcombine.core.pure.columns import (
 from streamcombine.core.pure.grid import Grid
 from streamcombine.core.pure.intake import Intake, open_columns
 from streamcombine.core.pure.session_index import SessionIndex
-from streamcombine.core.pure.states import new_states
+from streamcombine.core.pure.sightings import Sightings
+from streamcombine.core.pure.states import merge_key, new_states
+from streamcombine.core.pure.tee import Tee
 from streamcombine.core.pure.text import array_as_lines, count_line_ends, new_scanner
 
 NAME = "python"
@@ -29,11 +31,14 @@ __all__ = [
     "KeyIndex",
     "Keys",
     "SessionIndex",
+    "Sightings",
+    "Tee",
     "Values",
     "array_as_lines",
     "count_line_ends",
     "fill_dict",
     "keep_spares",
+    "merge_key",
     "new_scanner",
     "shards_of",
     "sorted_by_shard",

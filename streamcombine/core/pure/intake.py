@@ -6,7 +6,7 @@ from operator import countOf
 from types import NoneType
 from typing import Any
 
-from streamcombine.core import records
+from streamcombine.core import interface, records
 from streamcombine.core.instants import to_micros
 from streamcombine.core.interface import Block
 from streamcombine.core.pure.columns import Ints, Keys, Values, between
@@ -171,6 +171,17 @@ class Intake:
             return False
         watermark = max(self.highest - self._plan.max_delay, self.floor)
         return time < watermark and (not self._grid or self._grid.first_end(time) <= watermark)
+
+    def judge(self, times: interface.Ints) -> Ints:
+        verdicts = Ints()
+        for at, time in enumerate(times):
+            if self.is_late(time):
+                self.late += 1
+                verdicts.append(-1)
+            else:
+                self.highest = max(self.highest, time)
+                verdicts.append(at)
+        return verdicts
 
     def _keep(self, key: Any, inputs: list[Any], time: int) -> None:
         self._keys.append(key)

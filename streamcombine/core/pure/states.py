@@ -11,7 +11,7 @@ from typing import Any
 
 from streamcombine.core import encoding, interface
 from streamcombine.core.interface import Block, KeyAt
-from streamcombine.core.pure.columns import Values, between
+from streamcombine.core.pure.columns import Ints, Values, between
 from streamcombine.core.records import kernel_failure
 from streamcombine.core.sizing import sampled_size, values_held
 from streamcombine.core.spec import CELL_WORDS, Kernel, Kind, Stored
@@ -210,3 +210,14 @@ class BulkTotalStates(States):
 
 def new_states(kernel: Kernel) -> States:
     return BulkTotalStates(kernel) if kernel.kind in encoding.TOTALS else States(kernel)
+
+
+def merge_key(key: interface.Keys, tables: list[Any], columns: list[interface.States]) -> bool:
+    first, is_found = Ints([0]), False
+    for table in tables:
+        if (rows := table.index.find(key))[0] >= 0:
+            is_found = True
+            for target, states in zip(columns, table.columns, strict=True):
+                (copy := states.take(rows)).detach()
+                target.merge(first, copy, first, key.__getitem__)
+    return is_found

@@ -1,6 +1,7 @@
 """Each worker in a Ray actor. Actors call each other directly; the caller is no actor, so it fetches."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from functools import cache, partial
 from typing import Any
@@ -9,11 +10,13 @@ from streamcombine import core
 from streamcombine.errors import OptionError, WorkerError
 from streamcombine.extras import require
 from streamcombine.plan.job import Job
-from streamcombine.runtime.channel import Channel, Links
+from streamcombine.runtime.channel import Channel
 from streamcombine.runtime.executors.calls import CALLS_IN_FLIGHT, CallPipe
+from streamcombine.runtime.executors.nodes import Links
 from streamcombine.runtime.executors.remote import WorkerLost, connect, serve
 from streamcombine.runtime.tasks import Tasks
 from streamcombine.runtime.threads import Threads
+from streamcombine.stages.messages import Tagged
 from streamcombine.state.serializers import Pickle
 
 _CALLER = -1
@@ -41,7 +44,7 @@ def _start_pushing(
 
 
 class Host:
-    """The actor. It holds one partition worker and one merge stage."""
+    """The actor. It holds one partition worker and one merge stage of each view."""
 
     def __init__(self, number: int, workers: int) -> None:
         self._number = number
@@ -103,19 +106,21 @@ def _release(actors: list[Any]) -> None:
             _ray().kill(actor)
 
 
-async def start(job: Job, replies: Channel, tasks: Tasks, cleanup: AsyncExitStack) -> Links:
-    order = Pickle().dumps(job)
+async def start(
+    jobs: Sequence[Job], replies: Channel[Tagged], tasks: Tasks, cleanup: AsyncExitStack
+) -> list[Links]:
+    order, workers = Pickle().dumps(jobs), jobs[0].workers
     actors: list[Any] = []
     thread = Threads()
     cleanup.push_async_callback(thread.close, partial(_release, actors))
-    await thread.call(_create, actors, job.workers)
+    await thread.call(_create, actors, workers)
     try:
         async with asyncio.timeout(_START_SECONDS):
             for number, actor in enumerate(actors):
                 await _call(thread, number, actor.ready)
     except TimeoutError:
         raise WorkerError(
-            f"Ray did not start {job.workers} workers in {_START_SECONDS} s; "
+            f"Ray did not start {workers} workers in {_START_SECONDS} s; "
             "see with `ray status` that the cluster has a live node with CPUs"
         ) from None
     pipes = [CallPipe() for _ in actors]
@@ -123,4 +128,4 @@ async def start(job: Job, replies: Channel, tasks: Tasks, cleanup: AsyncExitStac
         tasks.spawn(_call(thread, number, actor.serve, order, actors))
         tasks.spawn(pipe.pull(partial(_call, thread, number, actor.fetch)))
         _start_pushing(pipe, _CALLER, number, actor, thread, tasks)
-    return connect(job, pipes, replies, tasks)
+    return connect(jobs, pipes, replies, tasks)

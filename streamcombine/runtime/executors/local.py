@@ -3,21 +3,23 @@
 from contextlib import AsyncExitStack
 
 from streamcombine.plan.job import Job
-from streamcombine.runtime.channel import Channel, Links
-from streamcombine.runtime.executors.nodes import StageNode, WorkerNode
+from streamcombine.runtime.channel import Channel, Link
+from streamcombine.runtime.executors.nodes import Links, StageNode, WorkerNode
 from streamcombine.runtime.tasks import Tasks
+from streamcombine.stages.messages import Message
 
 
-def launch(node: WorkerNode | StageNode, tasks: Tasks, cleanup: AsyncExitStack) -> Channel:
+def launch(node: WorkerNode | StageNode, tasks: Tasks, cleanup: AsyncExitStack) -> Channel[Message]:
     cleanup.push_async_callback(node.close)
     tasks.spawn(node.run())
     return node.inbox
 
 
-def start(job: Job, replies: Channel, tasks: Tasks, cleanup: AsyncExitStack, threaded: bool) -> Links:
-    stages = [launch(StageNode(job, n, replies, threaded), tasks, cleanup) for n in range(job.stages)]
+def start(job: Job, replies: Link, tasks: Tasks, cleanup: AsyncExitStack, threaded: bool) -> Links:
+    nodes = [StageNode(job, n, replies, threaded) for n in range(job.stages)]
+    stages = [launch(node, tasks, cleanup) for node in nodes]
     if job.fused:
-        return Links(stages, stages)
+        return Links(stages, stages, nodes[0])
     workers = [
         launch(WorkerNode(job, n, stages, replies, threaded), tasks, cleanup) for n in range(job.workers)
     ]

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import chain
 from time import perf_counter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from streamcombine.core.pieces import Piece
+from streamcombine.core.pieces import Partial, Piece
 from streamcombine.core.spec import END
 from streamcombine.plan.job import Job
-from streamcombine.runtime.channel import Channel
+from streamcombine.runtime.channel import Channel, Link
 from streamcombine.runtime.tasks import Pacer
 from streamcombine.runtime.threads import Threads
 from streamcombine.stages.merge import MergeStage
@@ -17,6 +17,7 @@ from streamcombine.stages.messages import (
     Action,
     Barrier,
     Chunk,
+    Copy,
     Credit,
     Data,
     Message,
@@ -51,8 +52,8 @@ def _advance(steps: Iterator[T | None]) -> tuple[list[T], bool]:
 class _Stepper:
     """Steps of its stage run on the loop, giving it turns; or on a thread, if they may block."""
 
-    def __init__(self, job: Job, replies: Channel, threaded: bool) -> None:
-        self.inbox = Channel()
+    def __init__(self, job: Job, replies: Link, threaded: bool) -> None:
+        self.inbox = Channel[Message]()
         self._job = job
         self._replies = replies
         self._threaded = threaded
@@ -84,9 +85,7 @@ class _Stepper:
 
 
 class WorkerNode(_Stepper):
-    def __init__(
-        self, job: Job, number: int, stages: Sequence[Channel], replies: Channel, threaded: bool
-    ) -> None:
+    def __init__(self, job: Job, number: int, stages: Sequence[Link], replies: Link, threaded: bool) -> None:
         super().__init__(job, replies, threaded)
         self._worker = PartitionWorker(job)
         self._stages = stages
@@ -106,8 +105,12 @@ class WorkerNode(_Stepper):
             case Watermark(time):
                 await self._drive(worker.advance(time), self._ship)
                 await self._tell_stages(Watermark(time, self._status.worker))
-            case Barrier(action=action):
-                if action != Action.SETTLE:
+            case Barrier(key, action, now):
+                if action == Action.READ and key is not None:
+                    await self._drive(
+                        worker.present(key, now), lambda piece: self._replies.put(Copy(piece, True))
+                    )
+                elif action != Action.SETTLE:
                     await self._drive(worker.flush(), self._ship)
                 await self._tell_stages(message)
             case Resume() if self._status.worker == 0:
@@ -127,7 +130,7 @@ class WorkerNode(_Stepper):
 
 
 class StageNode(_Stepper):
-    def __init__(self, job: Job, number: int, replies: Channel, threaded: bool) -> None:
+    def __init__(self, job: Job, number: int, replies: Link, threaded: bool) -> None:
         super().__init__(job, replies, threaded)
         self._stage = MergeStage(job, number)
         self.inbox.is_in_step = job.fused and job.crew.size == 1
@@ -153,8 +156,6 @@ class StageNode(_Stepper):
                 if is_heavy and not self._job.memory_limit:
                     messages += self.inbox.get_while(stage.is_heavy)
                 await self._drive(chain.from_iterable(map(stage.add, messages)), self._replies.put, is_heavy)
-                if stage.over_budget:
-                    await self._drive(stage.relieve(), self._replies.put)
             case Watermark():
                 stage.advance(message)
             case Credit(amount):
@@ -166,6 +167,8 @@ class StageNode(_Stepper):
                 if self._barriers == self._senders:
                     self._barriers = 0
                     return await self._pass(message)
+        if stage.over_budget and not self._frozen:
+            await self._drive(stage.relieve(), self._replies.put)
         await self._emit(urgent=stage.watermark == END)
 
     async def _pass(self, barrier: Barrier) -> None:
@@ -185,9 +188,32 @@ class StageNode(_Stepper):
                 await self._drive(stage.emit(), self._replies.put, stage.keeps_many_values)
                 if costly:
                     self._rest_for(perf_counter() - started)
-        if (status := stage.status()) != self._status:
-            self._status = status
+        if (status := self._new_status()) is not None:
             await self._replies.put(status)
+
+    def _new_status(self) -> StageStatus | None:
+        before, self._status = self._status, self._stage.status()
+        return None if self._status == before else self._status
+
+    # A caller on the loop may use a stage that `is_at_hand` itself, which saves it the messages.
+
+    @property
+    def is_at_hand(self) -> bool:
+        return self.inbox.is_drained and not (self._frozen or self._needs_thread())
+
+    def add_now(self, piece: Piece) -> None:
+        for _ in self._stage.add(Data(piece)):
+            pass
+
+    def read_now(self, key: Partial, now: int) -> list[Partial]:
+        return list(filter(None, self._stage.present(key, now)))
+
+    def report_now(self) -> None:
+        """Do what `add_now` left undone: spill, close what is due, and report."""
+        if not self.is_at_hand or self._stage.has_output:
+            self.inbox.post(Credit(0))
+        elif (status := self._new_status()) is not None:
+            self._replies.post(status)
 
     def _rest_for(self, seconds: float) -> None:
         """Closing spilled sessions reads all of them, so it gets at most half of the time."""
@@ -204,3 +230,11 @@ class StageNode(_Stepper):
         if self._rest:
             self._rest.cancel()
         await self._thread.close(self._stage.close)
+
+
+class Links(NamedTuple):
+    """One view's way to each worker and stage. If one node on the caller's loop is both, it is `fused`."""
+
+    workers: Sequence[Link]
+    stages: Sequence[Link]
+    fused: StageNode | None = None

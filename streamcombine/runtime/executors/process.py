@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from typing import NoReturn
@@ -17,12 +18,14 @@ from typing import NoReturn
 from streamcombine import core
 from streamcombine.errors import OptionError, WorkerError
 from streamcombine.plan.job import Job
-from streamcombine.runtime.channel import Channel, Links
+from streamcombine.runtime.channel import Channel
+from streamcombine.runtime.executors.nodes import Links
 from streamcombine.runtime.executors.remote import connect, serve
 from streamcombine.runtime.executors.sockets import SocketPipe
 from streamcombine.runtime.loops import run_sync
 from streamcombine.runtime.tasks import Tasks
 from streamcombine.runtime.threads import Threads
+from streamcombine.stages.messages import Tagged
 from streamcombine.state.serializers import Pickle
 
 _BOOT = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import main; main()"
@@ -36,13 +39,13 @@ class _Processes:
         self.children: list[subprocess.Popen[bytes]] = []
         self.ends: list[socket.socket] = []
 
-    def spawn(self, job: Job) -> None:
+    def spawn(self, workers: int, stages: int) -> None:
         environment = {**os.environ, "STREAMCOMBINE_NO_EXTENSIONS": str(int(core.backend.NAME == "python"))}
         search_path = json.dumps(list(map(str, sys.path)))
-        peers: list[dict[int, socket.socket]] = [{} for _ in range(job.workers)]
+        peers: list[dict[int, socket.socket]] = [{} for _ in range(workers)]
         with ExitStack() as theirs:
-            for number in range(job.workers):
-                for later in range(number + 1, job.workers if number < job.stages else 0):
+            for number in range(workers):
+                for later in range(number + 1, workers if number < stages else 0):
                     pair = socket.socketpair()
                     peers[number][later], peers[later][number] = map(theirs.enter_context, pair)
                 ours, caller = socket.socketpair()
@@ -81,25 +84,27 @@ async def _report_death(number: int, child: "subprocess.Popen[bytes]") -> NoRetu
     raise WorkerError(f"worker {number} (process {child.pid}) {how}")
 
 
-async def start(job: Job, replies: Channel, tasks: Tasks, cleanup: AsyncExitStack) -> Links:
+async def start(
+    jobs: Sequence[Job], replies: Channel[Tagged], tasks: Tasks, cleanup: AsyncExitStack
+) -> list[Links]:
     if os.name != "posix":
         raise OptionError(
             'executor="process" needs Linux, macOS or another POSIX system; use executor="thread"'
         )
-    order = Pickle().dumps(job)
+    order, workers = Pickle().dumps(jobs), jobs[0].workers
     processes, thread = _Processes(), Threads()
     cleanup.push_async_callback(thread.close, processes.kill)
     try:
-        await thread.call(processes.spawn, job)
+        await thread.call(processes.spawn, workers, max(job.stages for job in jobs))
     except OSError as error:
-        raise WorkerError(f"cannot start {job.workers} workers: {error.strerror}; ask for fewer") from error
+        raise WorkerError(f"cannot start {workers} workers: {error.strerror}; ask for fewer") from error
     pipes = []
     for number, (child, end) in enumerate(zip(processes.children, processes.ends, strict=True)):
         pipes.append(await SocketPipe.open(end, partial(_report_death, number, child)))
         cleanup.push_async_callback(pipes[-1].close)
     for pipe in pipes:
         await pipe.send(order)
-    return connect(job, pipes, replies, tasks)
+    return connect(jobs, pipes, replies, tasks)
 
 
 def _exit_with_parent(descriptor: int) -> None:

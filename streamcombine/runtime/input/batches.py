@@ -3,24 +3,22 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from time import perf_counter
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
-from streamcombine.arrow.records import ArrowRecords
 from streamcombine.arrow.rows import plain
 from streamcombine.arrow.streams import ArrowBatch, batches
 from streamcombine.core.records import brief
 from streamcombine.core.scan import Scanned
 from streamcombine.errors import CheckpointError, RecordError
 from streamcombine.model.lookups import absence_warnings
+from streamcombine.runtime.input.columns import ColumnRecords
 from streamcombine.runtime.input.feed import Feed, FeedHost, SplitPlan, Stopped
-from streamcombine.runtime.input.scanned import ScannedRecords
 from streamcombine.runtime.input.sharing import Lookahead, Sharing
 from streamcombine.runtime.threads import Threads
-from streamcombine.stages.shares import LEAST_ROWS
+from streamcombine.stages.intakes import Incident
 from streamcombine.state.checkpoints import START_ANEW
 
 T = TypeVar("T")
-ColumnRecords: TypeAlias = ArrowRecords | ScannedRecords
 
 _FEWEST_OBJECT_ROWS, _MOST_OBJECT_ROWS = 64, 2048
 _LONE_ROW_COST = 16  # making one row alone costs about as much as this many in a run
@@ -68,7 +66,7 @@ class BatchFeed(Feed):
             await self._read_columns(iter([batch]))
         elif hasattr(batch, "__arrow_c_stream__"):
             is_known = self.declared is not None or self.plan.is_text
-            parts = batches(batch, self.plan.records.first_format, None if is_known else self._declare)
+            parts = batches(batch, self.plan.reading.first_format, None if is_known else self._declare)
             if in_memory or hasattr(type(batch), "nbytes"):
                 await self._read_columns(parts)
             else:  # it may run a query or a conversion
@@ -92,7 +90,7 @@ class BatchFeed(Feed):
         self._offset += len(records)
         while (at := intake.position - first) < len(records):
             self._stop_if_replayable()
-            intake.read_list(records, at, min(at + self._step_size, len(records)))
+            self.intakes.read_list(records, at, min(at + self._step_size, len(records)))
             await self._between_steps()
             self._offset = intake.position
 
@@ -113,27 +111,25 @@ class BatchFeed(Feed):
         self._offset = ahead.end
 
     def _records_of(self, batch: ArrowBatch | Scanned) -> ColumnRecords:
-        if isinstance(batch, Scanned):
-            return ScannedRecords(self.plan.records, batch)
-        records = ArrowRecords(self.plan.records, batch, self._with_nanos)
+        records = ColumnRecords(self.plan.reading, batch, self._with_nanos)
         self.why_rows = records.why_rows or self.why_rows
-        if self.plan.split is None:  # a reader of files knows all their columns, and warns itself
-            for warning in absence_warnings(self.plan.records.expected_names, batch.names).values():
+        # A reader of files knows all their columns, and warns itself.
+        if self.plan.split is None and not isinstance(batch, Scanned):
+            expected = [name for plan in self.plan.reading.plans for name in plan.expected_names]
+            for warning in absence_warnings(expected, batch.names).values():
                 self._pump.warn_once(warning)
         return records
 
     async def _read_share(self, records: ColumnRecords, ahead: Lookahead) -> bool:
         """Take the next rows from the crew's threads. False if they are too few, or need Python."""
-        pump = self._pump
-        if not (records.has_columns and pump.job.reads_in_shares and pump.batching.share_rows >= LEAST_ROWS):
+        if not (records.has_columns and self.plan.may_share):
             return False
-        if self.plan.records.arrival:  # the clock could end a share's window while it is being read
-            return False
-        self._sharing = self._sharing or Sharing(pump, self.plan, self.intake)
+        self._sharing = self._sharing or Sharing(self._pump, self.plan, self.intakes)
+        self.intakes.settle()  # a share judges its rows by all the earlier ones
         self._end_block()
         if (pieces := await self._sharing.next_pieces(records, ahead)) is None:
             return False
-        self._pieces += pieces
+        self._add_pieces(pieces)
         self._warn_of_nanos(records.new_nanos())
         await self._between_steps()
         return True
@@ -147,7 +143,7 @@ class BatchFeed(Feed):
         count = min(max(self._step, _FEWEST_OBJECT_ROWS), _MOST_OBJECT_ROWS)
         if records.has_columns:
             stop, began = min(at + self._column_rows, end), perf_counter()
-            taken = records.read_columns(self.intake, at, stop)
+            taken = records.read_columns(self.intakes, at, stop)
             if (at := at + taken) == stop:
                 self._size_column_step(taken, perf_counter() - began)
                 self._warn_of_nanos(records.new_nanos())
@@ -175,13 +171,10 @@ class BatchFeed(Feed):
                 "differ by less count as equal; to tell them apart, store the column as 64-bit integers"
             )
 
-    async def pass_incident(self) -> None:
-        if self.intake.incident is not None:
-            record, error = self.intake.incident
-            self.intake.incident = plain(record), error
-            if error is not None:
-                error.record = plain(error.record)
-        await super().pass_incident()
+    def _as_told(self, incident: Incident) -> Incident:
+        if incident.error is not None:
+            incident.error.record = plain(incident.error.record)
+        return super()._as_told(incident._replace(record=plain(incident.record)))
 
     def _stop_if_replayable(self) -> None:
         """A source that cannot be read again stops only at the end of a batch, or the rest would be lost."""

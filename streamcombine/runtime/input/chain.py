@@ -1,6 +1,5 @@
 """The feed that reads the finals of another run."""
 
-from itertools import groupby
 from typing import Any
 
 from streamcombine.core.spec import BEGIN, END
@@ -10,6 +9,7 @@ from streamcombine.runtime.input.batches import BatchFeed
 from streamcombine.runtime.input.feed import Feed, FeedHost, FeedingSource, SplitPlan
 from streamcombine.runtime.output.results import ResultBatch
 from streamcombine.runtime.supervisor import Supervisor
+from streamcombine.state.format_1 import ONLY_VIEW
 
 
 class ChainSource(FeedingSource):
@@ -24,7 +24,10 @@ class ChainSource(FeedingSource):
 
     def check(self, has_checkpoint: bool) -> None:
         if has_checkpoint or self._plan.checkpoint:
-            raise OptionError("chained runs cannot be saved together, so neither can have checkpoint=")
+            raise OptionError(
+                "chained runs cannot be saved together, so neither can have checkpoint=; "
+                "for a roll-up that can, use Flow and view.combine()"
+            )
         if self._aggregation.sink is not None:
             raise OptionError(
                 "a run that is the source of another gives its results to that one; leave out its sink="
@@ -37,7 +40,8 @@ class ChainSource(FeedingSource):
             )
         self._has_entered = True
         await self._upstream.start(is_chained=True)
-        return ChainFeed(pump, plan, self._upstream, self.stamps_records and plan.records.timestamp is None)
+        is_stamped = self.stamps_records and plan.reading.views[0].timestamp is None
+        return ChainFeed(pump, plan, self._upstream, is_stamped)
 
     async def catch_up(self) -> bool:
         await self._upstream.command(catch_up, quietly=True)
@@ -58,9 +62,9 @@ class ChainFeed(BatchFeed):
         self._upstream, self._is_stamped = upstream, is_stamped
         self._frontier = BEGIN
 
-    @property
-    def watermark(self) -> int:
-        return self._frontier if self._is_stamped and self.plan.records.windowed else super().watermark
+    def watermark(self, view: int) -> int:
+        is_windowed = self._is_stamped and self.plan.reading.views[view].windowed
+        return self._frontier if is_windowed else super().watermark(view)
 
     async def _read(self) -> None:
         upstream = self._upstream
@@ -69,7 +73,7 @@ class ChainFeed(BatchFeed):
             if self._pump.is_stopping and not is_drained:
                 is_drained = True
                 await upstream.drain()
-            elif (batch := upstream.poll()) is not None:
+            elif (batch := upstream.poll(ONLY_VIEW)) is not None:
                 await self._read_results(batch)
             else:
                 self._follow_frontier()
@@ -79,7 +83,7 @@ class ChainFeed(BatchFeed):
         upstream.raise_error()
 
     def _follow_frontier(self) -> None:
-        frontier = self._upstream.frontier
+        frontier = self._upstream.frontier(ONLY_VIEW)
         if self._frontier < frontier < END:
             self._frontier = frontier
             self._pump.linger()
@@ -87,16 +91,10 @@ class ChainFeed(BatchFeed):
     async def _read_results(self, batch: ResultBatch[Any, Any]) -> None:
         if not (batch.final and batch):
             return await self._pacer.give_turn()
-        pairs = list(batch.pairs())
-        if not self._is_stamped:
-            return await self._read_list(pairs)
-        start = 0
-        for end, same in groupby(batch.window_ends()[1].tolist()):
-            stop = start + len(list(same))
-            self.intake.stamp = end - 1
-            self._frontier = max(self._frontier, end - 1)  # finals come in order of their end
-            await self._read_list(pairs[start:stop])
-            start = stop
+        for stamp, pairs in batch.stamped_pairs() if self._is_stamped else [(BEGIN, list(batch.pairs()))]:
+            self.intake.stamp = stamp
+            self._frontier = max(self._frontier, stamp)  # finals come in order of their end
+            await self._read_list(pairs)
 
     def stop(self) -> None:
         self._upstream.changed.notify()

@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-import asyncio
-import threading
-from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from streamcombine.combiners.base import whole_number
-from streamcombine.core.instants import to_micros
-from streamcombine.core.pieces import Piece
-from streamcombine.core.spec import BEGIN
-from streamcombine.errors import InletClosed, InletFull, RunStateError
+from streamcombine.errors import OptionError, RunStateError
 from streamcombine.runtime.input.feed import Feed, FeedHost, FeedingSource, SplitPlan
-from streamcombine.stages.messages import Progress
+from streamcombine.runtime.input.inlet_feed import InletFeed
+from streamcombine.runtime.input.staging import Staging
 
-_STAGED_PER_TURN = 1024
+if TYPE_CHECKING:  # a default spares `Inlet()` an annotation, and `typing` has those only from 3.13
+    from typing_extensions import TypeVar
+
+    T = TypeVar("T", default=Any)
+else:
+    from typing import TypeVar
+
+    T = TypeVar("T")
 
 
-def _copied(record: Any) -> Any:
-    """For a record that has to wait, since its sender may reuse a dict or list."""
-    return record.copy() if type(record) in (dict, list) else record
-
-
-class Inlet:
-    """A source that handlers push records into. It feeds one run.
+class Inlet(Generic[T]):
+    """A source that handlers push records into. It feeds one run. `Inlet[Event]()` gives their type.
 
     Args:
         capacity: How many records may wait for the run before the inlet is full.
+        durable: Whether a send returns only once its record is valid and on disk, in a journal in the run's
+            `checkpoint=` directory. After a crash, the next run replays the journal.
 
     Example:
         >>> async with stc.stream(inlet := stc.Inlet(), stc.Sum()) as run:
@@ -39,25 +36,23 @@ class Inlet:
         [2]
     """
 
-    def __init__(self, capacity: int = 16_384) -> None:
-        self._capacity = whole_number("capacity", capacity)
-        self._add: Callable[[Any], bool] | None = None  # set while nothing is staged and there is room
-        self._staged: deque[tuple[Any, int]] = deque()  # with the time of the send
-        self._senders: deque[asyncio.Future[None]] = deque()
-        self._threads = threading.Condition()  # also guards `_add`, `_closed` and additions to `_staged`
-        self._closed = False
-        self._refusal = "it takes no more records"
-        self._cause: BaseException | None = None
-        self._feed: InletFeed | None = None
+    def __init__(self, capacity: int = 16_384, *, durable: bool = False) -> None:
+        if type(durable) is not bool:
+            raise OptionError(f"durable must be True or False, not {durable!r:.80}")
+        self._staging = Staging(whole_number("capacity", capacity), durable)
 
-    async def send(self, record: Any) -> None:
-        """Hand over a record, waiting while the inlet is full. A cancelled send adds nothing.
+    async def send(self, record: T) -> None:
+        """Hand over a record, waiting while the inlet is full.
+
+        A cancelled send adds nothing, unless the inlet is durable: then it may still count.
 
         Args:
             record: The record to combine.
 
         Raises:
             InletClosed: If the inlet is closed, or its run has stopped reading.
+            RecordError: If the inlet is durable, and the record is malformed.
+            CheckpointError: If the inlet is durable, and the record could not be stored. It does not count.
 
         Example:
             >>> async with stc.stream(inlet := stc.Inlet(), stc.Sum()) as run:
@@ -65,15 +60,14 @@ class Inlet:
             ...     print([result.value for result in await run.snapshot()])
             [2]
         """
-        add = self._add
+        add = self._staging.add
         if add is None:
-            await self._wait_for_room()
-            self.send_nowait(record)
+            await self._staging.send(record)
         elif add(record):
-            self._check_room()
+            self._staging.check_room()
 
-    def send_nowait(self, record: Any) -> None:
-        """Hand over a record without waiting.
+    def send_nowait(self, record: T) -> None:
+        """Hand over a record without waiting. A durable inlet refuses this.
 
         Args:
             record: The record to combine.
@@ -88,14 +82,19 @@ class Inlet:
             ...     print([result.value for result in await run.snapshot()])
             [2]
         """
-        add = self._add
+        add = self._staging.add
         if add is None:
-            self._stage(record)
+            if self._staging.is_durable:
+                raise RunStateError(
+                    "a durable inlet has to wait for the disk, so write `await inlet.send(record)`"
+                )
+            self._staging.stage(record)
         elif add(record):
-            self._check_room()
+            self._staging.check_room()
 
-    def send_threadsafe(self, record: Any) -> None:
-        """Hand over a record from another thread, which blocks while the inlet is full.
+    def send_threadsafe(self, record: T) -> None:
+        """Hand over a record from another thread, which blocks while the inlet is full, or until it is on
+        disk.
 
         Args:
             record: The record to combine.
@@ -110,10 +109,7 @@ class Inlet:
             ...     print([result.value for result in await run.snapshot()])
             [2]
         """
-        with self._threads:
-            if not (self._feed and self._feed.thread == threading.get_ident()):
-                self._threads.wait_for(lambda: self._closed or self._room > 0)
-            self._stage(record)
+        self._staging.send_from_thread(record)
 
     def close(self) -> None:
         """End the input. What was sent is still combined; later sends raise InletClosed.
@@ -128,170 +124,37 @@ class Inlet:
             >>> await stc.combine_by_key(inlet, stc.Sum())
             {'a': 2}
         """
-        with self._threads:
-            self._closed, self._add = True, None
-            self._threads.notify_all()
-        if self._feed is None:
-            self._wake_senders()
-        else:
-            self._feed.wake()
+        self._staging.close()
 
     def __streamcombine_source__(self) -> InletSource:
-        return InletSource(self)
-
-    @property
-    def _room(self) -> int:
-        return self._capacity - len(self._staged) - (self._feed._held if self._feed else 0)
-
-    def _check_room(self) -> None:
-        assert self._feed is not None
-        if not self._feed.can_take_more():
-            self._add = None
-
-    def _stage(self, record: Any) -> None:
-        with self._threads:
-            if self._closed:
-                reason = f"its run has failed: {self._cause!r:.200}" if self._cause else self._refusal
-                raise InletClosed(f"the inlet is closed; {reason}") from self._cause
-            if self._room <= 0:
-                raise InletFull(f"the inlet holds {self._capacity} records; await send(), or raise capacity=")
-            self._add = None
-            self._staged.append((_copied(record), self._feed.time_of_send() if self._feed else BEGIN))
-            if self._feed and len(self._staged) == 1:
-                self._feed.wake()
-
-    async def _wait_for_room(self) -> None:
-        if self._feed and len(self._staged) % _STAGED_PER_TURN == 0:
-            await asyncio.sleep(0)
-        while self._room <= 0 and not self._closed:
-            woken = asyncio.get_running_loop().create_future()
-            self._senders.append(woken)
-            try:
-                await woken
-            except asyncio.CancelledError:
-                with suppress(ValueError):
-                    self._senders.remove(woken)
-                self._wake_senders()  # its place may go to another
-                raise
-
-    def _wake_senders(self) -> None:
-        room = len(self._senders) if self._closed else self._room
-        while room > 0 and self._senders:
-            if not (woken := self._senders.popleft()).done():
-                woken.set_result(None)
-                room -= 1
-        with self._threads:
-            self._threads.notify_all()
+        return InletSource(self._staging)
 
 
 class InletSource(FeedingSource):
-    def __init__(self, inlet: Inlet) -> None:
-        self._inlet = inlet
+    def __init__(self, staging: Staging) -> None:
+        self.staging = staging
         self._has_feed = False
 
     def check(self, has_checkpoint: bool) -> None:
-        """Any run can read an inlet."""
+        if self.staging.is_durable and not has_checkpoint:
+            raise OptionError(
+                "Inlet(durable=True) keeps its journal beside the checkpoints, so pass checkpoint= too"
+            )
 
     async def open_feed(self, pump: FeedHost, plan: SplitPlan) -> Feed:
-        if self._inlet._feed is not None:
+        if self.staging.reader is not None:
             raise RunStateError("an Inlet feeds one run, once; make a new one for each")
         self._has_feed = True
-        self._inlet._feed = InletFeed(pump, plan, self._inlet)
-        return self._inlet._feed
+        self.staging.reader = feed = InletFeed(pump, plan, self.staging)
+        return feed
 
     def refuse(self, reason: str) -> None:
-        self._inlet._refusal = reason
-        self._inlet.close()
+        self.staging.refusal = reason
+        self.staging.close()
 
     async def release(self, cause: BaseException | None) -> None:
-        inlet = self._inlet
-        if self._has_feed or inlet._feed is None:  # leave alone an inlet that feeds another run
-            inlet._cause = cause
-            inlet.close()
-            inlet._wake_senders()
-
-
-class InletFeed(Feed):
-    interruptible = False
-
-    def __init__(self, pump: FeedHost, plan: SplitPlan, inlet: Inlet) -> None:
-        super().__init__(pump, plan)
-        self._inlet = inlet
-        self._limit = min(self._limit, inlet._capacity)
-        self._woken = asyncio.Event()
-        self._loop = asyncio.get_running_loop()
-        self.thread = threading.get_ident()
-
-    def time_of_send(self) -> int:
-        return to_micros(self._pump.clock.now()) if self.plan.records.arrival else BEGIN
-
-    def wake(self) -> None:
-        if threading.get_ident() == self.thread:
-            self._woken.set()
-        else:
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._woken.set)
-
-    def can_take_more(self) -> bool:
-        """Called by a send for which `Intake.add` gave True. False makes later sends stage their records."""
-        intake = self.intake
-        self._pump.linger()
-        intake.wake_at = self._released_at + self._limit
-        if intake.incident is not None:
-            intake.incident = _copied(intake.incident[0]), intake.incident[1]
-        elif intake.position < intake.wake_at:
-            return True
-        self._woken.set()
-        return False
-
-    def is_busy(self) -> bool:
-        return bool(self._inlet._staged) or super().is_busy()
-
-    def cut(self) -> tuple[list[Piece], Progress]:
-        cut = super().cut()
-        self._inlet._wake_senders()
-        return cut
-
-    def _take_staged(self, most: int) -> int:
-        """A record stays staged until the intake has counted it, or another thread would see false room."""
-        staged, intake = self._inlet._staged, self.intake
-        taken = 0
-        while staged and taken < most and intake.incident is None:
-            record, intake.stamp = staged[0]
-            intake.add(record)
-            staged.popleft()
-            taken += 1
-        intake.stamp = BEGIN
-        return taken
-
-    async def collect(self) -> None:
-        await self._pass_pending()
-        goal = self.intake.position + len(self._inlet._staged)
-        while self.intake.position < goal:
-            self._take_staged(min(goal - self.intake.position, _STAGED_PER_TURN))
-            await self._pass_pending()
-            await self._pacer.give_turn()
-
-    async def _read(self) -> None:
-        inlet = self._inlet
-        while True:
-            self._woken.clear()
-            if inlet._closed:
-                inlet._wake_senders()
-            self._take_staged(self._step_size)
-            await self._between_steps()
-            with inlet._threads:
-                if inlet._staged or self.intake.incident is not None or self._held >= self._limit:
-                    continue
-                if inlet._closed:
-                    return
-                inlet._add = self.intake.add
-            self.is_waiting = True
-            await self._woken.wait()
-            self.is_waiting = False
-
-    def stop(self) -> None:
-        self._inlet.close()
-
-    async def close(self) -> None:
-        self._inlet._add = None
+        staging = self.staging
+        if self._has_feed or staging.reader is None:  # leave alone an inlet that feeds another run
+            staging.cause = cause
+            staging.close()
+            staging.wake_senders()

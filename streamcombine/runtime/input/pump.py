@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter, deque
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from time import monotonic
 from typing import Any, Protocol
@@ -9,7 +10,6 @@ from typing import Any, Protocol
 from streamcombine.core.instants import SECOND
 from streamcombine.core.pieces import Piece
 from streamcombine.core.spec import BEGIN, END
-from streamcombine.errors import RecordError
 from streamcombine.model.protocols import Clock
 from streamcombine.plan.explain import Observed
 from streamcombine.plan.job import Job
@@ -17,7 +17,9 @@ from streamcombine.plan.plan import Batching
 from streamcombine.runtime.input.feed import Feed, SplitPlan
 from streamcombine.runtime.input.splits import SplitFeed
 from streamcombine.runtime.tasks import Tasks
-from streamcombine.stages.messages import Progress
+from streamcombine.stages.intakes import Incident
+from streamcombine.stages.messages import SplitProgress
+from streamcombine.state.held_ids import HeldIds
 from streamcombine.wording import log
 
 _MOST_TURNS_GIVEN = 200  # so that a source whose time stands still cannot starve the others
@@ -27,26 +29,34 @@ MOST_OPEN_FILES = 32  # each takes a descriptor, a thread or two, and the blocks
 class Outlet(Protocol):
     """Where the pump sends what it reads."""
 
-    async def send(self, piece: Piece) -> None: ...
+    async def send(self, view: int, piece: Piece) -> None: ...
 
-    async def report(self, progress: Progress) -> None:
+    async def report(self, progress: SplitProgress) -> None:
         """All of a split's records up to here have been sent."""
 
     def declare(self, source: int, row: dict[str, Any]) -> None:
         """A row that shows the types of a source's columns."""
 
-    async def incident(self, record: Any, error: RecordError | None) -> None:
-        """A rejected record, or a late one if there is no error."""
+    async def incident(self, incident: Incident) -> None: ...
 
 
 def _with_feeds(observed: Observed, feeds: list[Feed]) -> Observed:
     reasons = dict.fromkeys([*observed.why_rows, *(feed.why_rows for feed in feeds if feed.why_rows)])
-    return Observed(observed.uncompiled + sum(feed.intake.uncompiled for feed in feeds), tuple(reasons))
+    return Observed(observed.uncompiled + sum(feed.intakes.uncompiled for feed in feeds), tuple(reasons))
 
 
 class Pump:
-    def __init__(self, job: Job, batching: Batching, clock: Clock, outlet: Outlet, tasks: Tasks) -> None:
-        self.job, self.batching, self.clock = job, batching, clock
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        batching: Batching,
+        clock: Clock,
+        outlet: Outlet,
+        tasks: Tasks,
+        ids: HeldIds | None = None,
+    ) -> None:
+        """`jobs` are those of the views that read the input."""
+        self.jobs, self.batching, self.clock, self.ids = jobs, batching, clock, ids
         self.is_stopping = False
         self._outlet, self._tasks = outlet, tasks
         self._lock = asyncio.Lock()  # held while anything is sent to the outlet, and while paused
@@ -55,13 +65,13 @@ class Pump:
         self._queues: dict[object, deque[Feed | SplitPlan]] = {}
         self._reader_counts: Counter[object] = Counter()
         self._readers: set[asyncio.Task[None]] = set()
-        self._running: list[Feed] = []
+        self.running: list[Feed] = []
         self._files: list[Feed] = []  # the feeds that were made here
         self._unopened: set[int] = set()  # the numbers of the splits of files that wait their turn
         self._observed = Observed()  # in the files that are read
         self._room_for_files = asyncio.Semaphore(MOST_OPEN_FILES)
         self._has_started = False
-        self._floor = BEGIN
+        self._floors = [BEGIN] * len(jobs)
         self._open, self._lingering = asyncio.Event(), asyncio.Event()
         self._open.set()
         self._closed_at = self._closed_seconds = 0.0
@@ -81,7 +91,8 @@ class Pump:
 
     def _take_in(self, feed: Feed) -> Feed:
         self._feeds.append(feed)
-        feed.raise_floor(self._floor)
+        for view, floor in enumerate(self._floors):
+            feed.raise_floor(view, floor)
         return feed
 
     def _enqueue(self, line: object, turn: Feed | SplitPlan, most_readers: int) -> None:
@@ -116,9 +127,9 @@ class Pump:
         self._reader_counts[line] -= 1
 
     async def _run(self, feed: Feed) -> None:
-        self._running.append(feed)
+        self.running.append(feed)
         await feed.run()
-        self._running.remove(feed)
+        self.running.remove(feed)
 
     def _let_go_of(self, file: Feed) -> None:
         """One that has ended has closed itself, and has reported all."""
@@ -162,42 +173,57 @@ class Pump:
         """Inside, no feed sends anything by itself. So the caller's own messages fall between blocks."""
         return self._lock
 
-    async def flush(self) -> None:
-        """While paused, send on every record that was accepted so far."""
+    @property
+    def is_paused(self) -> bool:
+        """Or else sending."""
+        return self._lock.locked()
+
+    async def flush(self, at_cut: Callable[[], object] = lambda: None) -> None:
+        """While paused, send on every record that was accepted so far.
+
+        `at_cut` is called at an instant when the records that are settled are just those to be sent.
+        """
         for feed in self._feeds:
             await feed.collect()
-            await self._flush(feed)
+        cuts = [(feed, *feed.cut()) for feed in self._feeds]
+        at_cut()
+        for cut in cuts:
+            await self._send(*cut)
 
     async def pass_time(self, now: int) -> None:
         """While paused, move the watermark of each feed whose records are timed by their arrival."""
-        if arriving := [feed for feed in self._feeds if feed.plan.records.arrival]:
+        if arriving := [feed for feed in self._feeds if feed.plan.reading.arrival]:
             for feed in arriving:
                 await feed.collect()
-                feed.raise_floor(now)
+                feed.pass_time(now)
             await self.flush()
 
-    def raise_floor(self, watermark: int) -> None:
-        """Make late whatever is behind the run's watermark."""
-        if self._floor < watermark < END:
-            self._floor = watermark
+    def raise_floor(self, view: int, watermark: int) -> None:
+        """Make late for a view whatever is behind its watermark."""
+        if self._floors[view] < watermark < END:
+            self._floors[view] = watermark
             for feed in self._feeds:
-                feed.raise_floor(watermark)
+                feed.raise_floor(view, watermark)
+
+    def settle(self) -> None:
+        for feed in self.running:
+            feed.settle()
 
     def busy_splits(self) -> set[int]:
         return {feed.reported.split for feed in self._feeds if feed.is_busy()} | self._unopened
 
     def is_waiting_for(self, split: int) -> bool:
-        return any(feed.reported.split == split and feed.is_waiting for feed in self._running)
+        return any(feed.reported.split == split and feed.is_waiting for feed in self.running)
 
     def observed(self) -> Observed:
         return _with_feeds(self._observed, self._feeds)
 
-    def progress(self) -> dict[int, Progress]:
+    def progress(self) -> dict[int, SplitProgress]:
         return {feed.reported.split: feed.progress() for feed in self._feeds}
 
     async def pass_incidents(self) -> None:
         for feed in self._feeds:
-            await feed.pass_incident()
+            await feed.pass_incidents()
 
     # For the feeds
 
@@ -212,23 +238,30 @@ class Pump:
             await self._open.wait()
             async with self._lock:
                 self._lingering.clear()
-                for feed in self._running.copy():
+                for feed in self.running.copy():
                     if feed.has_news:
-                        await self._flush(feed)
+                        await self.send_on(feed)
+            for feed in self.running.copy():
+                if feed.intakes.has_incident:  # cutting found late records, and the feed may be waiting
+                    await feed.pass_incidents()
 
     async def dispatch(self, feed: Feed) -> None:
         """Send on what a feed holds, waiting while the pump is closed or paused."""
         await self._open.wait()
         async with self._lock:
-            await self._flush(feed)
+            await self.send_on(feed)
 
-    async def _flush(self, feed: Feed) -> None:
-        pieces, progress = feed.cut()
+    async def send_on(self, feed: Feed) -> None:
+        """The same, while paused."""
+        await self._send(feed, *feed.cut())
+
+    async def _send(self, feed: Feed, pieces: list[list[Piece]], progress: SplitProgress) -> None:
         if feed.declared is not None and feed.plan.source not in self._declared:
             self._declared.add(feed.plan.source)
             self._outlet.declare(feed.plan.source, feed.declared)
-        for piece in pieces:
-            await self._outlet.send(piece)
+        for view, own in enumerate(pieces):
+            for piece in own:
+                await self._outlet.send(view, piece)
         if progress != feed.reported:
             await self._outlet.report(progress)
             feed.reported = progress
@@ -236,18 +269,20 @@ class Pump:
     async def give_way(self, feed: Feed) -> None:
         """Let feeds that are behind in time and have records go first, so that fewer windows are open."""
         # A file that waits to be opened keeps every window open anyway.
-        if len(self._running) > 1 and not self._room_for_files.locked():
+        if len(self.running) > 1 and not self._room_for_files.locked():
             for _ in range(_MOST_TURNS_GIVEN):
-                own = feed.watermark
-                if not any(f.is_reading and not f.is_waiting and f.watermark < own for f in self._running):
+                own = max(feed.watermarks)
+                if not any(
+                    f.is_reading and not f.is_waiting and max(f.watermarks) < own for f in self.running
+                ):
                     break
                 await asyncio.sleep(0)
 
-    async def incident(self, record: Any, error: RecordError | None) -> None:
-        """A rejected record, which ends the run unless a callback takes it; or a late one."""
-        if error is not None and not self.batching.tolerant:
+    async def incident(self, incident: Incident) -> None:
+        """A rejected record ends the run, unless a callback takes it."""
+        if (error := incident.error) is not None and not self.batching.tolerant:
             raise error
-        await self._outlet.incident(record if error is None else error.record, error)
+        await self._outlet.incident(incident if error is None else incident._replace(record=error.record))
 
     def warn_once(self, warning: str) -> None:
         if warning not in self._warnings:

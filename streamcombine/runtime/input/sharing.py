@@ -6,21 +6,17 @@ from collections.abc import Iterator, Sized
 from concurrent.futures import Future
 from functools import partial
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any
 
 from streamcombine import core
-from streamcombine.core.interface import Intake
 from streamcombine.core.pieces import Piece
-from streamcombine.core.spec import END
+from streamcombine.runtime.input.columns import ColumnRecords
 from streamcombine.runtime.input.feed import FeedHost, SplitPlan
 from streamcombine.runtime.tasks import Pacer
-from streamcombine.stages.shares import LEAST_ROWS, RUN, Division, Share, Stretch, share_intake
+from streamcombine.stages.intakes import Intakes
+from streamcombine.stages.shares import LEAST_ROWS, RUN, Division, Share, Stretch, share_intakes
 
 _BATCHES_PER_THREAD = 256  # bounds what is fetched ahead, if batches are tiny
-
-
-class Openable(Protocol):
-    def open_columns(self, batch: Any) -> Any: ...
 
 
 class Lookahead:
@@ -47,9 +43,10 @@ class Lookahead:
 
 
 class Sharing:
-    def __init__(self, pump: FeedHost, plan: SplitPlan, intake: Intake) -> None:
-        self._job, self._clock, self._plan, self._intake = pump.job, pump.clock, plan, intake
-        self._division = Division(pump.job, pump.batching.share_rows)
+    def __init__(self, pump: FeedHost, plan: SplitPlan, intakes: Intakes) -> None:
+        self._jobs, self._crew, self._clock, self._plan = pump.jobs, pump.jobs[0].crew, pump.clock, plan
+        self._intakes, self._intake = intakes, intakes.front
+        self._division = Division(pump.jobs, pump.batching.share_rows)
         self._in_flight: deque[tuple[Share, Future[None]]] = deque()
         self._pacer = Pacer()
         self._keeps_spares, self._is_decoded = False, plan.is_decoded
@@ -64,8 +61,8 @@ class Sharing:
         """The number of the first record that may begin a share."""
         return self._division.shares_from
 
-    async def next_pieces(self, records: Openable, ahead: Lookahead) -> list[Piece] | None:
-        """The pieces of the next share, whose records the intake has now counted.
+    async def next_pieces(self, records: ColumnRecords, ahead: Lookahead) -> list[list[Piece]] | None:
+        """Each view's pieces of the next share, whose records the intakes have now counted.
 
         None leaves the next record to the caller; no share is then in flight.
         """
@@ -77,7 +74,7 @@ class Sharing:
             share, call = self._in_flight[0]
             await asyncio.wrap_future(call)
             self._in_flight.popleft()
-        if share.is_dropped or not share.count_in(self._intake):
+        if share.is_dropped or not share.count_in(self._intakes):
             self.drop()
             return []
         self._division.note(share)
@@ -85,7 +82,7 @@ class Sharing:
             self.drop()
         return share.pieces
 
-    async def _combined_here(self, records: Openable, ahead: Lookahead) -> Share | None:
+    async def _combined_here(self, records: ColumnRecords, ahead: Lookahead) -> Share | None:
         """While the crew decodes a file, a share would wait behind that work, which takes far longer."""
         first = self._intake.position
         rows, most_keys = self._division.next_shares(first)
@@ -110,16 +107,16 @@ class Sharing:
         while self._in_flight:
             self._in_flight.pop()[1].cancel()
 
-    async def _supply(self, records: Openable, ahead: Lookahead) -> None:
+    async def _supply(self, records: ColumnRecords, ahead: Lookahead) -> None:
         """Each thread has a share to go on with, so none waits while the loop deals with a finished one."""
-        threads, in_flight = self._job.crew.size, self._in_flight
+        threads, in_flight = self._crew.size, self._in_flight
         while len(in_flight) <= threads:
             first = in_flight[-1][0].first + in_flight[-1][0].rows if in_flight else self._intake.position
             if first < self._division.shares_from:
                 return
             rows, most_keys = self._division.next_shares(first)
             if most_keys is None:  # blocks take memory, and the other threads are busy folding them
-                threads = -(-self._job.crew.size // 2)
+                threads = -(-self._crew.size // 2)
                 if len(in_flight) > threads:
                     return
             while (
@@ -137,14 +134,14 @@ class Sharing:
             # Blocks are kept large, since the threads will divide each one again.
             count = -(-total // rows) if most_keys is None else min(total // LEAST_ROWS, threads)
             for start, stop in pairwise(first + total * edge // count for edge in range(count + 1)):
-                if most_keys is None and self._job.may_shard and not self._keeps_spares:
+                if most_keys is None and self._division.may_shard and not self._keeps_spares:
                     self._keeps_spares = True
                     core.backend.keep_spares(True)
                 share = self._share(records, ahead, start, stop, most_keys)
-                in_flight.append((share, self._job.crew.start(share.read)))
+                in_flight.append((share, self._crew.start(share.read)))
 
     def _share(
-        self, records: Openable, ahead: Lookahead, start: int, stop: int, most_keys: int | None
+        self, records: ColumnRecords, ahead: Lookahead, start: int, stop: int, most_keys: int | None
     ) -> Share:
         def stretches(start: int, stop: int) -> list[Stretch]:
             return [
@@ -153,8 +150,8 @@ class Sharing:
                 if at < stop and start < end
             ]
 
-        plan, position = self._plan.records, self._intake.position
-        intake = share_intake(plan, self._plan.start.split, self._intake, self._clock.now())
-        has_lead_in = plan.max_delay < END and start > position
+        reading, split, position = self._plan.reading, self._plan.start.split, self._intake.position
+        intakes = share_intakes(reading, split, self._intakes.judges, self._intake.stamp, self._clock.now())
+        has_lead_in = reading.has_delay and start > position
         lead_in = stretches(max(start - RUN, position), start) if has_lead_in else []
-        return Share(self._job, intake, start, stretches(start, stop), lead_in, most_keys)
+        return Share(self._jobs, intakes, start, stretches(start, stop), lead_in, most_keys)

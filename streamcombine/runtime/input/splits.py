@@ -10,7 +10,7 @@ from streamcombine.runtime.input.batches import BatchFeed
 from streamcombine.runtime.input.combining import Combining
 from streamcombine.runtime.input.feed import FeedHost, SplitPlan, Stopped
 from streamcombine.runtime.input.iterables import close_iterator
-from streamcombine.stages.messages import Progress
+from streamcombine.stages.messages import SplitProgress
 from streamcombine.stages.shares import GrowingShare
 
 
@@ -31,7 +31,7 @@ class SplitFeed(BatchFeed):
     async def _read(self) -> None:
         self._before_source()
         if self.plan.may_combine and (read := getattr(self._split, "read_combining", None)):
-            self._combining = Combining(self._pump, self.plan, self.intake, self._declare)
+            self._combining = Combining(self._pump, self.plan, self.intakes.judges, self._declare)
             batches = read(self._position, self._combining)
         else:
             batches = self._split.read(self._position)
@@ -74,15 +74,15 @@ class SplitFeed(BatchFeed):
     async def _read_records(self, batch: Batch) -> None:
         if type(share := batch.records) is GrowingShare:
             self._end_block()
-            share.count_in(self.intake)
-            self._pieces += share.pieces
+            share.count_in(self.intakes)
+            self._add_pieces(share.pieces)
             self._offset += share.taken
             return
         first, locate = self._offset, batch.locate
         self._locate = None if locate is None else lambda number: locate(number - first)
         await self._read_batch(batch.records, in_memory=True)
 
-    def progress(self) -> Progress:
+    def progress(self) -> SplitProgress:
         return (
             super().progress()._replace(lulls=self._lulls, bytes_read=getattr(self._split, "bytes_read", 0))
         )

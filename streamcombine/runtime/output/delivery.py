@@ -19,6 +19,8 @@ SINK = "the sink"
 # True while the sink of a service is opened. Running a service again may not bring its earlier output
 # back. As a context variable, this also reaches a sink of ours that a user's sink wraps.
 opening_for_service = ContextVar("streamcombine_opening_for_service", default=False)
+# Likewise, while a sink is opened at a position from before an upgrade that changed its columns.
+opening_with_other_columns = ContextVar("streamcombine_opening_with_other_columns", default=False)
 
 
 class Delivery:
@@ -27,13 +29,14 @@ class Delivery:
         self._connector = aggregation.sink if isinstance(aggregation.sink, Sink) else None
         self._writing = asyncio.Lock()
         self._is_open = False
+        self._position: Any = None
         self._lookalikes = Lookalikes()
 
     def paused(self) -> AbstractAsyncContextManager[None]:
         """Inside, each result is either wholly in the sink or still in the outbox."""
         return self._writing
 
-    async def open(self, position: Any, is_service: bool) -> None:
+    async def open(self, position: Any, is_service: bool, has_other_columns: bool) -> None:
         if self._connector is None:
             return
         if self._aggregation.emit_every and getattr(self._connector, "writes_finals_only", False):
@@ -43,11 +46,12 @@ class Delivery:
                 self._connector,
             )
         self._is_open = True  # an open that fails halfway may have something to release
-        token = opening_for_service.set(is_service)
+        tokens = opening_for_service.set(is_service), opening_with_other_columns.set(has_other_columns)
         try:
             await self._call(SINK, self._connector.open, self._aggregation.column_names(), position)
         finally:
-            opening_for_service.reset(token)
+            for token in tokens:
+                token.var.reset(token)
 
     async def run(self, outbox: Outbox, changed: Signal) -> None:
         pacer = Pacer()
@@ -71,8 +75,12 @@ class Delivery:
             await self._call(SINK, self._aggregation.sink, list(batch))
 
     async def commit(self) -> Any:
-        return None if self._connector is None else await self._call(SINK, self._connector.commit)
+        """Once the sink is closed, it gives its last position again."""
+        if self._connector is not None and self._is_open:
+            self._position = await self._call(SINK, self._connector.commit)
+        return self._position
 
     async def close(self) -> None:
-        if self._connector is not None and self._is_open:
+        was_open, self._is_open = self._is_open, False
+        if self._connector is not None and was_open:
             await self._call(SINK, self._connector.close)

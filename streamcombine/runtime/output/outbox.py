@@ -15,12 +15,17 @@ from streamcombine.plan.plan import Aggregation
 from streamcombine.plan.result_types import ResultTypes
 from streamcombine.runtime.output.joins import batch_of
 from streamcombine.runtime.output.results import ResultBatch
+from streamcombine.runtime.output.rolled_up import RolledUp
 from streamcombine.stages.end_order import EndOrder
 
 
 class Outbox:
     def __init__(
-        self, aggregation: Aggregation, order: EndOrder, delivered: int, after_take: Callable[[], None]
+        self,
+        aggregation: Aggregation,
+        order: EndOrder | RolledUp,
+        delivered: int,
+        after_take: Callable[[], None],
     ) -> None:
         self.unread: Iterator[Result[Any, Any]] = iter(())  # of the batch being read one by one
         self.is_held = self.is_exhausted = self.has_taker = False
@@ -68,6 +73,12 @@ class Outbox:
         if one_by_one:
             self.unread, self._unconfirmed = iter(batch), 1
         return batch
+
+    def discard(self) -> None:
+        """Count all that waits as delivered."""
+        while chunk := self._order.pop():
+            self._taken += len(chunk.piece)
+        self.is_exhausted = self.frontier >= END
 
     def confirm(self) -> None:
         self._batch = None

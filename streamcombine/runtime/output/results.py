@@ -6,17 +6,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby, islice
 from typing import Any, Generic, TypeVar
 
 from streamcombine import core
 from streamcombine.arrow.export import OutArray
 from streamcombine.arrow.output import Instants, batch_array, key_parts, stream_capsule
+from streamcombine.combiners.layout import Layout
 from streamcombine.core import nested
 from streamcombine.core.crew import Crew
 from streamcombine.core.instants import to_datetime
 from streamcombine.core.interface import Finished, Ints, Keys
 from streamcombine.core.pieces import Partial
+from streamcombine.core.spec import BEGIN
 from streamcombine.model.results import Result, Window
 from streamcombine.plan.plan import Aggregation
 from streamcombine.plan.result_types import ResultTypes
@@ -25,6 +27,14 @@ K = TypeVar("K")
 R = TypeVar("R")
 
 _ROWS_KEPT_APART = 2048
+
+
+def _values_of(layout: Layout, columns: Sequence[Finished]) -> list[Any]:
+    return (nested.Structs(columns, list(layout.outputs)) if layout.is_multi else columns[0]).tolist()
+
+
+def value_of(layout: Layout, row: Partial) -> Any:
+    return _values_of(layout, layout.finish(row))[0]
 
 
 class ResultColumns(ABC, Generic[K, R]):
@@ -112,11 +122,18 @@ class ResultBatch(ResultColumns[K, R]):
         return core.backend.tuples(Result, *columns)
 
     def _value_list(self) -> list[Any]:
-        layout, columns = self._aggregation.layout, self.finish()
-        return (nested.Structs(columns, list(layout.outputs)) if layout.is_multi else columns[0]).tolist()
+        return _values_of(self._aggregation.layout, self.finish())
 
     def pairs(self) -> Iterator[tuple[K, R]]:
         return zip(self._piece.keys.tolist(), self._value_list(), strict=True)
+
+    def stamped_pairs(self) -> Iterator[tuple[int, list[tuple[K, R]]]]:
+        """Runs of pairs, each after the last instant of their windows; or after BEGIN, if they have none."""
+        pairs = self.pairs()
+        if not (ends := self.window_ends()):
+            yield BEGIN, list(pairs)
+        for end, same in groupby(ends[1].tolist()) if ends else ():
+            yield end - 1, list(islice(pairs, len(list(same))))
 
     def put_in(self, combined: dict[K, R]) -> None:
         core.backend.fill_dict(combined, self._piece.keys.tolist(), self._value_list())

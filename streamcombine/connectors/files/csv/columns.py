@@ -15,7 +15,7 @@ from streamcombine.connectors.files.names import find_column, folded, named_colu
 from streamcombine.connectors.files.stored import folder_cells, label
 from streamcombine.core.records import brief
 from streamcombine.errors import ConnectorError
-from streamcombine.model.lookups import number_copy
+from streamcombine.model.lookups import number_copy, unaliased
 from streamcombine.model.protocols import Needs
 
 ENCODING_ADVICE = "pass its encoding=, such as 'cp1252' or 'utf-16'"
@@ -180,7 +180,7 @@ def _named_places(head: CsvHead, header: list[str], needs: Needs, path: str) -> 
 
 def _other_places(header: list[str], named: dict[str, int]) -> dict[str, int]:
     """Columns that share a name get their numbers added, so that a function cannot read the wrong one."""
-    counts, taken = Counter(header), set(named.values())
+    counts, taken = Counter(header), {at for name, at in named.items() if name == unaliased(name)}
     return {
         name if counts[name] == 1 else f"{name} ({at + 1})": at
         for at, name in enumerate(header)

@@ -10,10 +10,12 @@ from streamcombine.connectors.files import numerals, times
 from streamcombine.connectors.files.csv.columns import CsvOptions
 from streamcombine.connectors.files.csv.decoder import find_decoder
 from streamcombine.connectors.files.inputs import CellSource, Paths
+from streamcombine.connectors.files.names import named_columns
 from streamcombine.connectors.files.shared import FileScan
 from streamcombine.connectors.files.text import TextFormat
 from streamcombine.connectors.options import checked_texts
 from streamcombine.errors import OptionError
+from streamcombine.model.lookups import unaliased
 from streamcombine.model.protocols import Source
 
 CHUNK_BYTES = 2 << 20
@@ -81,5 +83,6 @@ def read_csv(
 
 
 def _csv_format(options: CsvOptions, scan: FileScan) -> TextFormat:
-    needs = replace(scan.needs, numbers=scan.needs.numbers + options.numbers)
+    aliases = (name for name in named_columns(scan.needs) if unaliased(name) in options.numbers)
+    needs = replace(scan.needs, numbers=(*scan.needs.numbers, *options.numbers, *aliases))
     return TextFormat(partial(find_decoder, needs, options), CHUNK_BYTES, options.encoding)

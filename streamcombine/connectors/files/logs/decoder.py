@@ -19,7 +19,7 @@ from streamcombine.connectors.files.shared import FileScan
 from streamcombine.connectors.files.stored import folder_cells, label
 from streamcombine.connectors.warn_once import Notice
 from streamcombine.core.scan import NO_DEFAULT, CellRule, ScanPlan
-from streamcombine.model.lookups import absence_warnings, number_copy
+from streamcombine.model.lookups import absence_warnings, number_copy, unaliased
 from streamcombine.model.protocols import Malformed
 
 _MISSING = (*numerals.MISSING, "-")
@@ -60,7 +60,9 @@ class _LogDecoder(Decoder):
         # From the name of each column to the field that it is made of.
         self._fields = {name: name for name in (present if self._keeps_all else lookups.reached or ())}
         for name in self._named:
-            self._fields[name] = present[find_column(name, present, path)] if format.names else name
+            self._fields[name] = (
+                present[find_column(name, present, path)] if format.names else unaliased(name)
+            )
         self._fields |= {number_copy(name): name for name in lookups.numbers}
         if format.names:
             self._fields = {name: field for name, field in self._fields.items() if field in present}

@@ -120,7 +120,14 @@ def widened(one: Any, other: Any) -> Any:
 
 
 def cast(table: Any, schema: Any) -> Any:
-    return pa.Table.from_arrays([_as_type(table[field.name], field.type) for field in schema], schema=schema)
+    """A column that the table lacks is all null."""
+    columns = [
+        _as_type(table[field.name], field.type)
+        if field.name in table.column_names
+        else pa.nulls(len(table), field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def _as_type(column: Any, wanted: Any) -> Any:

@@ -260,6 +260,8 @@ class _RowGroupDecoder:
                 rest = self._uncombined(self._batch([table.slice(taken)], row), span[at + 1 :])
                 break
         share.finish()
+        if share.is_spoiled:
+            return self._uncombined(self._whole(span[:1])[0], span[1:])
         return chain([Batch(share, [row, *self._fingerprint])], rest)
 
     def _uncombined(self, first: Batch, later: list[_Joined]) -> Iterator[Batch]:

@@ -150,7 +150,10 @@ class ParquetSink(disk.DiskSink):
         self._append(self._journal, pa.table(arrays))
 
     def _append(self, journal: BinaryIO, table: Any) -> None:
-        types = {name: self._common_type(name, table[name].type) for name in self._types}
+        """An upgrade may have changed the columns. The file then has the old ones too."""
+        types = self._types | {
+            field.name: self._common_type(field.name, field.type) for field in table.schema
+        }
         with pa.ipc.new_stream(journal, table.schema) as stream:
             stream.write_table(table)
         journal.flush()
@@ -158,7 +161,7 @@ class ParquetSink(disk.DiskSink):
         self._types = types
 
     def _common_type(self, name: str, added: Any) -> Any:
-        kind = self._types[name]
+        kind = self._types.get(name, pa.null())
         if self._appends and kind != pa.string() and column_types.widened(kind, added) is None:
             raise self.append_error(f"its column {name!r} holds {kind}, and the results have {added}")
         return column_types.common_type(kind, added)

@@ -159,7 +159,8 @@ async def sqlite_sends(given: tuple[int, list[str]]) -> Observed:
             "CREATE TABLE totals (key TEXT PRIMARY KEY, total) WITHOUT ROWID; BEGIN"
         )
         database.executemany(f"INSERT INTO totals VALUES ('{KEY_PREFIX}' || ?, 1)", zip(range(keys)))
-        database.executescript("COMMIT; PRAGMA wal_checkpoint(RESTART)")
+        database.commit()
+        database.execute("PRAGMA wal_checkpoint(RESTART)")
 
         async def upsert(key: str) -> None:
             database.execute(

@@ -168,7 +168,8 @@ def plan_flow(
         )
         for source in sources
     )
-    share_of_memory = flow.memory_limit and max(flow.memory_limit // (len(declared) + bool(flow.dedupe)), 1)
+    holders = max(len(declared) + bool(flow.dedupe), 1)
+    share_of_memory = flow.memory_limit and max(flow.memory_limit // holders, 1)
     copied, crew = [name for reading in readings for name in reading.copied], crew_for(flow)
     aggregations: dict[str, Aggregation] = {}
     for number, view in enumerate([*roots, *(view for view in declared if view.parent is not None)]):

@@ -6,16 +6,14 @@ import itertools
 import os
 import random
 import shutil
-import subprocess
-import sys
-from contextlib import suppress
 
 import pytest
 
 import streamcombine as stc
 from streamcombine.state import frames
 from tests import crash_job
-from tests.support import PATIENCE_SECONDS, ROOT, need, python_environment
+from tests.killing import was_killed
+from tests.support import PATIENCE_SECONDS, need, run_python
 
 # For each kind of sink. Set it to 40 for a trial of 200 kills.
 KILLS = int(os.environ.get("STREAMCOMBINE_TEST_KILLS", "3"))
@@ -74,21 +72,9 @@ async def test_each_step_of_saving_fails_in_turn(tmp_path, monkeypatch, sink):
     assert number > 15
 
 
-def was_killed(directory, sink, count, chance):
+def was_killed_somewhere(directory, sink, count, chance):
     placement = chance.choice([(1, "inline"), (1, "inline"), (3, "thread"), (2, "process")])
-    with subprocess.Popen(
-        [sys.executable, "-m", "tests.crash_job", *map(str, (directory, sink, *placement, count))],
-        cwd=ROOT,
-        env=python_environment(STREAMCOMBINE_NO_EXTENSIONS=chance.choice("01")),
-        stdout=subprocess.PIPE,
-    ) as process:
-        if chance.random() < 0.8:  # or else the kill may fall on the restoring
-            process.stdout.readline()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(chance.uniform(0, 0.25))
-        process.kill()
-    assert process.returncode in (0, -9)
-    return process.returncode != 0
+    return was_killed("tests.crash_job", [directory, sink, *placement, count], chance)
 
 
 @pytest.mark.once
@@ -99,9 +85,19 @@ def test_kills_at_random_moments(tmp_path, sink):
     for attempt in itertools.count():
         directory = tmp_path / str(attempt)
         directory.mkdir()
-        while kills < KILLS and was_killed(directory, sink, count, chance):
+        while kills < KILLS and was_killed_somewhere(directory, sink, count, chance):
             kills += 1
         stc.run_sync(run_with_saves(directory, sink, count))
         assert crash_job.written(directory, sink) == crash_job.expected(count)
         if kills == KILLS:
             break
+
+
+@pytest.mark.once
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+@pytest.mark.slow
+@pytest.mark.parametrize("has_dedupe", [False, True])
+@pytest.mark.parametrize("is_pure", "01")
+def test_500_kills_of_a_service_count_each_acknowledged_send_once(tmp_path, has_dedupe, is_pure):
+    arguments = ["-m", "tests.durable_job", tmp_path, 500 // 4, has_dedupe]
+    assert int(run_python(*arguments, STREAMCOMBINE_NO_EXTENSIONS=is_pure)) > 500

@@ -66,10 +66,10 @@ async def live(directory: Path, seconds: float, killed: bool, acknowledged: Coun
 
 
 async def stored_totals(directory: Path) -> Counter[str]:
-    async with create_app(directory).state.run as run:
-        await run.drain()
+    async with create_app(directory).state.flow as flow:
+        await flow.drain()
     with closing(sqlite3.connect(directory / "usage.sqlite")) as database:
-        return Counter(dict(database.execute("SELECT key, sum(units) FROM usage GROUP BY key")))
+        return Counter(dict(database.execute("SELECT key, sum(units) FROM hours GROUP BY key")))
 
 
 async def soak(minutes: float) -> bool:

@@ -1,11 +1,13 @@
-"""A service that meters usage per tenant per minute, on the web server's own event loop.
+"""A service that meters usage per tenant, by minute and by hour, on the web server's own event loop.
 
-It can be stopped or killed in the middle of a minute: no usage that it acknowledged is lost.
+It can be killed at any instant: usage that it acknowledged counts once. A client that got no answer sends
+again with the same id.
 
 pip install fastapi uvicorn
 python examples/metering.py
-curl -X POST localhost:8000/usage/acme --json '{"units": 3}'
+curl -X POST localhost:8000/usage/acme --json '{"id": "call-1", "units": 3}'
 curl localhost:8000/usage/acme/live
+curl localhost:8000/usage/acme/minutes
 """
 
 import sqlite3
@@ -13,70 +15,77 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+from uuid import uuid4
 
 import uvicorn
 from fastapi import FastAPI, HTTPException
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel, Field, PositiveInt
 
 import streamcombine as stc
 from streamcombine.connectors import sqlite_sink
 
 
 class Usage(BaseModel):
-    units: PositiveInt
+    id: str = Field(default_factory=lambda: uuid4().hex, min_length=1, max_length=200)
+    units: PositiveInt = Field(le=10**9)
 
 
-class Minute(BaseModel):
+class Totals(BaseModel):
+    requests: int = 0
+    units: int = 0
+
+
+class Period(Totals):
     start: datetime
-    requests: int
-    units: int
 
 
-def create_app(directory: Path = Path("metering-data"), **stream_options: Any) -> FastAPI:
-    """Closed minutes go to a database in `directory`, and open ones to a checkpoint there."""
+def create_app(directory: Path = Path("metering-data"), **flow_options: Any) -> FastAPI:
+    """Closed minutes and hours go to a database in `directory`, and open ones to a checkpoint there."""
     directory.mkdir(exist_ok=True)
     database = directory / "usage.sqlite"
-    inlet = stc.Inlet()
-    run = stc.stream(
-        inlet,
-        stc.Multi(requests=stc.Count(), units=stc.Sum()),
+    inlet = stc.Inlet[tuple[str, int, str]](durable=True)  # tenant, units, id
+    dedupe = stc.Dedupe((0, 2), within="1h")
+    flow = stc.Flow(inlet, dedupe=dedupe, checkpoint=directory / "checkpoint", **flow_options)
+    minutes = flow.combine(
+        "minutes",
+        stc.Multi(requests=stc.Count(), units=stc.Sum(1)),
+        key=0,
         window=stc.Tumbling("1m"),
-        sink=sqlite_sink(database, table="usage"),
-        checkpoint=directory / "checkpoint",
-        **stream_options,
+        sink=sqlite_sink(database, table="minutes"),
+    )
+    minutes.combine(
+        "hours",
+        stc.Multi(requests=stc.Sum("requests"), units=stc.Sum("units")),
+        window=stc.Tumbling("1h"),
+        sink=sqlite_sink(database, table="hours"),
     )
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with run:  # leaving it suspends, and the next start goes on with the open minute
+        async with flow:  # leaving it suspends, and the next start goes on with the open windows
             yield
 
     app = FastAPI(lifespan=lifespan)
-    app.state.run = run
+    app.state.flow = flow
 
     @app.post("/usage/{tenant}", status_code=202)
     async def record_usage(tenant: str, usage: Usage) -> None:
         try:
-            await inlet.send((tenant, usage.units))
-        except stc.InletClosed as error:
-            raise HTTPException(503, "metering has stopped") from error
-        # Requests that wait here share one save. Leave this out if a crash may cost the last few seconds.
-        await run.checkpoint()
+            await inlet.send((tenant, usage.units, usage.id))
+        except (stc.InletClosed, stc.CheckpointError) as error:
+            raise HTTPException(503, "the usage was not stored") from error
 
     @app.get("/usage/{tenant}/live")
-    async def open_minutes(tenant: str) -> list[Minute]:
-        results = await run.snapshot(keys=[tenant])
-        return [Minute(start=result.window.start, **result.value) for result in results if result.window]
+    async def this_minute(tenant: str) -> Totals:
+        return Totals(**await minutes.get(tenant, default={}))
 
-    @app.get("/usage/{tenant}")
-    def closed_minutes(tenant: str) -> list[Minute]:
+    @app.get("/usage/{tenant}/{table}")
+    def closed_periods(tenant: str, table: Literal["minutes", "hours"]) -> list[Period]:
+        query = f"SELECT window_start, requests, units FROM {table} WHERE key = ? ORDER BY window_start"
         with closing(sqlite3.connect(database)) as connection:
-            rows = connection.execute(
-                "SELECT window_start, requests, units FROM usage WHERE key = ? ORDER BY window_start",
-                [tenant],
-            )
-            return [Minute(start=start, requests=requests, units=units) for start, requests, units in rows]
+            rows = connection.execute(query, [tenant])
+            return [Period(start=start, requests=requests, units=units) for start, requests, units in rows]
 
     return app
 

@@ -19,7 +19,7 @@ if [ "${1:-}" = --threads ]; then
     shift
     sanitizers=-fsanitize=thread runtime=libtsan.so
     # It cannot follow a child that is forked from several threads.
-    [ $# -gt 0 ] || set -- tests/runtime/test_threads.py tests/connectors/files/test_{scanner,folders}.py -k "not forked"
+    [ $# -gt 0 ] || set -- tests/runtime/test_{threads,flow}.py tests/connectors/files/test_{scanner,folders}.py -k "not forked"
 else
     sanitizers="-fsanitize=address,undefined -fno-sanitize-recover=all" runtime=libasan.so
     [ $# -gt 0 ] || set -- tests/core/test_{core_twins,fast_paths,sketches,hostile,keys}.py \
@@ -27,7 +27,7 @@ else
         tests/windows/test_windows.py tests/state/test_spill.py \
         tests/compiler/test_{subset,random_functions,columns,expr}.py \
         tests/connectors/files/{test_scanner,parquet/test_parquet_spans}.py \
-        tests/api/test_collect.py tests/runtime/test_threads.py -k "not forked"
+        tests/api/test_collect.py tests/runtime/test_{threads,flow,reads}.py tests/state/test_dedupe.py -k "not forked"
 fi
 
 # Python's own flags make signed overflow wrap, which would hide it; other compilers promise no such thing.

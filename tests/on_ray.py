@@ -19,10 +19,11 @@ from benchmarks.ray_nodes import NODE, two_nodes
 from streamcombine.connectors import jsonl_sink, read_csv
 from streamcombine.runtime.executors.wire import Wire
 from streamcombine.runtime.supervisor import MAX_RESTARTS
-from tests import oracle
-from tests.support import Endless, described, doc_blocks, eventually, run_example
+from tests import flow_job, oracle
+from tests.support import Endless, described, doc_blocks, eventually, rows, run_example
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
+cloudpickle.register_pickle_by_value(flow_job)
 
 ON_RAY = {"executor": "ray", "workers": 2}
 EVENTS = [oracle.disordered_events(300, keys=60, seed=seed) for seed in range(2)]
@@ -69,9 +70,9 @@ def numbers_job(tmp_path, **options):
 
 
 def assert_each_final_once(tmp_path):
-    rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
-    assert len({(row["key"], row["window_start"]) for row in rows}) == len(rows)
-    assert Counter(row["value"] for row in rows) == {14: 14 * 20, 4: 20}
+    written = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert len({(row["key"], row["window_start"]) for row in written}) == len(written)
+    assert Counter(row["value"] for row in written) == {14: 14 * 20, 4: 20}
 
 
 @pytest.mark.one_loop
@@ -93,6 +94,46 @@ async def test_same_answer_as_the_oracle(window, fold, bounds):
     else:
         stats = await oracle.check_windowed(EVENTS, window, 3, fold, **options)
     assert stats.shuffled_bytes > 0
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("seed", [0, 1])
+async def test_a_random_flow_gives_what_its_views_give_alone(tmp_path, seed):
+    await flow_job.check(tmp_path, seed, **ON_RAY)
+
+
+@pytest.mark.one_loop
+async def test_a_flow_of_compiled_functions_equals_its_inline_answer(tmp_path, backend):
+    for part in range(4):
+        lines = (f"shop-{n % 9},{n % 17},{n}\n" for n in range(part, 4000, 4))
+        (tmp_path / f"{part}.csv").write_text("shop,units,at\n" + "".join(lines))
+
+    async def answer(**placed):
+        flow, finals = stc.Flow(read_csv(tmp_path, numbers=["units"]), timestamp="at", **placed), [[], []]
+        squares = flow.combine(
+            "squares",
+            *(lambda v: v * v, lambda c, v: c + v * v, lambda a, b: a + b),
+            key="shop",
+            value="units",
+            where=lambda row: row["units"] > 2,
+            window=stc.Tumbling(500),
+            sink=finals[0].extend,
+        )
+        squares.combine("greatest", stc.Max(), window=stc.Tumbling(2000), sink=finals[1].extend)
+        assert backend == "python" or "Python" not in flow.explain()
+        async with flow:
+            await flow.wait()
+        return list(map(rows, finals))
+
+    inline = await answer()
+    assert list(map(len, inline)) == [72, 18]
+    assert await answer(**ON_RAY) == inline
+
+
+@pytest.mark.once
+async def test_a_key_is_read_from_the_actors():
+    async with stc.stream(stc.Inlet(), stc.Count(), **ON_RAY) as run:
+        assert await asyncio.gather(*(run.send_and_get(("a", 1)) for _ in range(5))) == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.one_loop

@@ -15,6 +15,7 @@ EXTRA_BY_WORD = {
     "stc.jit": "numba",
     "prometheus": "prometheus_client",
     "polars": "polars",
+    "tenacity": "tenacity",
 }
 
 

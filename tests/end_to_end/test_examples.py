@@ -37,36 +37,40 @@ async def serving(app):
             await task
 
 
-async def report(client, tenant, units):
-    response = await client.post(f"/usage/{tenant}", json={"units": units})
+async def report(client, tenant, units, **more):
+    response = await client.post(f"/usage/{tenant}", json={"units": units, **more})
     return response.status_code
 
 
-async def stored_units(client, tenant):
-    return [minute["units"] for minute in (await client.get(f"/usage/{tenant}")).json()]
+async def stored_units(client, tenant, table="minutes"):
+    return [period["units"] for period in (await client.get(f"/usage/{tenant}/{table}")).json()]
 
 
 @pytest.mark.parametrize("options", [{}, {"executor": "process"}], ids=["inline", "process"])
 async def test_metering_is_live_and_survives_a_restart_within_a_minute(create_app, options):
     clock = ManualClock()
     app = create_app(clock=clock, **options)
-    first_minute = [{"start": "1970-01-01T00:00:00Z", "requests": 10, "units": 30}]
+    totals = {"requests": 10, "units": 30}
 
     async with serving(app) as client:
         assert await asyncio.gather(*(report(client, "acme", 3) for _ in range(10))) == [202] * 10
-        assert await report(client, "other", 5) == 202
-        assert (await client.get("/usage/acme/live")).json() == first_minute
-        assert (await client.get("/usage/acme")).json() == []
+        assert await report(client, "other", 5, id="retried") == 202
+        assert (await client.get("/usage/acme/live")).json() == totals
+        assert await stored_units(client, "acme") == []
 
         await clock.advance(60)
-        assert (await client.get("/usage/acme")).json() == first_minute
-        assert (await client.get("/usage/acme/live")).json() == []
-        assert await report(client, "acme", 7) == 202
+        assert (await client.get("/usage/acme/minutes")).json() == [
+            {"start": "1970-01-01T00:00:00Z", **totals}
+        ]
+        assert (await client.get("/usage/acme/live")).json() == {"requests": 0, "units": 0}
+        assert await report(client, "acme", 7, id="retried") == 202
 
     async with serving(create_app(clock=clock, **options)) as client:
+        assert await report(client, "acme", 7, id="retried") == 202
         assert await report(client, "acme", 2) == 202
-        await clock.advance(60)
+        await clock.advance("1h")
         assert await stored_units(client, "acme") == [30, 9]
+        assert await stored_units(client, "acme", "hours") == [39]
         assert await stored_units(client, "other") == [5]
 
 
@@ -76,7 +80,7 @@ async def test_metering_refuses_bad_usage_and_usage_after_a_drain(create_app):
     async with serving(app) as client:
         assert await report(client, "acme", "plenty") == 422
         assert await report(client, "acme", 1) == 202
-        await app.state.run.drain()
+        await app.state.flow.drain()
         assert await report(client, "acme", 1) == 503
         assert await stored_units(client, "acme") == [1]
 

@@ -78,7 +78,7 @@ def create_app(directory: Path = Path("metering-data"), **flow_options: Any) -> 
 
     @app.get("/usage/{tenant}/live")
     async def this_minute(tenant: str) -> Totals:
-        return Totals(**await minutes.get(tenant, default={}))
+        return Totals.model_validate(await minutes.get(tenant, default={}))
 
     @app.get("/usage/{tenant}/{table}")
     def closed_periods(tenant: str, table: Literal["minutes", "hours"]) -> list[Period]:

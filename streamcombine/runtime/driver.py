@@ -393,7 +393,7 @@ class Driver:
         self._tasks.finish()
 
     async def save(self, last: bool = False, holding: bool = False) -> bool:
-        """Gives True."""
+        """Gives True, which tells it from a command that the end of the run cut short."""
         assert self._checkpointer is not None
         await self._checkpointer.save(last=last, holding=holding)
         return True

@@ -119,6 +119,8 @@ class StateReader:
         return self._present(stage.read_now(Partial(key, []), now), now)
 
     async def read(self, key: Keys) -> Partial | None:
+        if self.is_roll_up:  # the clock may have ended a window of its parent
+            await self._traffic.tick()
         async with self._traffic.flushed([self._view]):
             now = self._now(BEGIN)
             return self._present(await self._copies_of(key, now), now)
@@ -141,8 +143,7 @@ class StateReader:
         if (added := add()) is None:
             return None
         (key, pieces), now = added, self._now(arrival)
-        # A record that fills its count window closes it, so that is read first, and the record added here
-        # too.
+        # A record that fills a count window closes it. So the state is copied first, and the record joins it.
         before = await self._copies_of(key, now) if self._window.counts_arrivals() else None
         for piece in pieces:
             await self._view.add(piece, self._traffic.now())

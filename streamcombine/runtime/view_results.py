@@ -174,6 +174,7 @@ class ViewResults(Generic[K, R]):
         Raises:
             RecordError: If the record is malformed. The run goes on.
             InletClosed: If the inlet is closed, or its run has stopped reading.
+            RunStateError: If a durable inlet stored the record, but the run failed before the read.
 
         Example:
             >>> async with stc.stream(stc.Inlet(), stc.Count()) as run:

@@ -94,8 +94,10 @@ class HeldIds:
 
     def _tidy(self, added: int) -> None:
         newest = self._newest
+        # While a slow split holds the floor back nothing expires, and each generation only adds a lookup.
+        will_expire = self.floor >= newest.opened
         if len(newest) >= _FEWEST_IDS and (
-            newest.closed - newest.opened >= self._within
+            (will_expire and newest.closed - newest.opened >= self._within)
             or len(newest) >= max(_GROWN_IDS, sum(map(len, self._older)) // 2)
             or newest.nbytes() > self._budget // _GENERATIONS_IN_BUDGET
         ):

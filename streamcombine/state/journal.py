@@ -144,7 +144,7 @@ class Journal:
         self._end += len(records)
 
     def _new_segment(self) -> FileIO:
-        """One that has this name already holds no record."""
+        """A file that has this name already is safe to empty, since it can hold no record."""
         path = self._directory / f"journal-{self._source}-{self._end:020}.log"
         file = FileIO(path, "w", opener=open_private)
         self._segments[self._end] = path

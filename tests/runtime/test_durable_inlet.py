@@ -12,7 +12,7 @@ import streamcombine as stc
 from streamcombine.state import journal
 from streamcombine.testing import ManualClock
 from tests.command import command
-from tests.support import by_key, rows, send_all
+from tests.support import by_key, rows, send_all, spin
 
 pytestmark = pytest.mark.one_loop
 
@@ -197,3 +197,36 @@ async def test_inspect_shows_the_views_and_the_journal(tmp_path):
         lines = [" ".join(line.split()) for line in command(f"inspect {tmp_path}").stdout.splitlines()]
     assert {"view minutes", "view ever", "dedupe by 1; 0 duplicates dropped"} <= set(lines)
     assert any(line.startswith("journal 0 2 records to replay") for line in lines)
+
+
+async def test_a_record_on_which_a_combiner_fails_can_be_left_out_of_the_replay(tmp_path):
+    def job(inlet, **options):
+        return stc.stream(inlet, stc.Max(), checkpoint=tmp_path, **options)
+
+    with pytest.raises(TypeError):
+        async with job(inlet := stc.Inlet(durable=True)) as run:
+            await send_all(inlet, [("a", 1), ("a", "text")])
+            await run.wait()
+    with pytest.raises(TypeError, match=r"replaying the journal .* a function as where="):
+        await job(stc.Inlet(durable=True)).__aenter__()
+    async with job(stc.Inlet(durable=True), where=lambda pair: pair[1] != "text") as run:
+        assert await run.get("a") == 1
+
+
+async def test_an_upgrade_takes_no_acknowledged_record_from_a_view(tmp_path):
+    await three_writes(tmp_path)
+    flow = stc.Flow(stc.Inlet(durable=True), checkpoint=tmp_path, upgrade=True, on_error=lambda *_: None)
+    flow.combine("old", stc.Sum())
+    flow.combine("new", stc.Count(), key="absent")
+    with pytest.raises(stc.CheckpointError, match="Start the job once as it was"):
+        await flow.__aenter__()
+    assert await totals(tmp_path) == {"a": 111}
+
+
+@pytest.mark.parametrize("turns", range(6))
+async def test_a_request_is_refused_only_if_its_record_does_not_count(tmp_path, turns):
+    async with crashing(tmp_path) as (_, run):
+        requests = asyncio.gather(*(run.send_and_get(("a", 1)) for _ in range(5)), return_exceptions=True)
+        await spin(1 + turns)
+    refused = sum(isinstance(outcome, stc.InletClosed) for outcome in await requests)
+    assert (await totals(tmp_path)).get("a", 0) == 5 - refused

@@ -1,6 +1,7 @@
 """Pushing records into a run."""
 
 import asyncio
+import sys
 
 import pytest
 
@@ -153,3 +154,15 @@ async def test_drain_counts_exactly_the_sends_that_returned():
         await run.drain()
         await senders
     assert by_key(written) == {"a": accepted}
+
+
+async def test_a_send_waits_when_a_thread_takes_its_room():
+    inlet, interval = stc.Inlet(capacity=2), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        async with stc.stream(inlet, stc.Sum()) as run:
+            from_thread = asyncio.to_thread(list, map(inlet.send_threadsafe, [("a", 1)] * 500))
+            await asyncio.gather(from_thread, *(inlet.send(("a", 1)) for _ in range(500)))
+            assert await run.get("a") == 1000
+    finally:
+        sys.setswitchinterval(interval)

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -178,3 +179,15 @@ async def test_what_cannot_be_read_says_why():
         await inlet.send(("a", 1))
     with pytest.raises(stc.RunStateError, match="stopped or suspended"):
         await run.get("a")
+
+
+async def test_a_roll_up_is_read_as_of_the_clock():
+    clock = SimpleNamespace(now=lambda: 0)
+    flow = stc.Flow(inlet := stc.Inlet(), clock=clock)
+    tens = flow.combine("tens", stc.Sum(), window=stc.Tumbling(10))
+    hundreds = tens.combine("hundreds", stc.Sum(), window=stc.Tumbling(100), sink=discard)
+    async with flow:
+        await inlet.send(("a", 1))
+        for seconds, value in [(5, None), (11, 1), (111, None)]:
+            clock.now = lambda seconds=seconds: seconds
+            assert await hundreds.get("a") == value

@@ -5,7 +5,9 @@ import random
 import pytest
 
 import streamcombine as stc
+import streamcombine.core
 from streamcombine.connectors import read_csv
+from streamcombine.state.held_ids import HeldIds
 from streamcombine.testing import ManualClock
 from tests.flow_job import without_duplicates
 from tests.support import assert_accounted, by_key, need, run_to_end, send_all
@@ -80,3 +82,22 @@ def test_mistakes_are_refused():
     ):
         with pytest.raises(stc.OptionError):
             mistake()
+
+
+async def test_a_quiet_inlet_keeps_no_id_alive(tmp_path):
+    clock, inlet = ManualClock(), stc.Inlet()
+    options = {"key": (), "dedupe": stc.Dedupe(0, within=1), "clock": clock, "checkpoint": tmp_path}
+    async with stc.stream(stc.merge(inlet, stc.Inlet()), stc.Count(), **options):
+        for second in range(20):
+            await send_all(inlet, [(second * 500 + number,) for number in range(500)])
+            await clock.advance(1)
+    assert max(tmp_path.glob("checkpoint-*")).stat().st_size < 50_000
+
+
+def test_ids_that_cannot_expire_yet_take_few_lookups():
+    held, columns = HeldIds(within=10, budget=None, spill=None), streamcombine.core.backend
+    for start in range(0, 100_000, 2000):
+        held.admit(
+            columns.Keys.of(range(start, start + 2000)), columns.Ints.range(start, start + 2000), start
+        )
+    assert len(held._older) <= 1

@@ -7,7 +7,7 @@ cdef enum:
 cdef struct SessionNode:
     int64_t start, end
     int32_t owner
-    int32_t earlier, later  # children in the owner's treap
+    int32_t earlier, later  # children in the owner's treap; with a quota, `earlier` is its previous group
     # During one call of `assign`, a session's values are in a chain of rows. New ones go to the `tail`.
     int32_t head, tail, next
     bint live
@@ -167,13 +167,25 @@ cdef class SessionIndex:
             self.at(row).start >= self.quota or self.at(row).end <= start
         ):
             row = self.new_row(owner, start if whole else 0, end, True)
-            self.roots.items()[owner] = row
+            self.at(row).earlier, self.roots.items()[owner] = self.roots.items()[owner], row
         if not whole:
             self.at(row).start += 1
             if self.at(row).start == self.quota:
                 self.at(row).end = start
                 self.schedule(row)
         return row
+
+    cdef int collect_groups(self, int32_t row, Ints rows) except -1 nogil:
+        """Append the live groups from this one back. Closed ones are unlinked, so none is passed twice."""
+        cdef int32_t* link
+        while row != NO_ROW:
+            if self.at(row).live:
+                rows.append(row)
+            link = &self.at(row).earlier
+            while link[0] != NO_ROW and not self.at(link[0]).live:
+                link[0] = self.at(link[0]).earlier
+            row = link[0]
+        return 0
 
     def assign(self, Ints owners not None, Ints starts not None, Ints ends, Py_ssize_t first):
         check_range(first, first + owners.length, starts.length)
@@ -237,14 +249,13 @@ cdef class SessionIndex:
         cdef Ints found = new_ints(0)
         cdef Py_ssize_t at
         cdef int64_t owner
-        if self.quota:
-            wanted = set(owners.tolist())
-            return Ints.of([row for row in self.rows().tolist() if self.at(row).owner in wanted])
-        if spans:
+        if spans and not self.quota:
             check_range(0, owners.length, min(starts.length, ends.length))
         for at in range(owners.length):
             owner = owners.items()[at]
-            if 0 <= owner < self.roots.length:
+            if 0 <= owner < self.roots.length and self.quota:
+                self.collect_groups(self.roots.items()[owner], found)
+            elif 0 <= owner < self.roots.length:
                 self.collect(
                     self.roots.items()[owner],
                     starts.items()[at] if spans else BEGIN,

@@ -12,11 +12,11 @@ from streamcombine.core.instants import to_micros
 from streamcombine.core.interface import Keys
 from streamcombine.core.pieces import Partial, Piece
 from streamcombine.core.records import copied, read_field
-from streamcombine.core.spec import BEGIN
-from streamcombine.errors import RecordError
+from streamcombine.core.spec import BEGIN, END
+from streamcombine.errors import CheckpointError, RecordError
 from streamcombine.model.protocols import Malformed
 from streamcombine.runtime.input.feed import Feed, FeedHost, SplitPlan
-from streamcombine.runtime.input.journaling import JournalWriter, fail
+from streamcombine.runtime.input.journaling import JournalWriter, fail, stored_unread
 from streamcombine.runtime.input.staging import STAGED_PER_TURN, Question, Staged, Staging
 from streamcombine.runtime.saving import Saver
 from streamcombine.runtime.state_reads import StateReader
@@ -41,6 +41,7 @@ class InletFeed(Feed):
         # The number in the journal of the next record, and that of the latest checkpoint.
         self._journaled = self._saved = plan.start.position if type(plan.start.position) is int else 0
         self._passed_time = BEGIN
+        self._awaits_replay = staging.is_durable
 
     def _bookmark(self) -> tuple[Any, int]:
         return self._journaled or None, 0
@@ -93,7 +94,7 @@ class InletFeed(Feed):
         self._pump.linger()
 
     def send_and_read(self, record: Any, reader: StateReader) -> Partial | None:
-        """For when the inlet has an `add`, and the reader is at hand."""
+        """Add a record and copy its key's row at once. Nothing may be staged, and the reader is at hand."""
         time = self.time_of_send()
         try:
             added = self._add_one(record, time, reader.number)
@@ -135,11 +136,18 @@ class InletFeed(Feed):
         self.staging.wake_senders()
         return cut
 
+    @property
+    def waiting_since(self) -> int:
+        """The time of the earliest send that is still on its way to the intake, or END if none is."""
+        if self._awaits_replay:
+            return BEGIN
+        time = self._staged[0][1] if self._staged else self._writer.first_time if self._writer else None
+        return END if time is None or time == BEGIN else time
+
     def pass_time(self, now: int) -> None:
         """Only as far as the earliest send that is still on its way, whose window must stay open for it."""
         self._passed_time = now = max(now, self._passed_time)
-        waiting = self._staged[0][1] if self._staged else self._writer.first_time if self._writer else None
-        super().pass_time(now if waiting in (None, BEGIN) else min(now, waiting or 0))
+        super().pass_time(min(now, self.waiting_since))
 
     def _pop_staged(self) -> None:
         self._staged.popleft()
@@ -228,28 +236,45 @@ class InletFeed(Feed):
     async def close(self) -> None:
         self.staging.add = None
         questions = [self._asking, *(question for _, _, question in self._staged)]
-        fail((question.answer for question in questions if question), self.staging.closed_error)
+        fail((question.answer for question in questions if question), self._why_unanswered)
         if self._writer is not None:
             await self._writer.close(self.staging.closed_error)
 
+    def _why_unanswered(self) -> Exception:
+        return stored_unread() if self.staging.is_durable else self.staging.closed_error()
+
     # The journal
 
-    async def open_journal(self, saver: Saver, tasks: Tasks) -> None:
-        """While the pump is paused. An inlet that is no longer durable still replays what it had stored."""
+    async def open_journal(self, saver: Saver, tasks: Tasks) -> int:
+        """While the pump is paused, replay what the checkpoint lacks, and give the number of those records.
+
+        An inlet that is no longer durable still replays what it had stored.
+        """
         self._writer = writer = JournalWriter(saver, self.plan.source, self._stage_written)
         async for records in writer.replay(self._journaled):
             for record, self.intake.stamp in records:
                 self.intake.add(record)
                 self._journaled += 1
                 if self.intake.incident is not None:
+                    self._refuse_if_rejected(saver)
                     await self.pass_incidents()
             self.intake.stamp = BEGIN
             await self._pass_pending()
             await self._pump.send_on(self)
+        self._awaits_replay = False
         if self.staging.is_durable:
             tasks.spawn(writer.keep_writing())
             self.staging.is_ready = True
             self.staging.wake_senders()
+        return self._journaled - self._saved
+
+    def _refuse_if_rejected(self, saver: Saver) -> None:
+        """A replayed record was valid once, and its sender was told that it counts."""
+        if error := self.intakes.take_rejection():
+            raise CheckpointError(
+                f"the journal in {saver.directory} holds a record that the job has changed too much to read: "
+                f"{error}. Start the job once as it was and leave its block, which saves those records"
+            ) from error
 
     def _stage_written(self, entries: list[Staged]) -> None:
         self._staged.extend(entries)

@@ -18,7 +18,7 @@ from streamcombine.runtime.input.splits import SplitFeed, is_local
 from streamcombine.runtime.saving import Saver
 from streamcombine.runtime.traffic import Traffic
 from streamcombine.stages.coordinator import Letter
-from streamcombine.stages.messages import ReadOn, ReadSplits, SplitProgress
+from streamcombine.stages.messages import Action, ReadOn, ReadSplits, SplitProgress
 from streamcombine.state.checkpoints import START_ANEW, IdsMark
 from streamcombine.state.codec import Codec
 from streamcombine.state.held_ids import HeldIds
@@ -82,7 +82,24 @@ class Inputs:
             )
         async with self._pump.paused():
             for feed in self.inlets:
-                await feed.open_journal(saver, self._attempt.tasks)
+                await self._replay(feed, saver)
+
+    async def _replay(self, feed: InletFeed, saver: Saver) -> None:
+        """A record on which a combiner fails would fail every start, so that error names the way out."""
+        tasks = self._attempt.tasks
+        try:
+            if await feed.open_journal(saver, tasks):
+                async with self._traffic.barrier(self._traffic.roots, Action.SETTLE):
+                    pass
+        except BaseException as raised:  # a stage that fails cancels this task
+            if isinstance(error := tasks.error or raised, Exception) and not isinstance(
+                error, CheckpointError
+            ):
+                error.add_note(
+                    f"while replaying the journal in {self._directory}. To go on without the record that "
+                    "causes this, start once with a function as where= that leaves it out"
+                )
+            raise
 
     async def hand_to_workers(self, splits: Sequence[SplitPlan]) -> None:
         shares: dict[int, list[SplitPlan]] = {}
@@ -127,8 +144,9 @@ class Inputs:
 
     def _slowest_time(self, floor: int, latest: int) -> int:
         """No split will judge a duplicate by an earlier time, so ids may expire by this one."""
-        if not self.inlets and all(reading.arrival for reading in self.plan.readings):
-            return latest  # one clock times all splits, and only an inlet has records that wait
+        if all(reading.arrival for reading in self.plan.readings):
+            # One clock times all splits, and only an inlet has records that wait.
+            return min([latest, *(feed.waiting_since for feed in self.inlets)])
         if self.plan.idle_timeout is not None:
             closed = (view.coordinator.event_time for view in self._traffic.roots)
             floor = max(floor, min((time for time in closed if BEGIN < time < END), default=BEGIN))

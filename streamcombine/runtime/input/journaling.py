@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeAlias
 
-from streamcombine.errors import CheckpointError, SerializationError
+from streamcombine.errors import CheckpointError, RunStateError, SerializationError
 from streamcombine.runtime.input.staging import Staged
 from streamcombine.runtime.saving import Saver
 from streamcombine.runtime.threads import Threads
@@ -32,14 +32,20 @@ def fail(outcomes: Iterable[asyncio.Future[Any]], error: Callable[[], BaseExcept
             outcome.set_exception(error())
 
 
+def stored_unread() -> RunStateError:
+    return RunStateError("the record is stored and counts, but the run ended before its key's value was read")
+
+
 class JournalWriter:
     """`on_written` is given the entries of each write, or none if it failed, before their senders go on."""
 
     def __init__(self, saver: Saver, source: int, on_written: Callable[[list[Staged]], None]) -> None:
         self._saver, self._on_written = saver, on_written
         self._journal, self._thread = Journal(saver.directory, source), Threads()
-        self._waiting: list[_Send] = []  # with those that are being written first
-        self._writing: tuple[int, Future[None]] | None = None  # how many those are
+        self._waiting: list[_Send] = []  # in order, until their write has ended
+        self._writing: tuple[int, Future[None]] | None = (
+            None  # the write under way, after its number of sends
+        )
         self._has_sends = asyncio.Event()
 
     def __len__(self) -> int:
@@ -139,6 +145,8 @@ class JournalWriter:
         try:
             await self._thread.close(self._journal.end_segment, seconds=None)
             if self._writing and not (call := self._writing[1]).cancelled() and call.exception() is None:
+                written = sends[: self._writing[0]]
                 self._conclude(None)
+                fail((send.outcome for send in written), stored_unread)
         finally:
             fail((send.outcome for send in sends), refusal)

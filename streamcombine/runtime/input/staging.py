@@ -65,20 +65,24 @@ class Staging:
         return error
 
     def check_room(self) -> None:
-        """After `add` has given True."""
+        """Stop direct sends if the feed has no room for more. Called when `add` gives True."""
         assert self.reader is not None
         if not self.reader.can_take_more():
             self.add = None
 
     async def send(self, record: Any, question: Question | None = None) -> Any:
-        """For when there is no `add`. With a question, it gives the answer."""
+        """Stage or store a record that `add` cannot take. With a question, it gives the answer."""
         if self.reader and not (self.is_durable or question or len(self.staged) % STAGED_PER_TURN):
             await asyncio.sleep(0)
+        while not self.is_durable:
+            with self.guard:  # or a thread might take the room first
+                if is_staged := self._room > 0 or self.is_closed:
+                    self.stage(record, question)
+            if is_staged:
+                return None if question is None else await question.answer
+            await self._wait_for_room()
         if self._room <= 0:
             await self._wait_for_room()
-        if not self.is_durable:
-            self.stage(record, question)
-            return None if question is None else await question.answer
         if self.is_closed or self.reader is None:
             raise self.closed_error()
         return await self.reader.store(record, question)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import streamcombine as stc
+from streamcombine.runtime.input.staging import Staging
 from tests.support import EVENT_TIME, by_key, rows, send_all, spin
 
 
@@ -166,3 +167,12 @@ async def test_a_send_waits_when_a_thread_takes_its_room():
             assert await run.get("a") == 1000
     finally:
         sys.setswitchinterval(interval)
+
+
+async def test_a_steady_sender_returns_to_the_direct_way(monkeypatch):
+    staged, stage = [], Staging.stage
+    monkeypatch.setattr(Staging, "stage", lambda *arguments: staged.append(stage(*arguments)))
+    async with stc.stream(inlet := stc.Inlet(), stc.Sum()):
+        for _ in range(100_000):
+            await inlet.send(("a", 1))
+    assert len(staged) < 20_000

@@ -75,6 +75,8 @@ class Staging:
         if self.reader and not (self.is_durable or question or len(self.staged) % STAGED_PER_TURN):
             await asyncio.sleep(0)
         while not self.is_durable:
+            if (add := self.add) and question is None:  # the feed has caught up meanwhile
+                return self.check_room() if add(record) else None
             with self.guard:  # or a thread might take the room first
                 if is_staged := self._room > 0 or self.is_closed:
                     self.stage(record, question)

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -169,10 +170,9 @@ async def test_a_send_waits_when_a_thread_takes_its_room():
         sys.setswitchinterval(interval)
 
 
-async def test_a_steady_sender_returns_to_the_direct_way(monkeypatch):
-    staged, stage = [], Staging.stage
-    monkeypatch.setattr(Staging, "stage", lambda *arguments: staged.append(stage(*arguments)))
-    async with stc.stream(inlet := stc.Inlet(), stc.Sum()):
-        for _ in range(100_000):
-            await inlet.send(("a", 1))
-    assert len(staged) < 20_000
+async def test_a_send_that_gave_the_feed_a_turn_takes_the_direct_way_if_that_has_opened():
+    staging, added = Staging(capacity=10, is_durable=False), []
+    staging.reader = SimpleNamespace(held=0)
+    asyncio.get_running_loop().call_soon(setattr, staging, "add", added.append)
+    await staging.send("record")
+    assert (added, list(staging.staged)) == (["record"], [])

@@ -10,6 +10,7 @@ PACKAGES = {
     "files": "pyarrow",
     "jit": "numba",
     "kafka": "confluent-kafka",
+    "postgres": "'psycopg[binary]'",
     "prometheus": "prometheus-client",
     "ray": "ray",
     "redis": "redis",

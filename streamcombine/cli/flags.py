@@ -31,9 +31,11 @@ GROUPS = {
         ),
         _flag("--pattern REGEX", "Read a log by a regular expression with named groups."),
         _flag("--columns A,B,...", "The columns of CSV that has no header."),
-        _flag("-f --follow", "Go on reading JSON Lines or logs as they grow."),
+        _flag("-f --follow", "Go on reading JSON Lines, logs or a broker as they grow."),
         _flag("--watch", "Go on reading files as they appear."),
         _flag("--incremental", "With --checkpoint, read what is new and stop."),
+        _flag("--start earliest|latest", "Where to begin in a broker. Default: earliest.", is_choice=True),
+        _flag("--group NAME", "With --checkpoint, commit offsets to this Kafka group, to show the lag."),
     ],
     "What to compute": [
         _flag("-k --key COLUMN", "Group by this column or path. Repeat for several.", multiple=True),
@@ -80,8 +82,14 @@ GROUPS = {
     ],
     "Output": [
         _flag("--format table|jsonl|csv", "Default: table on a terminal, jsonl in a pipe.", is_choice=True),
-        _flag("-o --output PATH", "Write a .csv, .jsonl, .parquet or .sqlite file.", type=Path),
-        _flag("--table NAME", "The table of a .sqlite output. Default: results."),
+        _flag(
+            "-o --output PATH|URL",
+            "Write a .csv, .jsonl, .parquet or .sqlite file; or to postgresql://... or kafka://...",
+        ),
+        _flag("--table NAME", "The table of a database. Default: results."),
+        _flag("--upsert", "Keep one row of the table for each key and window, and update it."),
+        _flag("--emit-every DURATION", "How often --upsert updates. Default: 1s for input that goes on."),
+        _flag("--partition-by day|hour|KEY", "Write Parquet to folders in the directory or URL of --output."),
         _flag(
             "--if-exists replace|append|error",
             "For earlier output. Default: replace, but with --checkpoint or --follow move it aside. "
@@ -122,6 +130,8 @@ class Flags:
     follow: bool
     watch: bool
     incremental: bool
+    start: str | None
+    group: str | None
     key: tuple[str, ...]
     agg: tuple[str, ...]
     exact: bool
@@ -146,8 +156,11 @@ class Flags:
     number: tuple[str, ...]
     absent: str | None
     format: str | None
-    output: Path | None
+    output: str | None
     table: str | None
+    upsert: bool
+    emit_every: str | None
+    partition_by: str | None
     if_exists: str | None
     no_escape_formulas: bool
     skip_bad_rows: Path | None

@@ -11,18 +11,20 @@ from streamcombine.cli.messages import say
 from streamcombine.cli.outputs import TablePrinter
 from streamcombine.cli.ranking import Ranking, RankingSink, write_rows
 from streamcombine.cli.screen import Screen
+from streamcombine.cli.servers import Brokers
 from streamcombine.combiners.base import Combiner
 from streamcombine.core.spec import Field
 from streamcombine.model.protocols import Sink
 from streamcombine.plan.options import Options
 from streamcombine.plan.plan import plan_of
+from streamcombine.runtime.output.sink_host import SinkHost
 from streamcombine.runtime.run import Run, frontier_of
 
 
 class CommandJob:
     def __init__(
         self,
-        source: MixedFiles,
+        source: MixedFiles | Brokers,
         keys: dict[str, Field],
         combiner: Combiner[Any, Any, Any],
         options: Options,
@@ -35,7 +37,8 @@ class CommandJob:
         self._gives_totals = is_incremental and options.get("window") is None
         fields = tuple(keys.values())
         options = options | Options(key=fields[0] if len(fields) == 1 else fields)
-        plan = plan_of(source, combiner, options | Options(sink=None if self._gives_totals else self._ranked))
+        read = source.source if isinstance(source, Brokers) else source
+        plan = plan_of(read, combiner, options | Options(sink=None if self._gives_totals else self._ranked))
         self._aggregation = replace(plan.aggregations[0], key_names=tuple(keys), splits_key=len(keys) != 1)
         self.run = Run[Any, Any](replace(plan, aggregations=(self._aggregation,)))
         self._ranked.frontier = partial(frontier_of, self.run)
@@ -77,8 +80,11 @@ class CommandJob:
             rows, names = await monitor.open_rows(self.run), self._aggregation.column_names()
             self._totals, ranking = len(rows), self._ranked.ranking
             try:
-                await self._sink.open(names, None)
+                with (host := SinkHost(self._aggregation)).opening():
+                    await self._sink.open(names, None)
                 await write_rows(self._sink, names, ranking.ranked(rows) if ranking.is_asked else rows)
                 await self._sink.commit()
+                for publish in host.publishers:
+                    await publish()
             finally:
                 await self._sink.close()

@@ -21,6 +21,7 @@ _FLAGS = {
     option: f"--{option.replace('_', '-')}"
     for options in (
         ("absent", "columns", "decimal", "delimiter", "encoding", "follow", "time_format", "watch"),
+        ("emit_every", "group", "partition_by", "upsert"),
         ("every", "idle_timeout", "max_delay", "max_future", "tz", "window"),
         ("checkpoint", "checkpoint_every", "if_exists", "memory_limit", "spill_dir", "table", "workers"),
     )
@@ -37,6 +38,7 @@ _FLAGS = {
 }
 _PHRASES = {
     "follow=True": "follow=",
+    "upsert=True": "upsert=",
     "upgrade=True": "--upgrade",
     "give the combiner another name, as in Multi(total=Sum())": "rename one, as in --agg total=sum:COLUMN",
     "max_delay=math.inf": "max_delay=inf",

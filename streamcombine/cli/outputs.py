@@ -2,21 +2,23 @@
 
 import shutil
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from streamcombine import connectors
+from streamcombine.cli.flags import Flags
 from streamcombine.cli.messages import printable
 from streamcombine.cli.ranking import Ranking, TableRow, rows_of
 from streamcombine.cli.screen import Screen
+from streamcombine.cli.servers import KAFKA, POSTGRES, server_sink
 from streamcombine.cli.table import TextTable
+from streamcombine.connectors.files.locations import is_url
 from streamcombine.connectors.sinks.blocking import BlockingSink
 from streamcombine.connectors.sinks.lines import csv_header, csv_lines, json_lines, utf8
 from streamcombine.errors import OptionError
 from streamcombine.model.protocols import Results, Sink
 
-_FILE_SINKS: dict[str, Callable[..., Sink]] = {
+_FILE_SINKS: dict[str, Any] = {
     **dict.fromkeys([".csv", ".csv.gz"], connectors.csv_sink),
     **dict.fromkeys([".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz"], connectors.jsonl_sink),
     ".parquet": connectors.parquet_sink,
@@ -102,15 +104,32 @@ class TablePrinter(_Printer):
         return (self._lines(shown) if shown else []) + ([f"and {hidden:,} more"] if hidden > 0 else [])
 
 
-def printer(format: str | None, screen: Screen, escape_formulas: bool) -> Sink:
-    if format == "table" or (format is None and sys.stdout.isatty()):
-        return TablePrinter(screen)
-    return _LinePrinter(screen, format == "csv", escape_formulas)
+def sink_of(output: str | None, flags: Flags, screen: Screen) -> Sink:
+    """`output` is None for standard output."""
+    if output is None:
+        for name in (
+            name for name in ("table", "if_exists", "upsert", "partition_by") if getattr(flags, name)
+        ):
+            raise OptionError(f"--{name.replace('_', '-')} describes --output; add that, or leave it out")
+        if flags.format == "table" or (flags.format is None and sys.stdout.isatty()):
+            return TablePrinter(screen)
+        return _LinePrinter(screen, flags.format == "csv", not flags.no_escape_formulas)
+    if output.startswith(KAFKA + POSTGRES):
+        return server_sink(output, flags)
+    if flags.partition_by is not None:
+        if flags.format or flags.table or flags.upsert:
+            raise OptionError("--partition-by writes Parquet, so leave out --format, --table and --upsert")
+        if_exists = cast(Any, flags.if_exists)
+        return connectors.parquet_sink(output, partition_by=flags.partition_by, if_exists=if_exists)
+    if is_url(output):
+        raise OptionError(
+            "--output takes a path, postgresql://... or kafka://...; other URLs need --partition-by"
+        )
+    return _file_sink(Path(output), flags)
 
 
-def file_sink(
-    path: Path, format: str | None, table: str | None, if_exists: str | None, escape_formulas: bool
-) -> Sink:
+def _file_sink(path: Path, flags: Flags) -> Sink:
+    format = flags.format
     by_name = next((sink for end, sink in _FILE_SINKS.items() if path.name.lower().endswith(end)), None)
     if format == "table":
         raise OptionError("--format table is for standard output; leave it out, or redirect with >")
@@ -121,9 +140,12 @@ def file_sink(
         )
     if by_name not in (None, sink):
         raise OptionError(f"--format {format} does not go with the name {path}; leave --format out")
-    options: dict[str, Any] = {"escape_formulas": escape_formulas} if sink is connectors.csv_sink else {}
-    if table is not None:
-        if sink is not connectors.sqlite_sink:
-            raise OptionError(f"--table names a table of a database, and {path} is none; leave it out")
-        options["table"] = table
-    return sink(path, if_exists=if_exists, **options)
+    options: dict[str, Any] = {"if_exists": flags.if_exists}
+    if sink is connectors.csv_sink:
+        options["escape_formulas"] = not flags.no_escape_formulas
+    if sink is connectors.sqlite_sink:
+        options |= {"table": "results" if flags.table is None else flags.table, "upsert": flags.upsert}
+    elif flags.table is not None or flags.upsert:
+        what = "--upsert updates" if flags.upsert else "--table names"
+        raise OptionError(f"{what} a table of a database, and {path} is none; leave it out")
+    return cast(Sink, sink(path, **options))

@@ -1,4 +1,4 @@
-"""`streamcombine run`: aggregate files."""
+"""`streamcombine run`: aggregate files or brokers."""
 
 import os
 from contextlib import ExitStack, closing
@@ -18,8 +18,10 @@ from streamcombine.cli.inputs import MixedFiles
 from streamcombine.cli.job import CommandJob
 from streamcombine.cli.messages import reporting, say, summary
 from streamcombine.cli.screen import Screen
+from streamcombine.cli.servers import KAFKA, POSTGRES, REDIS, Brokers
 from streamcombine.cli.set_aside import RowFile
 from streamcombine.cli.timing import optional_duration, window_of
+from streamcombine.connectors.files.locations import is_url
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.extras import require
 from streamcombine.model.protocols import Sink
@@ -34,6 +36,7 @@ Examples:
   streamcombine run logs/ --input-format combined --where "status >= 500" -k path --sort count:desc --limit 10
   streamcombine run access.jsonl --key route --time at --window 1m --max-delay 5s --follow
   streamcombine run landing/ --key shop --agg sales=sum:amount --incremental --checkpoint state
+  streamcombine run kafka://broker:9092/orders -f -k shop --checkpoint state -o postgresql://db/shop --upsert
 """
 
 
@@ -43,12 +46,13 @@ def run(**given: Any) -> None:
     """Aggregate the rows of files by key, and by window if asked.
 
     A FILE is a path, a glob, a directory or a URL, of CSV, JSON, Parquet or a log; or - for standard input.
+    It may also be kafka://HOST:PORT/TOPIC or redis://HOST:PORT/DB?stream=NAME.
     """
     flags, screen = Flags(**given), Screen()
     with reporting(), ExitStack() as cleanup:
         if flags.incremental and flags.checkpoint is None:
             raise OptionError("--incremental needs --checkpoint DIR, in which it remembers what was read")
-        source, derived = MixedFiles(flags), DerivedColumns(flags.derive)
+        source, derived = _input(flags), DerivedColumns(flags.derive)
         aggregates, options = list(map(AggFlag.of, flags.agg or ["count"])), _options(flags, source, derived)
         if (
             flags.time_format is not None
@@ -90,13 +94,29 @@ def run(**given: Any) -> None:
             raise SystemExit(128 + stopped_by)
 
 
-def _options(flags: Flags, source: MixedFiles, derived: DerivedColumns) -> Options:
+def _input(flags: Flags) -> MixedFiles | Brokers:
+    if any(name.startswith(KAFKA + REDIS) for name in flags.files):
+        return Brokers(flags)
+    if any(name.startswith(POSTGRES) for name in flags.files):
+        raise OptionError("PostgreSQL can be written, with --output, but not read")
+    if flags.start or flags.group is not None:
+        raise OptionError(f"--{'start' if flags.start else 'group'} is for a broker; leave it out")
+    return MixedFiles(flags)
+
+
+def _options(flags: Flags, source: MixedFiles | Brokers, derived: DerivedColumns) -> Options:
     window, memory_limit = window_of(flags.window, flags.every, flags.session, flags.tz), flags.memory_limit
     if window and flags.time is None and not source.is_live:
-        raise OptionError("a window over files needs --time COLUMN, to say when each row happened")
+        stored = "files" if isinstance(source, MixedFiles) else "stored messages"
+        raise OptionError(f"a window over {stored} needs --time COLUMN, to say when each row happened")
     if flags.session and (flags.sort or flags.limit) and (source.is_live or flags.incremental):
         raise OptionError("--sort and --limit rank all sessions together, so they need input that ends")
+    if flags.emit_every is not None and not flags.upsert:
+        raise OptionError("--emit-every says how often --upsert updates its table; add that, or leave it out")
+    if flags.upsert and (flags.sort or flags.limit is not None):
+        raise OptionError("--upsert keeps a row for every key, so leave --sort and --limit to your query")
     return Options(
+        emit_every=optional_duration(flags.emit_every or ("1s" if flags.upsert and source.is_live else None)),
         where=derived.condition(flags.where),
         timestamp=None if flags.time is None else derived.field(flags.time),
         timestamp_unit=cast(Any, flags.time_unit),
@@ -114,21 +134,14 @@ def _options(flags: Flags, source: MixedFiles, derived: DerivedColumns) -> Optio
     )
 
 
-def _sink(flags: Flags, source: MixedFiles, screen: Screen) -> Sink:
-    output, escape_formulas = (
-        None if flags.output == Path("-") else flags.output,
-        not flags.no_escape_formulas,
-    )
-    written = list(filter(None, [output, flags.skip_bad_rows, flags.late_rows]))
-    source.refuse_to_overwrite(written)
-    source.refuse_to_read([*written, *filter(None, [flags.checkpoint, flags.spill_dir])])
-    if output:
-        return outputs.file_sink(output, flags.format, flags.table, flags.if_exists, escape_formulas)
-    if flags.table or flags.if_exists:
-        raise OptionError(
-            f"{'--table' if flags.table else '--if-exists'} describes --output; add that, or leave it out"
-        )
-    return outputs.printer(flags.format, screen, escape_formulas)
+def _sink(flags: Flags, source: MixedFiles | Brokers, screen: Screen) -> Sink:
+    output = None if flags.output == "-" else flags.output
+    if isinstance(source, MixedFiles):
+        path = None if output is None or is_url(output) else Path(output)
+        written = list(filter(None, [path, flags.skip_bad_rows, flags.late_rows]))
+        source.refuse_to_overwrite(written)
+        source.refuse_to_read([*written, *filter(None, [flags.checkpoint, flags.spill_dir])])
+    return outputs.sink_of(output, flags, screen)
 
 
 def _serve_metrics(job: Run[Any, Any], host: str, port: int, cleanup: ExitStack) -> None:

@@ -3,6 +3,7 @@
 from streamcombine.connectors.brokers.kafka_sink import kafka_sink
 from streamcombine.connectors.brokers.kafka_source import kafka_source
 from streamcombine.connectors.brokers.redis import redis_source
+from streamcombine.connectors.databases.postgres import postgres_sink
 from streamcombine.connectors.databases.sqlite import sqlite_sink
 from streamcombine.connectors.files.csv.sink import csv_sink
 from streamcombine.connectors.files.csv.source import read_csv
@@ -20,6 +21,7 @@ __all__ = [
     "kafka_sink",
     "kafka_source",
     "parquet_sink",
+    "postgres_sink",
     "prometheus_collector",
     "read_csv",
     "read_jsonl",

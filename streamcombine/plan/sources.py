@@ -1,12 +1,12 @@
 """The kinds of thing that can be a source, and what is known of each before it is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import AsyncIterable, Callable, Collection, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from streamcombine.errors import OptionError
-from streamcombine.model.protocols import Source
+from streamcombine.model.protocols import Source, Split
 from streamcombine.plan.queries import Query, is_query
 
 
@@ -41,6 +41,26 @@ class TextFields:
 
 class ScanningSource:
     """A connector of ours, whose batches a run reads itself. Their records may be a `Scanned`."""
+
+
+class Steward(Protocol):
+    """Looks after a source as a whole for one run, in the caller's process."""
+
+    async def new_splits(self) -> Sequence[Split]:
+        """Wait for splits that appear. Gives none if no more can."""
+
+    async def note_saved(self, positions: Mapping[str, Any]) -> None:
+        """A checkpoint now holds these, by the name of each split."""
+
+    async def close(self) -> None: ...
+
+
+class StewardedSource(ABC):
+    """A connector of ours that has more to do than to read the splits that it had at the start."""
+
+    @abstractmethod
+    def steward(self, splits: Sequence[Split], saved: Collection[str] | None) -> Steward | None:
+        """`saved` names the splits that the checkpoint knows, or is None if the run has no checkpoint."""
 
 
 class SparseFields:

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 from streamcombine.plan.sources import SourcePlan
 from streamcombine.runtime.driver import Driver
@@ -21,8 +22,9 @@ _LULLS = 2
 async def catch_up(driver: Driver) -> None:
     await driver.traffic.pass_barrier(Action.SETTLE)  # brings the reports of workers that read
     began = driver.inputs.progress()
-    goals, splits = {}, list(driver.inputs.register.by_label.values())
-    for split in splits:
+    splits = list(driver.inputs.register.by_label.values())
+    goals = await _goals_of_brokers(driver, splits)
+    for split in (split for split in splits if split.start.split not in goals):
         source = driver.inputs.plan.sources[split.source]
         goals[split.start.split] = await _goal_of(driver, source, split, began[split.start.split])
     has_readers, nap = any(split.in_worker for split in splits), _FIRST_NAP
@@ -41,14 +43,31 @@ async def catch_up(driver: Driver) -> None:
     await driver.await_delivery()
 
 
+async def _goals_of_brokers(driver: Driver, splits: list[SplitPlan]) -> dict[int, Goal]:
+    """A broker under load has no lulls, but can tell where all its splits end, in one request."""
+    groups: dict[tuple[int, Any], list[SplitPlan]] = {}
+    for split in splits:
+        if (ask := getattr(split.split, "ends_reached", None)) and not driver.inputs.plan.sources[
+            split.source
+        ].is_finite:
+            groups.setdefault((split.source, ask), []).append(split)
+    goals: dict[int, Goal] = {}
+    for (_, ask), group in groups.items():
+        for split, is_reached in zip(
+            group, await on_thread(ask, [each.split for each in group]), strict=True
+        ):
+            goals[split.start.split] = partial(_is_at, is_reached)
+    return goals
+
+
+def _is_at(is_reached: Callable[[Any], bool], progress: SplitProgress) -> bool:
+    return progress.position is not None and is_reached(progress.position)
+
+
 async def _goal_of(driver: Driver, source: SourcePlan, split: SplitPlan, began: SplitProgress) -> Goal:
     """For a split that has not ended."""
     if source.is_finite and not is_local(split.split):
         return lambda _: False
-    # A broker under load has no lulls, but can tell where it ends.
-    if end_reached := getattr(split.split, "end_reached", None):
-        is_reached = await on_thread(end_reached)
-        return lambda progress: progress.position is not None and is_reached(progress.position)
     if split.split is not None:
         return lambda progress: progress.lulls >= began.lulls + _LULLS
     if isinstance(source.source, FeedingSource) and not await source.source.catch_up():

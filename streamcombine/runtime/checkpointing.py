@@ -121,5 +121,6 @@ class Checkpointer:
         if id_mark is not None:
             id_mark = id_mark._replace(pieces=[await self.saver.write((), piece) for piece in id_pieces])
         await self.saver.commit(sources, marks, id_mark)
-        for feed in inputs.inlets:
-            await feed.note_saved(sources[str(feed.plan.source)].position)
+        for view in traffic.views:
+            await view.delivery.publish()
+        await inputs.note_saved(sources)

@@ -9,6 +9,7 @@ import asyncio
 import pickle
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from time import monotonic
@@ -22,6 +23,7 @@ from streamcombine.model.results import Stats
 from streamcombine.plan.ambient import Ambient
 from streamcombine.plan.plan import Plan
 from streamcombine.plan.resuming import Resumption
+from streamcombine.plan.sources import Steward
 from streamcombine.runtime.attempt import Attempt
 from streamcombine.runtime.channel import Channel
 from streamcombine.runtime.checkpointing import Checkpointer
@@ -119,6 +121,8 @@ class Driver:
         for number, view in enumerate(traffic.roots):
             self.pump.raise_floor(number, view.job.resumed_at)
         self._cleanup.push_async_callback(self._callbacks.close, "a file", self.pump.close)
+        for source, steward in self.inputs.register.stewards.items():
+            self._cleanup.push_async_callback(self._callbacks.close, f"source {source}", steward.close)
         for split in splits:
             await self.inputs.open(split)
         if checkpointer:
@@ -131,9 +135,7 @@ class Driver:
             await self.inputs.replay_journals(checkpointer.saver)
         for view in traffic.views:
             self._cleanup.push_async_callback(self._callbacks.close, SINK, view.delivery.close)
-            await view.delivery.open(
-                view.resumed.mark.sink, self._plan.is_service, view.resumed.has_other_outputs
-            )
+            await view.delivery.open(view.resumed.mark.sink, self._plan, view.resumed.has_other_outputs)
         if checkpointer and (checkpointer.saver.saved_at is None or resumption.changes):
             await checkpointer.save()  # claims the directory for this job, and pins where the sinks began
         for change in resumption.changes:
@@ -141,8 +143,16 @@ class Driver:
         if not traffic.has_input_ended:
             await self.inputs.hand_to_workers(splits)
             self.pump.start()
+            for source, steward in self.inputs.register.stewards.items():
+                self._tasks.spawn(self._take_new_splits(source, steward))
         self._start_timers()
         self._start_delivery()
+
+    async def _take_new_splits(self, source: int, steward: Steward) -> None:
+        with suppress(RunStateError):  # the run has stopped reading
+            while splits := await steward.new_splits():
+                for split in splits:
+                    await self.add_split(source, split)
 
     async def add_split(self, source: int, split: Split) -> None:
         """Read a further split of source number `source`. Each view's watermark applies to it."""
@@ -231,7 +241,9 @@ class Driver:
         if self._checkpointer:
             return await self._checkpointer.save(unasked=not last, last=last)
         for view in self.traffic.views:
-            await view.delivery.commit()
+            async with view.delivery.paused():
+                await view.delivery.commit()
+                await view.delivery.publish()
 
     async def _close_sinks(self) -> None:
         for view in self.traffic.views:

@@ -45,7 +45,8 @@ class DirectoryLock:
             if isinstance(error, BlockingIOError | PermissionError):
                 raise CheckpointError(
                     f"the checkpoint directory {directory} is in use by another run; wait for that run to "
-                    "end, or stop it. A different job needs a directory and an output of its own"
+                    "end, or stop it. A different job needs a directory and an output of its own. For a "
+                    "web server with several workers, aggregate in one other process: see docs/web-workers.md"
                 ) from error
             raise CheckpointError(
                 f"cannot lock the checkpoint directory {directory}: its file system gives no file locks "

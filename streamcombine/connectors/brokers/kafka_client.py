@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from streamcombine.connectors.brokers import arguments
-from streamcombine.connectors.brokers.arguments import WAIT_SECONDS, without_secrets
+from streamcombine.connectors.brokers.arguments import WAIT_SECONDS
+from streamcombine.connectors.options import checked_config, without_secrets
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.extras import require
 
@@ -47,7 +48,7 @@ def client_settings(
     addresses = ",".join(arguments.checked_names("servers", servers))
     if any(not address.strip().partition(":")[0] for address in addresses.split(",")):
         raise OptionError(f'each of servers must name its host, as in "host:9092"; got {addresses!r:.200}')
-    settings = arguments.checked_config(config, {"bootstrap.servers": "pass servers=", **reserved})
+    settings = checked_config(config, {"bootstrap.servers": "pass servers=", **reserved})
     return settings | {"bootstrap.servers": addresses}
 
 

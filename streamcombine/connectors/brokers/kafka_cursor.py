@@ -6,17 +6,16 @@ looking at that message again. With no landmark, as in format 1 checkpoints, a p
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
 from operator import methodcaller
 from typing import Any
 from zlib import crc32
 
-from streamcombine.connectors.brokers.arguments import WAIT_SECONDS
-from streamcombine.connectors.brokers.kafka_client import is_transient, library
+from streamcombine.connectors.brokers.kafka_client import is_transient
 from streamcombine.connectors.brokers.records import BEGIN_AGAIN
 from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.errors import ConnectorError
 
-_BATCH_MESSAGES = 4096
 _OFFSET = methodcaller("offset")
 
 
@@ -27,14 +26,23 @@ def _landmark(message: Any) -> list[int]:
     return [message.offset(), checksum]
 
 
-class PartitionCursor:
-    """Reads up to the offset `end`, or for good if that is None."""
+def offset_of(position: int | list[int]) -> int:
+    return position if isinstance(position, int) else position[0]
 
-    def __init__(
-        self, consumer: Any, name: str, topic: str, number: int, end: int | None, warn: WarnOnce
-    ) -> None:
-        self._consumer, self._name, self._topic, self._number = consumer, name, topic, number
-        self._end, self._warn = end, warn
+
+def note_trouble(error: Any, name: str, warn: WarnOnce) -> None:
+    if error.code() == error.GROUP_AUTHORIZATION_FAILED:
+        return  # the client looks for its group's coordinator, which reading does not need
+    if not is_transient(error):
+        raise ConnectorError(f"cannot read {name}: {error.str()}")
+    warn(error.name(), f"reading {name} goes on after: {error.str()}")
+
+
+class PartitionCursor:
+    """Goes up to the offset `end`, or on for good if that is None. `go_to` moves the client's fetching."""
+
+    def __init__(self, go_to: Callable[[int], None], name: str, end: int | None, warn: WarnOnce) -> None:
+        self._go_to, self._name, self._end, self._warn = go_to, name, end, warn
         self._offset = 0
         self._landmark: list[int] = []
         self._saw_end = False
@@ -58,16 +66,10 @@ class PartitionCursor:
 
     def _assign(self, offset: int) -> None:
         self.looks_back = offset < self._offset
-        self._consumer.assign([library().TopicPartition(self._topic, self._number, offset)])
+        self._go_to(offset)
 
-    def fetch(self) -> list[Any]:
-        """The next messages, if any come soon."""
-        # Asking for a whole batch with a timeout would make a lone message wait for all of it.
-        messages: list[Any] = self._consumer.consume(1, WAIT_SECONDS)
-        messages += self._consumer.consume(_BATCH_MESSAGES - 1, 0)
-        events = list(filter(methodcaller("error"), messages))
-        if events:
-            messages = [message for message in messages if not message.error()]
+    def take(self, messages: list[Any], events: list[Any]) -> list[Any]:
+        """Move past what the client has fetched, and give the messages that are to be read."""
         if self.looks_back and messages:
             messages = self._recognize(messages)
         if messages:
@@ -113,12 +115,8 @@ class PartitionCursor:
             if not self.looks_back:
                 raise self._lost()
             self._assign(self._offset)  # retention may have taken the landmark and no more
-        elif error.code() == error.GROUP_AUTHORIZATION_FAILED:
-            pass  # the client looks for its group's coordinator, which reading does not need
-        elif is_transient(error):
-            self._warn(error.name(), f"reading Kafka topic {self._topic!r} goes on after: {error.str()}")
         else:
-            raise ConnectorError(f"cannot read {self._name}: {error.str()}")
+            note_trouble(error, self._name, self._warn)
 
     def _lost(self) -> ConnectorError:
         return ConnectorError(

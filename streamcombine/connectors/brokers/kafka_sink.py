@@ -62,8 +62,16 @@ class _KafkaSink(BlockingSink):
             self._failures.append(error.str())
 
     def write_output(self, results: Results) -> None:
-        for result, row in zip(results, json_lines(results.columns()).splitlines(), strict=True):
-            key = utf8(as_text(result.key))
+        columns, aggregation = results.columns(), self.host.aggregation
+        if aggregation is None:
+            keys: Iterable[Any] = (result.key for result in results)
+        elif aggregation.splits_key:
+            keys = list(zip(*map(columns.__getitem__, aggregation.key_names), strict=True)) or [()] * len(
+                results
+            )
+        else:
+            keys = columns[aggregation.key_names[0]]
+        for key, row in zip(map(utf8, map(as_text, keys)), json_lines(columns).splitlines(), strict=True):
             while not self._enqueue(key, row):
                 self._flush(WAIT_SECONDS)
         self._flush(0)

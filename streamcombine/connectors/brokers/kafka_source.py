@@ -1,26 +1,30 @@
-"""Kafka as a source. Each partition has a consumer of its own, and its position is in the checkpoint."""
+"""Kafka as a source. Each partition is a split, and its position is in the checkpoint."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from operator import methodcaller
 from time import monotonic
 from typing import Any
 
+from streamcombine.connectors.brokers import kafka_topics
 from streamcombine.connectors.brokers.arguments import Start, check_reading, checked_names
 from streamcombine.connectors.brokers.kafka_client import KafkaConnection, client_settings, library, log
-from streamcombine.connectors.brokers.kafka_cursor import PartitionCursor
+from streamcombine.connectors.brokers.kafka_cursor import offset_of
+from streamcombine.connectors.brokers.kafka_hub import Hub
+from streamcombine.connectors.brokers.kafka_lane import Lane
+from streamcombine.connectors.brokers.kafka_steward import KafkaSteward
 from streamcombine.connectors.brokers.records import NumberFields, decoded
 from streamcombine.connectors.brokers.scanning import MessageScanner
 from streamcombine.connectors.warn_once import WarnOnce
-from streamcombine.errors import ConnectorError
-from streamcombine.model.protocols import Batch, Needs, Source, Split
-from streamcombine.plan.sources import ScanningSource
+from streamcombine.errors import ConnectorError, OptionError
+from streamcombine.model.protocols import Batch, Interim, Needs, Source, Split
+from streamcombine.plan.sources import ScanningSource, Steward, StewardedSource
 from streamcombine.runtime.threads import on_thread
 
 _RECOUNT_SECONDS = 60.0
-_RECOGNIZE_SECONDS = 3.0
 
 _RESERVED = {
     "auto.offset.reset": "pass start=",
@@ -33,7 +37,7 @@ _CONSUMER_DEFAULTS = {
     "enable.auto.commit": False,
     "enable.partition.eof": True,
     "fetch.queue.backoff.ms": 10,  # by default, a full queue stops fetching for a second
-    "queued.max.messages.kbytes": 8192,
+    "queued.max.messages.kbytes": 32_768,
 }
 
 
@@ -43,6 +47,7 @@ def kafka_source(
     servers: str | Iterable[str],
     start: Start = "earliest",
     follow: bool = True,
+    group: str | None = None,
     decode: Callable[[Any], Any] | None = None,
     config: Mapping[str, Any] | None = None,
 ) -> Source:
@@ -53,6 +58,8 @@ def kafka_source(
         servers: `"host:port"`, several joined by commas, or a list.
         start: `"earliest"` or `"latest"`: where to begin if no checkpoint has a position.
         follow: `False` stops at the end that each partition had when the run began.
+        group: A consumer group to commit offsets to after each checkpoint, for tools that show lag. It is
+            never joined or read.
         decode: A plain function from a `confluent_kafka.Message` to a record. By default, a record is
             the message's value as JSON.
         config: librdkafka's own settings, such as those for TLS and SASL.
@@ -65,141 +72,158 @@ def kafka_source(
         True
     """
     check_reading(start, decode)
-    settings = _CONSUMER_DEFAULTS | client_settings(servers, config, _RESERVED)
-    return _KafkaSource(checked_names("topics", topics), settings, start, not follow, decode)
+    if group is not None and not (isinstance(group, str) and group):
+        raise OptionError(f"group must be the name of a consumer group, not {group!r:.80}")
+    reserved = _RESERVED | ({"group.id": "group= names it"} if group else {})
+    settings = _CONSUMER_DEFAULTS | client_settings(servers, config, reserved)
+    settings |= {"group.id": group} if group else {}
+    return _KafkaSource(checked_names("topics", topics), settings, start, not follow, decode, group)
 
 
 @dataclass(frozen=True)
-class _KafkaSource(ScanningSource):
+class _KafkaSource(ScanningSource, StewardedSource):
     topics: tuple[str, ...]
     settings: dict[str, Any] = field(repr=False)
     start: Start
     finite: bool
     decode: Callable[[Any], Any] | None
+    group: str | None
 
     async def splits(self, needs: Needs) -> Sequence[Split]:
-        return await on_thread(self._partitions, needs)
+        return await on_thread(_KafkaReading(self, needs).first_splits)
 
-    def _partitions(self, needs: Needs) -> list[Split]:
-        connection, warn = KafkaConnection(library().Consumer, self.settings), WarnOnce(log)
-        fields, splits = NumberFields(needs, "Kafka", warn), list[Split]()
-        with closing(connection.client) as consumer:
-            for topic in self.topics:
-                spans = connection.ask(f"read Kafka topic {topic!r}", partial(_spans, consumer, topic))
-                for number, (low, high) in enumerate(spans):
-                    splits.append(
-                        _KafkaSplit(self, topic, number, len(spans), low, high, needs, fields, warn)
-                    )
-        return splits
+    def steward(self, splits: Sequence[Any], saved: Collection[str] | None) -> Steward | None:
+        if self.group is not None and saved is None:
+            raise OptionError("group= is told the offsets of each checkpoint, so pass checkpoint= too")
+        resumed_topics = {split.partition[0] for split in splits if split.name in (saved or ())}
+        for split in splits:
+            split.reading.has_steward = True
+            if split.partition[0] in resumed_topics:  # one with no position appeared while the job was down
+                split.first_position = split.low
+        return KafkaSteward(splits[0].reading, self.group, self.finite) if splits else None
 
 
-def _spans(consumer: Any, topic: str, seconds: float) -> list[tuple[int, int]]:
-    """The first offset and the end of each partition."""
-    kafka = library()
-    described = consumer.list_topics(topic, seconds).topics[topic]
-    if described.error:
-        raise kafka.KafkaException(described.error)
-    offset = partial(_offset, consumer, topic, seconds=seconds)
-    numbers = range(len(described.partitions))
-    return [(offset(number, kafka.OFFSET_BEGINNING), offset(number, kafka.OFFSET_END)) for number in numbers]
+class _KafkaReading:
+    """A `HubReading`. It goes to a worker with its splits."""
 
-
-def _offset(consumer: Any, topic: str, number: int, which: int, seconds: float) -> int:
-    """If one of its two requests fails, `get_watermark_offsets` gives the other's answer twice."""
-    kafka = library()
-    try:
-        (answer,) = consumer.offsets_for_times([kafka.TopicPartition(topic, number, which)], seconds)
-    except kafka.KafkaException as failure:
-        error = failure.args[0]
-        # The topic exists, so a broker that does not know the partition has yet to hear of it.
-        if error.code() not in (error.UNKNOWN_TOPIC_OR_PART, error._UNKNOWN_PARTITION):
-            raise
-    else:
-        if answer.error:
-            raise kafka.KafkaException(answer.error)
-        if answer.offset >= 0:
-            return int(answer.offset)
-    raise kafka.KafkaException(kafka.KafkaError(kafka.KafkaError.LEADER_NOT_AVAILABLE))
-
-
-@dataclass(frozen=True)
-class _KafkaSplit:
-    source: _KafkaSource
-    topic: str
-    number: int
-    partitions: int
-    low: int  # the partition's first offset when the run began
-    end: int  # and the offset after its last message then
-    needs: Needs
-    fields: NumberFields
-    warn: WarnOnce
+    def __init__(self, source: _KafkaSource, needs: Needs) -> None:
+        self.source, self.topics, self._needs = source, source.topics, needs
+        self.token, self.warn = os.urandom(16).hex(), WarnOnce(log)
+        self.partitions: dict[str, kafka_topics.Partition] = {}
+        self.has_steward = False
+        self._fields, self._counts = NumberFields(needs, "Kafka", self.warn), dict.fromkeys(self.topics, 0)
+        self._counted_at: float | None = None
 
     @property
-    def name(self) -> str:
-        return f"kafka:{self.topic}[{self.number}]"
+    def settings(self) -> dict[str, Any]:
+        return self.source.settings
 
-    def read(self, position: Any) -> Iterator[Batch]:
-        finite, resumes = self.source.finite, position is not None
-        if not resumes:
-            position = self.low if self.source.start == "earliest" else self.end
-        with closing(KafkaConnection(library().Consumer, self.source.settings).client) as consumer:
-            end = self.end if finite else None
-            cursor = PartitionCursor(consumer, self.name, self.topic, self.number, end, self.warn)
-            cursor.seek(position, self.low)
-            # Check that this is the same partition before the first batch, which is all that a finished
-            # job reads when it is run again.
-            messages, began = [], monotonic()
-            while resumes and cursor.looks_back and monotonic() - began < _RECOGNIZE_SECONDS:
-                messages = cursor.fetch()
-            yield Batch([], position)
-            counted_at, scanner = monotonic(), MessageScanner(self.needs, self.fields)
-            while True:
-                offsets = list(map(library().Message.offset, messages))
-                yield Batch(self._records(messages, scanner), cursor.position, partial(self._locate, offsets))
-                if cursor.at_end:
-                    return
-                if self.number == 0 and not finite and monotonic() - counted_at > _RECOUNT_SECONDS:
-                    self._check_topic(consumer)
-                    counted_at = monotonic()
-                messages = cursor.fetch()
-
-    def end_reached(self) -> Callable[[Any], bool]:
-        """Whether a position is at or past where the partition ends now."""
-        connection = KafkaConnection(library().Consumer, self.source.settings)
+    def first_splits(self) -> list[Split]:
+        connection, splits = KafkaConnection(library().Consumer, self.settings), list[Split]()
         with closing(connection.client) as consumer:
-            ask = partial(_offset, consumer, self.topic, self.number, library().OFFSET_END)
-            end = connection.ask(f"read Kafka topic {self.topic!r}", ask)
-        return lambda position: (position if isinstance(position, int) else position[0]) >= end
+            for topic in self.topics:
 
-    def _records(self, messages: list[Any], scanner: MessageScanner) -> Any:
+                def listed(seconds: float, topic: str = topic) -> list[Split]:
+                    count = kafka_topics.partition_count(consumer, topic, seconds)
+                    return self._splits_up_to(count, consumer, topic, self.source.start, seconds)
+
+                splits += connection.ask(f"read Kafka topic {topic!r}", listed)
+        return splits
+
+    def added_splits(self, connection: KafkaConnection) -> list[Split]:
+        """Each is read from its beginning. One whose offsets cannot be had yet is left for the next call."""
+        splits: list[Split] = []
+        for topic in self.topics:
+            if (count := kafka_topics.recount(connection.client, topic)) > self._counts[topic]:
+                with suppress(library().KafkaException):
+                    splits += self._splits_up_to(count, connection.client, topic, "earliest", 2)
+        return splits
+
+    def _splits_up_to(
+        self, count: int, consumer: Any, topic: str, start: Start, seconds: float
+    ) -> list[Split]:
+        kafka, added = library(), [(topic, number) for number in range(self._counts[topic], count)]
+        lows = kafka_topics.offsets(consumer, added, kafka.OFFSET_BEGINNING, seconds)
+        ends = kafka_topics.offsets(consumer, added, kafka.OFFSET_END, seconds)
+        splits = [
+            _KafkaSplit(self, partition, low, end, low if start == "earliest" else end)
+            for partition, low, end in zip(added, lows, ends, strict=True)
+        ]
+        self._counts[topic] = count
+        self.partitions |= {split.name: split.partition for split in splits}
+        return list(splits)
+
+    def check_topics(self, consumer: Any) -> None:
+        """A user's own source that passes our splits on has no steward, and so could not take a new one."""
+        self._counted_at = self._counted_at or monotonic()
+        if self.has_steward or self.source.finite or monotonic() - self._counted_at < _RECOUNT_SECONDS:
+            return
+        self._counted_at = monotonic()
+        for topic, known in self._counts.items():
+            if (count := kafka_topics.recount(consumer, topic)) > known:
+                raise ConnectorError(
+                    f"Kafka topic {topic!r} has grown from {known} to {count} partitions; "
+                    'run again with start="earliest", which reads the new ones whole while a checkpoint '
+                    "keeps the place in the others"
+                )
+
+    def batch_maker(self) -> Callable[[str, list[Any], Any], Batch]:
+        return partial(self._batch, MessageScanner(self._needs, self._fields))
+
+    def _batch(self, scanner: MessageScanner, name: str, messages: list[Any], position: Any) -> Batch:
+        if not messages:
+            return Interim([], position)
         if self.source.decode:
-            return decoded(messages, self.source.decode, methodcaller("value"))
-        values = list(map(library().Message.value, messages))
-        return scanner.records(values, lambda start, stop: self._from_json(values[start:stop]))
+            records = decoded(messages, self.source.decode, methodcaller("value"))
+        else:
+            values = list(map(library().Message.value, messages))
+            records = scanner.records(values, lambda start, stop: self._from_json(values[start:stop]))
+        offsets: Sequence[int] = range(messages[0].offset(), messages[-1].offset() + 1)
+        if len(offsets) != len(messages):  # compaction or transactions have left gaps
+            offsets = list(map(library().Message.offset, messages))
+        return Batch(records, position, lambda index: f"{name}, offset {offsets[index]}")
 
     def _from_json(self, values: list[Any]) -> list[Any]:
         from msgspec.json import decode
 
         records = decoded(values, partial(_json_value, decode), lambda value: value)
-        self.fields.unquote(records)
+        self._fields.unquote(records)
         return records
 
-    def _locate(self, offsets: list[int], index: int) -> str:
-        return f"{self.name}, offset {offsets[index]}"
 
-    def _check_topic(self, consumer: Any) -> None:
-        try:
-            described = consumer.list_topics(self.topic, 1).topics[self.topic]
-        except library().KafkaException:
-            return  # the connection is down, and the next count will tell
-        if described.error and described.error.code() == described.error.UNKNOWN_TOPIC_OR_PART:
-            raise ConnectorError(f"Kafka topic {self.topic!r} was deleted while the run was reading it")
-        if (count := len(described.partitions)) > self.partitions:
-            raise ConnectorError(
-                f"Kafka topic {self.topic!r} has grown from {self.partitions} to {count} partitions; "
-                'run again with start="earliest", which reads the new ones whole while a checkpoint '
-                "keeps the place in the others"
+@dataclass
+class _KafkaSplit:
+    reading: _KafkaReading
+    partition: kafka_topics.Partition
+    low: int  # the partition's first offset when the run began
+    end: int  # and the offset after its last message then
+    first_position: int
+
+    reads_beside_others = True  # they share a client, so reading them in turn would only add waits
+
+    @property
+    def name(self) -> str:
+        return "kafka:{}[{}]".format(*self.partition)
+
+    def read(self, position: Any) -> Lane:
+        start = self.first_position if position is None else position
+        end = self.end if self.reading.source.finite else None
+        return Lane(partial(Hub.join, self.reading), self.name, self.partition, start, self.low, end)
+
+    @staticmethod
+    def ends_reached(splits: Sequence["_KafkaSplit"]) -> list[Callable[[Any], bool]]:
+        """For each, whether a position is at or past where its partition ends now."""
+        connection = KafkaConnection(library().Consumer, splits[0].reading.settings)
+        with closing(connection.client) as consumer:
+            ask = partial(
+                kafka_topics.offsets, consumer, [split.partition for split in splits], library().OFFSET_END
             )
+            ends = connection.ask(f"read Kafka topic {splits[0].partition[0]!r}", ask)
+        return [partial(_has_reached, end) for end in ends]
+
+
+def _has_reached(end: int, position: Any) -> bool:
+    return offset_of(position) >= end
 
 
 def _json_value(parse: Callable[[bytes], Any], value: bytes | None) -> Any:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from streamcombine.connectors.brokers import arguments
 from streamcombine.connectors.brokers.records import NumberFields, decoded
 from streamcombine.connectors.brokers.redis_cursor import Entry, StreamCounters, StreamCursor, log, read_range
+from streamcombine.connectors.options import checked_config, without_secrets
 from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.extras import require
@@ -55,7 +56,7 @@ def redis_source(
             'url must name the server, as in "redis://host:6379/0" or "unix:///path/to/socket"; '
             "in a password, write / as %2F, ? as %3F and # as %23"
         )
-    settings = _CLIENT_DEFAULTS | arguments.checked_config(config, {"decode_responses": "pass decode="})
+    settings = _CLIENT_DEFAULTS | checked_config(config, {"decode_responses": "pass decode="})
     return _RedisSource(arguments.checked_names("streams", streams), url, settings, start, not follow, decode)
 
 
@@ -84,7 +85,7 @@ def _is_transient(error: Exception) -> bool:
 
 
 def _reason(error: Exception, client: Any) -> str:
-    return arguments.without_secrets(str(error), client.connection_pool.connection_kwargs)
+    return without_secrets(str(error), client.connection_pool.connection_kwargs)
 
 
 @dataclass(frozen=True)
@@ -160,9 +161,10 @@ class _RedisSplit:
                 locate = partial(self._locate, [entry[0] for entry in entries])
                 yield Batch(records, cursor.at and list(cursor.at), locate)
 
-    def end_reached(self) -> Callable[[Any], bool]:
-        """Whether a position is at or past where the stream ends now."""
-        return self.source.counters(self.stream).is_passed_by
+    @staticmethod
+    def ends_reached(splits: Sequence["_RedisSplit"]) -> list[Callable[[Any], bool]]:
+        """For each, whether a position is at or past where its stream ends now."""
+        return [split.source.counters(split.stream).is_passed_by for split in splits]
 
     def _locate(self, ids: list[bytes], index: int) -> str:
         return f"{self.name}, entry {ids[index].decode()}"

@@ -1,33 +1,46 @@
-"""The SQLite sink.
+"""The SQLite sinks.
 
-Each write is one transaction, which also enters its rows in a ledger. Going back to a position deletes
-the rows of the later entries, so rows that anyone else put in the table are never touched.
+Each write is one transaction, which also enters its rows in a ledger; or with `upsert`, in the log of a
+LoggedTable. Going back to a position deletes the rows of the later entries, so rows that anyone else put in
+the table are never touched.
 """
 
 import os
 import sqlite3
-from collections.abc import Iterable
-from contextlib import closing
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from itertools import count
 from typing import Any
 
-from streamcombine.connectors.databases.sqlite_ledger import LEDGER, WriteLedger, quoted
-from streamcombine.connectors.sinks.disk import DiskSink, FilePath, IfExists, report_move
-from streamcombine.connectors.sinks.lines import converted
-from streamcombine.connectors.sinks.values import as_text, plain, unwrapped
+from streamcombine.connectors.databases.dialect import quoted
+from streamcombine.connectors.databases.logged_table import LoggedTable, checked_table
+from streamcombine.connectors.databases.sqlite_dialect import (
+    SqliteDialect,
+    insert_statement,
+    row_id_beside,
+    stored_column,
+)
+from streamcombine.connectors.databases.sqlite_ledger import LEDGER, WriteLedger
+from streamcombine.connectors.options import check_bool
+from streamcombine.connectors.sinks.disk import DiskSink, FilePath
+from streamcombine.connectors.sinks.storing import IfExists, report_move
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.model.protocols import Results, Sink
-from streamcombine.runtime.output.delivery import opening_with_other_columns
 
 _LOCK_WAIT_SECONDS = 30
 
 
-def sqlite_sink(path: FilePath, table: str = "results", *, if_exists: IfExists | None = None) -> Sink:
+def sqlite_sink(
+    path: FilePath, table: str = "results", *, upsert: bool = False, if_exists: IfExists | None = None
+) -> Sink:
     """Inserts each final result into a table. It never deletes a row that it did not write.
 
     Args:
         path: The database, which is created if it does not exist.
         table: The table, which is also created if need be.
+        upsert: Keeps one row for each key and window, which provisional results update too. A further
+            column, `final`, says whether it will change no more.
         if_exists: What a run that starts afresh does with earlier output: "replace", "append" or "error".
             Left out, it is replaced, but a run with a checkpoint or a live source moves it aside.
 
@@ -43,26 +56,10 @@ def sqlite_sink(path: FilePath, table: str = "results", *, if_exists: IfExists |
         ...     database.execute("SELECT * FROM results").fetchall()
         [('a', 3)]
     """
-    if not isinstance(table, str) or not table or table.lower() == LEDGER:
-        raise OptionError(f"table must be a name for the table of results, not {table!r:.80}")
-    return _SqliteSink(path, table, if_exists)
-
-
-def _stored(value: Any) -> Any:
-    """SQLite would turn NaN into NULL and has no wider integers, so those become text."""
-    if isinstance(value, bytes) or (type(value) is float and value == value):
-        return value
-    value = unwrapped(value)
-    value = value if isinstance(value, bytes) else plain(value)
-    fits = isinstance(value, int) and -(1 << 63) <= value < 1 << 63
-    return value if fits or value is None or isinstance(value, float | bytes) else as_text(value)
-
-
-def _stored_column(values: list[Any]) -> Iterable[Any]:
-    kinds = set(map(type, values))
-    if kinds == {str} or (kinds == {int} and max(map(abs, values)) < 1 << 63):
-        return values
-    return converted(values, _stored)
+    if checked_table(table).lower() == LEDGER:
+        raise OptionError(f"table must be a name for the table of results, not {table!r}")
+    check_bool("upsert", upsert)
+    return (_SqliteUpserts if upsert else _SqliteInserts)(path, table, if_exists)
 
 
 class _SqliteSink(DiskSink):
@@ -71,47 +68,73 @@ class _SqliteSink(DiskSink):
         self.name = f"table {table!r} of {self.path}"
         self._table, self._quoted_table = table, quoted(table)
 
+    @abstractmethod
+    def _open_table(self, columns: list[str], position: Any) -> str | None:
+        """Gives the table that earlier rows were moved to, if any were."""
+
     def open_output(self, columns: list[str], position: Any) -> None:
         self.check_path()
         if position is not None and not self.path.exists():
             raise self.changed_error("was removed")
         database = sqlite3.connect(self.path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)
         self._database = self.held.enter_context(closing(database))
-        self._status = self.path.stat()
+        self._dialect, self._status = SqliteDialect(database), self.path.stat()
         database.execute("PRAGMA fullfsync = ON")  # on macOS, fsync leaves the data in the drive's cache
         if not self._status.st_size:
             database.execute("PRAGMA journal_mode = WAL")  # readers then never hold up a write
         database.execute("PRAGMA synchronous = FULL")
-        names, marks = ", ".join(map(quoted, columns)), ", ".join("?" * len(columns))
-        # OR ABORT overrides a table's ON CONFLICT REPLACE, which would delete rows that are not ours.
-        self._insert = f"INSERT OR ABORT INTO {self._quoted_table} ({names}) VALUES ({marks})"
-        with database:
-            database.execute("BEGIN IMMEDIATE")
-            if position is None:
-                # Columns without a type store '007' as text and 7 as a number.
-                database.execute(f"CREATE TABLE IF NOT EXISTS {self._quoted_table} ({names})")
-            self._check_columns(columns)
-            if position is not None:
-                return self._resume(position)
-            moved_to = self._start()
+        with self._transaction():
+            moved_to = self._open_table(columns, position)
         if moved_to:
             report_move(self.name, f"table {moved_to!r}")
 
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            yield
+
+
+class _SqliteUpserts(_SqliteSink):
+    writes_finals_only = False
+
+    def _open_table(self, columns: list[str], position: Any) -> str | None:
+        self._logged = LoggedTable(self, self._dialect, self._table, columns, upsert=True)
+        return self._logged.open(position)
+
+    def write_output(self, results: Results) -> None:
+        with self._transaction():
+            number = self._logged.write(results.columns(), results.final)
+        self._logged.confirm(number)
+
+    def commit_output(self) -> Any:
+        self.check_same_file(self._status)
+        return self._logged.position
+
+
+class _SqliteInserts(_SqliteSink):
+    def _open_table(self, columns: list[str], position: Any) -> str | None:
+        self._insert = insert_statement(self._table, columns)
+        if not self._dialect.columns_of(self._table):
+            if position is not None:
+                raise self.changed_error("was removed")
+            self._dialect.create(self._table, columns)
+        self._check_columns(columns)
+        if position is None:
+            return self._start()
+        self._resume(position)
+        return None
+
     def _check_columns(self, columns: list[str]) -> None:
-        listed = self._database.execute("SELECT name FROM pragma_table_info(?)", [self._table])
-        present = [name.lower() for (name,) in listed]
-        if not present:
-            raise self.changed_error("was removed")
-        missing = [name for name in columns if name.lower() not in present]
-        if opening_with_other_columns.get():
+        missing = self._dialect.lacking(self._table, columns)
+        if self.host.has_other_columns:
             for name in missing:
-                self._database.execute(f"ALTER TABLE {self._quoted_table} ADD COLUMN {quoted(name)}")
-                present.append(name.lower())
+                self._dialect.add_column(self._table, name)
         elif missing:
             raise ConnectorError(
                 f"{self.name} lacks the columns {missing}; add them with ALTER TABLE, or pass another table="
             )
-        row_id = next(alias for alias in ("_rowid_", "rowid", "oid") if alias not in present)
+        row_id = row_id_beside(self._dialect.columns_of(self._table))
         self._between = f"FROM {self._quoted_table} WHERE {row_id} >= ? AND {row_id} < ?"
         self._ledger = WriteLedger(self._database, self._table, row_id, self.name)
         try:
@@ -167,9 +190,8 @@ class _SqliteSink(DiskSink):
             raise self.changed_error("was replaced, or taken over by another job,")
 
     def write_output(self, results: Results) -> None:
-        rows = list(zip(*map(_stored_column, results.columns().values()), strict=True))
-        with self._database:
-            self._database.execute("BEGIN IMMEDIATE")
+        rows = list(zip(*map(stored_column, results.columns().values()), strict=True))
+        with self._transaction():
             self._check_ledger()
             last = self._ledger.last_row()
             self._database.executemany(self._insert, rows)

@@ -15,6 +15,7 @@ from functools import partial
 from hashlib import blake2b
 from typing import Any
 
+from streamcombine.connectors.databases.dialect import quoted
 from streamcombine.connectors.databases.row_checksums import ChecksumSearch
 from streamcombine.errors import ConnectorError
 from streamcombine.wording import log
@@ -24,10 +25,6 @@ LEDGER = "_streamcombine_writes"
 # Earlier versions wrote an integer there, the CRC-32 of all the rows of the write.
 _HEAD = struct.Struct("<qI")
 _DIGEST_BYTES = 12
-
-
-def quoted(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
 
 
 _hash = partial(blake2b, digest_size=_DIGEST_BYTES)

@@ -11,10 +11,10 @@ from contextlib import suppress
 from io import BufferedIOBase
 from typing import Any
 
-from streamcombine.connectors.sinks.disk import STARTS_AFRESH, DiskSink, FilePath, IfExists, move_aside
+from streamcombine.connectors.sinks.disk import DiskSink, FilePath, move_aside
 from streamcombine.connectors.sinks.lines import csv_header
+from streamcombine.connectors.sinks.storing import STARTS_AFRESH, IfExists
 from streamcombine.model.protocols import Results
-from streamcombine.runtime.output.delivery import opening_with_other_columns
 from streamcombine.state.durable import sync_directory, sync_file
 
 # Only this much of each end is checked, so that a commit costs the same however long the file is.
@@ -43,7 +43,7 @@ class LineSink(DiskSink):
     def open_output(self, columns: list[str], position: Any) -> None:
         self.check_path()
         header, treatment = self._header(columns), self.treatment()
-        if position is not None and header and opening_with_other_columns.get():
+        if position is not None and header and self.host.has_other_columns:
             return self._start_under_new_header(header, position)
         if position is not None:
             return self._resume(position)

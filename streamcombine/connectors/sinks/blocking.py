@@ -1,4 +1,4 @@
-"""What our sinks share: they write finals only, with blocking calls, on a thread of their own."""
+"""What our sinks share: they write with blocking calls, on a thread of their own."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from typing import Any
 
 from streamcombine.errors import ConnectorError, StreamCombineError
 from streamcombine.model.protocols import Results
+from streamcombine.runtime.output.sink_host import Errand, SinkHost, host_of_opening
 from streamcombine.runtime.threads import Threads
 
 
@@ -23,7 +24,7 @@ class BlockingSink(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self._thread: Threads | None = None
-        self.closing = Event()
+        self.closing, self.host = Event(), SinkHost()
         self.held = ExitStack()  # what to close with the sink
 
     def __repr__(self) -> str:
@@ -45,12 +46,12 @@ class BlockingSink(ABC):
     async def open(self, columns: Sequence[str], position: Any) -> None:
         if self._thread is not None:
             raise ConnectorError(f"the sink to {self.name} is in use; give each run a sink of its own")
-        self._thread = Threads()
+        self._thread, self.host = Threads(), host_of_opening()
         self.closing.clear()
         await self.call(self.open_output, list(columns), position)
 
     async def write(self, results: Results) -> None:
-        if results.final and len(results):
+        if (results.final or not self.writes_finals_only) and len(results):
             await self.call(self.write_output, results)
 
     async def commit(self) -> Any:
@@ -68,6 +69,16 @@ class BlockingSink(ABC):
         if self._thread is None:
             raise ConnectorError(f"the sink to {self.name} is not open")
         return await self._thread.call(self._naming_failure, function, *arguments)
+
+    def errand(self, function: Callable[[], None]) -> Errand:
+        """For the host to call. It does nothing once the sink is closed."""
+        thread = self._thread
+
+        async def run() -> None:
+            if self._thread is thread:
+                await self.call(function)
+
+        return run
 
     def _naming_failure(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:

@@ -1,7 +1,7 @@
 """The input of one attempt: its splits, where each is read, and how far each has reported."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
 
 from streamcombine.core.spec import BEGIN, END
@@ -19,7 +19,7 @@ from streamcombine.runtime.saving import Saver
 from streamcombine.runtime.traffic import Traffic
 from streamcombine.stages.coordinator import Letter
 from streamcombine.stages.messages import Action, ReadOn, ReadSplits, SplitProgress
-from streamcombine.state.checkpoints import START_ANEW, IdsMark
+from streamcombine.state.checkpoints import START_ANEW, IdsMark, SourceMark
 from streamcombine.state.codec import Codec
 from streamcombine.state.held_ids import HeldIds
 from streamcombine.state.serializers import Pickle, within_run
@@ -163,6 +163,14 @@ class Inputs:
     def progress(self) -> dict[int, SplitProgress]:
         """Of each split, by its number. The next barrier covers it."""
         return self.reported | self._pump.progress()
+
+    async def note_saved(self, marks: Mapping[str, SourceMark]) -> None:
+        """A checkpoint now holds these, by label."""
+        for feed in self.inlets:
+            await feed.note_saved(marks[str(feed.plan.source)].position)
+        for source, steward in self.register.stewards.items():
+            own = (label for label in marks if label.startswith(f"{source}:"))
+            await steward.note_saved({label.partition(":")[2]: marks[label].position for label in own})
 
     def stats(self) -> Stats:
         """What has happened before the views."""

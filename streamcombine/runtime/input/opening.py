@@ -13,7 +13,7 @@ from streamcombine.plan.queries import Query
 from streamcombine.plan.reading import fields_read
 from streamcombine.plan.resuming import ResumedView
 from streamcombine.plan.shared_input import Reading, union_if_known
-from streamcombine.plan.sources import ScanningSource, SourcePlan
+from streamcombine.plan.sources import ScanningSource, SourcePlan, Steward, StewardedSource
 from streamcombine.runtime.input.feed import Feed, FeedHost, FeedingSource, SplitPlan
 from streamcombine.runtime.input.iterables import IterableFeed, close_iterator
 from streamcombine.runtime.input.mapped import MappedItemsFeed, MappedSplitFeed
@@ -31,6 +31,7 @@ class SplitRegister:
     def __init__(self, plan: Plan, views: Sequence[ResumedView], manifest: Manifest) -> None:
         """`views` are those that read the input."""
         self.by_label: dict[str, SplitPlan] = {}
+        self.stewards: dict[int, Steward] = {}  # by source
         self._by_number: dict[int, SplitPlan] = {}
         self._plan, self._marks, self._jobs = plan, manifest.sources, [view.aggregation.job for view in views]
         self._counts = [{mark.split: mark for mark in view.mark.splits} for view in views]
@@ -76,6 +77,10 @@ class SplitRegister:
             raise OptionError(
                 f"CountWindow takes one source, but this one has {len(splits)} files or partitions"
             )
+        if isinstance(source, StewardedSource):
+            saved = {label.partition(":")[2] for label in self._marks if label.startswith(f"{number}:")}
+            if steward := source.steward(splits, saved if plan.checkpoint else None):
+                self.stewards[number] = steward
         return splits
 
     def note_bytes_read(self, progress: SplitProgress) -> None:
@@ -108,9 +113,12 @@ class SplitRegister:
             self._readings[source],
             self._plan.input.sources[source],
         )
+        if start.position is None:  # so that even the first checkpoint says where reading began
+            start = start._replace(position=getattr(split, "first_position", None))
+        is_stored = planned.is_finite and not getattr(split, "reads_beside_others", False)
         # With no watermark to hold back, files are read in their order, and one at a time.
         is_stamped = any(plan.arrival for plan in reading.views)
-        in_turn = planned.is_finite and not (reading.has_delay or is_stamped)
+        in_turn = is_stored and not (reading.has_delay or is_stamped)
         # Such a split is read here: a function may need the caller's loop, and a position may be large.
         is_whole = bool(planned.maps) or getattr(split, "takes_whole_batches", False)
         is_portable = not (split is None or is_local(split))
@@ -130,7 +138,7 @@ class SplitRegister:
             and not (planned.maps or start.skip)
             and self._may_combine(reading),
             takes_whole_batches=is_whole,
-            can_wait=planned.is_finite and is_portable,
+            can_wait=is_stored and is_portable,
         )
         return self.by_label[label]
 

@@ -2,25 +2,19 @@
 
 import asyncio
 from contextlib import AbstractAsyncContextManager
-from contextvars import ContextVar
 from typing import Any
 
 from streamcombine.model.protocols import Sink
-from streamcombine.plan.plan import Aggregation
+from streamcombine.plan.plan import Aggregation, Plan
 from streamcombine.runtime.callbacks import Callbacks
 from streamcombine.runtime.output.lookalikes import Lookalikes
 from streamcombine.runtime.output.outbox import Outbox
 from streamcombine.runtime.output.results import ResultBatch
+from streamcombine.runtime.output.sink_host import Errand, SinkHost
 from streamcombine.runtime.tasks import Pacer, Signal
 from streamcombine.wording import log
 
 SINK = "the sink"
-
-# True while the sink of a service is opened. Running a service again may not bring its earlier output
-# back. As a context variable, this also reaches a sink of ours that a user's sink wraps.
-opening_for_service = ContextVar("streamcombine_opening_for_service", default=False)
-# Likewise, while a sink is opened at a position from before an upgrade that changed its columns.
-opening_with_other_columns = ContextVar("streamcombine_opening_with_other_columns", default=False)
 
 
 class Delivery:
@@ -30,47 +24,55 @@ class Delivery:
         self._writing = asyncio.Lock()
         self._is_open = False
         self._position: Any = None
-        self._lookalikes = Lookalikes()
+        self._lookalikes, self._host = Lookalikes(), SinkHost()
 
     def paused(self) -> AbstractAsyncContextManager[None]:
         """Inside, each result is either wholly in the sink or still in the outbox."""
         return self._writing
 
-    async def open(self, position: Any, is_service: bool, has_other_columns: bool) -> None:
+    async def open(self, position: Any, plan: Plan, has_other_columns: bool) -> None:
         if self._connector is None:
             return
         if self._aggregation.emit_every and getattr(self._connector, "writes_finals_only", False):
             log.warning(
                 "emit_every= has no effect on %r, which writes a result only when its window closes or the "
-                "input ends; to get provisional results, iterate the run or pass a function as sink=",
+                "input ends; to get provisional results, iterate the run, or pass as sink= a function "
+                "or a table with upsert=True",
                 self._connector,
             )
         self._is_open = True  # an open that fails halfway may have something to release
-        tokens = opening_for_service.set(is_service), opening_with_other_columns.set(has_other_columns)
-        try:
+        self._host = SinkHost(self._aggregation, plan.is_service, bool(plan.checkpoint), has_other_columns)
+        with self._host.opening():
             await self._call(SINK, self._connector.open, self._aggregation.column_names(), position)
-        finally:
-            for token in tokens:
-                token.var.reset(token)
 
     async def run(self, outbox: Outbox, changed: Signal) -> None:
         pacer = Pacer()
         while not outbox.is_exhausted:
             async with self._writing:
                 if batch := outbox.take():
+                    outbox.is_unflushed = bool(self._host.flushers)
                     await self._write(batch)
+                elif has_flushed := batch is None and outbox.is_unflushed:
+                    await self._run_errands(self._host.flushers)
+                    outbox.is_unflushed = False
                 outbox.confirm()
-            if batch is not None:
+            if batch is not None or has_flushed:
                 changed.notify()
                 await pacer.give_turn()
             elif not outbox.is_exhausted:
                 await changed.wait()
 
+    async def _run_errands(self, errands: list[Errand]) -> None:
+        for errand in errands:
+            await self._call(SINK, errand)
+
     async def _write(self, batch: ResultBatch[Any, Any]) -> None:
         if self._connector is not None:
             for warning in self._lookalikes.warnings(batch.keys_by_column()):
                 log.warning("%s", warning)
+            self._host.is_writing = True
             await self._call(SINK, self._connector.write, batch)
+            self._host.is_writing = False
         elif callable(self._aggregation.sink):
             await self._call(SINK, self._aggregation.sink, list(batch))
 
@@ -79,6 +81,10 @@ class Delivery:
         if self._connector is not None and self._is_open:
             self._position = await self._call(SINK, self._connector.commit)
         return self._position
+
+    async def publish(self) -> None:
+        """No later run will go back behind the last commit."""
+        await self._run_errands(self._host.publishers)
 
     async def close(self) -> None:
         was_open, self._is_open = self._is_open, False

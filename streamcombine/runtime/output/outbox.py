@@ -29,6 +29,7 @@ class Outbox:
     ) -> None:
         self.unread: Iterator[Result[Any, Any]] = iter(())  # of the batch being read one by one
         self.is_held = self.is_exhausted = self.has_taker = False
+        self.is_unflushed = False  # the sink holds results that it has taken, to write them with the next
         self.defers_finishing = False  # the taker does that, off the event loop
         self.types = ResultTypes(aggregation)
         self._aggregation, self._order, self._after_take = aggregation, order, after_take
@@ -42,7 +43,7 @@ class Outbox:
 
     @property
     def has_results(self) -> bool:
-        return self._batch is not None or self._order.has_chunks()
+        return self._batch is not None or self.is_unflushed or self._order.has_chunks()
 
     @property
     def frontier(self) -> int:

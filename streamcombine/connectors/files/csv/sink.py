@@ -4,8 +4,9 @@ from functools import partial
 
 from streamcombine.connectors.files.line_sink import LineSink
 from streamcombine.connectors.options import check_bool
-from streamcombine.connectors.sinks.disk import FilePath, IfExists
+from streamcombine.connectors.sinks.disk import FilePath
 from streamcombine.connectors.sinks.lines import csv_header, csv_lines
+from streamcombine.connectors.sinks.storing import IfExists
 from streamcombine.model.protocols import Sink
 
 

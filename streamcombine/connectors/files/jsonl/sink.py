@@ -1,8 +1,9 @@
 """JSON Lines files as a sink."""
 
 from streamcombine.connectors.files.line_sink import LineSink
-from streamcombine.connectors.sinks.disk import FilePath, IfExists
+from streamcombine.connectors.sinks.disk import FilePath
 from streamcombine.connectors.sinks.lines import json_lines
+from streamcombine.connectors.sinks.storing import IfExists
 from streamcombine.model.protocols import Sink
 
 

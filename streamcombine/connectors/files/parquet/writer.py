@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from streamcombine.connectors.files.parquet import column_types
 from streamcombine.connectors.sinks import disk
+from streamcombine.connectors.sinks.storing import IfExists, report_move
 from streamcombine.model.protocols import Results
 from streamcombine.state.durable import sync_directory, sync_file
 
@@ -27,7 +28,7 @@ _GROUP_WRITES = 4096
 
 
 class ParquetSink(disk.DiskSink):
-    def __init__(self, path: disk.FilePath, if_exists: disk.IfExists | None) -> None:
+    def __init__(self, path: disk.FilePath, if_exists: IfExists | None) -> None:
         super().__init__(path, if_exists)
         self.path = self.path.resolve()
         self._journal_path = self.path.with_name(f".{self.path.name}.journal")
@@ -103,7 +104,7 @@ class ParquetSink(disk.DiskSink):
         if file_rows != 0 and file_mark != mark:
             numbered = disk.reserve_numbered_name(self.path)
             self._publish(numbered, mark, rows, types)
-            disk.report_move(f"the journal of {self.path}", str(numbered))
+            report_move(f"the journal of {self.path}", str(numbered))
         elif rows > (file_rows or 0):
             self._publish(self.path, mark, rows, types)
         self._journal_path.unlink()

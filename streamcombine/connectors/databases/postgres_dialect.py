@@ -1,0 +1,167 @@
+"""PostgreSQL's way with a LoggedTable, on psycopg."""
+
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from itertools import repeat
+from operator import is_
+from typing import Any, NamedTuple
+
+from streamcombine.connectors.databases import postgres_values as values
+from streamcombine.connectors.databases.dialect import STAGED, Cells, listed, quoted
+from streamcombine.connectors.databases.logged_table import END, FINAL, START
+from streamcombine.errors import ConnectorError
+
+NAME_BYTES = 63  # the server cuts a longer name short, without an error
+# The comment of a column that the sink made. Its type is a guess until it has a value.
+_OURS = "streamcombine chooses this type."
+_COLUMNS = f"""
+    SELECT attname, format_type(atttypid, NULL), col_description(attrelid, attnum) = '{_OURS}',
+           attnotnull AND NOT atthasdef AND attidentity = ''
+    FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+
+
+class _TableColumn(NamedTuple):
+    type: str
+    is_ours: bool | None
+    is_required: bool
+
+
+class PostgresDialect:
+    """`Dialect` documents the methods. `connection` is replaced when it is lost."""
+
+    bytes_type = "bytea"
+    connection: Any
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def execute(self, query: str, *parameters: Any) -> Any:
+        return self.connection.execute(query, parameters or None)
+
+    def marks(self, count: int) -> str:
+        return ", ".join(f"${number + 1}" for number in range(count))
+
+    def fitted(self, name: str, suffix: str = "") -> str:
+        if len((name + suffix).encode()) > NAME_BYTES:
+            suffix = f"_{sha256(name.encode()).hexdigest()[:8]}{suffix}"
+            name = name.encode()[: NAME_BYTES - len(suffix)].decode(errors="ignore")
+        return name + suffix
+
+    # Tables and their columns
+
+    def _described(self, table: str) -> dict[str, _TableColumn]:
+        return {name: _TableColumn(*facts) for name, *facts in self.execute(_COLUMNS, quoted(table))}
+
+    def columns_of(self, table: str) -> list[str]:
+        return list(self._described(table))
+
+    def lacking(self, table: str, names: Sequence[str]) -> list[str]:
+        present = self._described(table)
+        return [name for name in names if name not in present]
+
+    def create(self, table: str, names: Sequence[str], keys: Sequence[str]) -> None:
+        types = {START: values.INSTANT, END: values.INSTANT, FINAL: values.BOOLEAN}
+        types |= dict.fromkeys(keys, values.TEXT)
+        columns = ", ".join(f"{quoted(name)} {types.get(name, values.BIGINT)}" for name in names)
+        self.execute(f"CREATE TABLE {quoted(table)} ({columns})")
+        for name in names:
+            self._claim(table, name)
+
+    def add_column(self, table: str, name: str) -> None:
+        self.execute(f"ALTER TABLE {quoted(table)} ADD COLUMN {quoted(name)} {values.BIGINT}")
+        self._claim(table, name)
+
+    def _claim(self, table: str, name: str) -> None:
+        self.execute(f"COMMENT ON COLUMN {quoted(table)}.{quoted(name)} IS '{_OURS}'")
+
+    def check_writable(self, table: str, names: Sequence[str], updates: bool) -> None:
+        columns = self._described(table)
+        if required := [name for name, column in columns.items() if column.is_required and name not in names]:
+            raise ConnectorError(
+                f"{self._name} has the columns {required}, which need a value that the results lack; "
+                "give them a default, or pass another table="
+            )
+        rights = ["SELECT", "INSERT", "DELETE", *["UPDATE"] * updates]
+        ask = "SELECT has_table_privilege($1, $2)"
+        missing = [right for right in rights if not self.execute(ask, quoted(table), right).fetchone()[0]]
+        if not self.execute("SELECT has_database_privilege(current_database(), 'TEMPORARY')").fetchone()[0]:
+            missing.append("TEMPORARY (on the database)")
+        if missing:
+            raise ConnectorError(
+                f"cannot write to {self._name}: permission denied; grant {', '.join(missing)} to "
+                f"{self.connection.info.user!r}"
+            )
+        # A view, or a table with row-level security, refuses one of these.
+        self.load(table, names, b"")
+        self.execute(f"SELECT ctid FROM {quoted(table)} LIMIT 0")
+
+    # Rows
+
+    def cells(self, table: str, columns: Mapping[str, list[Any]]) -> Cells:
+        described, cells = self._described(table), []
+        for name, given in columns.items():
+            if name not in described:
+                raise ConnectorError(f"{self._name} was removed, or has lost its column {name!r}")
+            kinds, (column_type, is_ours, _) = set(map(type, given)), described[name]
+            if is_ours and name not in (START, END):
+                column_type = self._suited(table, name, column_type, values.type_of(given, kinds))
+            cells.append(values.cells_of(given, kinds, column_type))
+        return cells
+
+    def _suited(self, table: str, name: str, present: str, needed: str | None) -> str:
+        """Change a column's type if it cannot hold values of the `needed` one. Gives the type that it has."""
+        if needed is None or needed == present:
+            return present
+        column, any_value = (
+            quoted(name),
+            f"SELECT 1 FROM {quoted(table)} WHERE {quoted(name)} IS NOT NULL LIMIT 1",
+        )
+        has_values = self.execute(any_value).fetchall()
+        if (wanted := values.widened(present, needed) if has_values else needed) is None:
+            raise ConnectorError(
+                f"the column {name!r} of {self._name} holds {present}, and the results now have {needed}; "
+                "give them one type with combiner.map, or make the column text"
+            )
+        if wanted != present:
+            old = f"{column}::{wanted}" if has_values else "NULL"
+            self.execute(f"ALTER TABLE {quoted(table)} ALTER COLUMN {column} TYPE {wanted} USING {old}")
+        return wanted
+
+    def pack(self, cells: Cells) -> bytes:
+        return "\n".join([*map("\t".join, zip(*cells, strict=True)), ""]).encode()
+
+    def load(self, table: str, names: Sequence[str], packed: bytes) -> None:
+        with self.connection.cursor().copy(f"COPY {quoted(table)} ({listed(names)}) FROM STDIN") as copy:
+            copy.write(packed)
+
+    def note_staged(self) -> None:
+        self.execute(f"ANALYZE {STAGED}")
+
+    def matches(self, columns: Mapping[str, list[Any]]) -> list[str]:
+        """One for each pattern of nulls among the rows, since IS NOT DISTINCT FROM can use no index."""
+        patterns = set(zip(*(map(is_, given, repeat(None)) for given in columns.values()), strict=True))
+        return [
+            " AND ".join(
+                f"t.{name} IS NULL AND s.{name} IS NULL" if is_null else f"t.{name} = s.{name}"
+                for name, is_null in zip(map(quoted, columns), pattern, strict=True)
+            )
+            for pattern in patterns
+        ] or ["true"]
+
+    def delete_joined(self, table: str, condition: str) -> None:
+        self.execute(f"DELETE FROM {quoted(table)} AS t USING {STAGED} AS s WHERE {condition}")
+
+    def staged_rows(self, table: str, names: Sequence[str]) -> str:
+        """Rows are compared as text, which every type has and in which nulls are equal."""
+        is_recent = f"t.{START} >= (SELECT min({START}) FROM {STAGED})" if START in names else "true"
+        return f"""(tableoid, ctid) IN (
+            SELECT part, place FROM (
+                SELECT t.tableoid AS part, t.ctid AS place, s.times,
+                       row_number() OVER (PARTITION BY s.line ORDER BY t.ctid DESC) AS nth
+                FROM {quoted(table)} AS t
+                JOIN (SELECT ROW({listed(names)})::text AS line, count(*) AS times FROM {STAGED} GROUP BY 1)
+                  AS s ON ROW({listed(names, "t.")})::text = s.line
+                WHERE {is_recent}
+            ) AS equals WHERE nth <= times
+        )"""

@@ -118,7 +118,8 @@ async def _await_delivery(view: ViewDriver) -> None:
         if outbox.has_results and not view.has_sink:
             return
         _stuck_at[view] = before
-        await view.backlog.await_next_delivery()
+        if await view.backlog.await_next_delivery():
+            _stuck_at.pop(view, None)
 
 
 def _agree(left: Any, right: Any) -> bool:

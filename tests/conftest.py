@@ -11,6 +11,8 @@ pytest.register_assert_rewrite("tests.oracle", "tests.support")
 
 import streamcombine  # noqa: E402
 import streamcombine.core  # noqa: E402
+from tests.kafka_cluster import cluster  # noqa: E402, F401
+from tests.servers import postgres, postgres_server, redis_server  # noqa: E402, F401
 from tests.support import need  # noqa: E402
 
 BACKEND_MODULES = {"cython": "streamcombine.core._native", "python": "streamcombine.core.pure"}

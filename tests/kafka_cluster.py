@@ -1,11 +1,16 @@
 """librdkafka's mock cluster on loopback, through its C interface, which can also inject faults."""
 
 import ctypes
+import json
+from contextlib import closing
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 
+import pytest
+
+from streamcombine.connectors import kafka_source
 from tests.support import PATIENCE_SECONDS, need
 
-FETCH, LIST_OFFSETS, FIND_COORDINATOR = 1, 2, 10  # the protocol's numbers for its requests
+FETCH, LIST_OFFSETS, OFFSET_COMMIT, FIND_COORDINATOR = 1, 2, 8, 10  # the protocol's numbers for its requests
 
 
 class Cluster:
@@ -69,3 +74,24 @@ class Cluster:
         del self._producer
         self._call("mock_cluster_destroy", None, self._cluster)
         self._call("destroy", None, self._owner)
+
+
+@pytest.fixture
+def cluster():
+    with closing(Cluster()) as cluster:
+        cluster.create("in")
+        cluster.create("out")
+        yield cluster
+
+
+def numbers(*span):
+    return [str(number) for number in range(*span)]
+
+
+def events(*triples):
+    return [json.dumps({"k": key, "v": value, "t": at}) for key, value, at in triples]
+
+
+def source_of(cluster, topics="in", config=None, **options):
+    config = cluster.config | {"fetch.wait.max.ms": 20} | (config or {})
+    return kafka_source(topics, servers=cluster.servers, config=config, **options)

@@ -10,12 +10,12 @@ import pytest
 import s3fs
 
 import streamcombine as stc
-from streamcombine.connectors import read_csv, read_jsonl
+from streamcombine.connectors import parquet_sink, read_csv, read_jsonl, read_parquet
 from streamcombine.connectors.files import watch
 from streamcombine.errors import CheckpointError, ConnectorError
 from tests.command import command, json_rows
 from tests.read_support import FIELDS, READERS, as_text, sample_rows, shrink, sums_of, total, write
-from tests.support import PATIENCE_SECONDS, eventually
+from tests.support import EVENT_TIME, PATIENCE_SECONDS, eventually, send_all
 
 pytestmark = pytest.mark.once
 
@@ -96,6 +96,30 @@ async def test_a_watched_prefix(store, tmp_path, monkeypatch):
         async with stc.stream(source, stc.Sum(), **FIELDS, checkpoint=tmp_path) as run:
             await run.catch_up()
             assert [result.value for result in await run.snapshot()] == expected
+
+
+async def test_parquet_folders_are_written_resumed_and_moved_aside(store, tmp_path):
+    async def total_after(state, records):
+        sink = parquet_sink("s3://lake/out", partition_by="key", storage_options=OPTIONS)
+        options = {"window": stc.Tumbling(10), "checkpoint": tmp_path / state, **EVENT_TIME}
+        async with stc.stream(inlet := stc.Inlet(), stc.Sum(), sink=sink, **options) as run:
+            await send_all(inlet, records)
+            await run.catch_up()
+        return await totals_in("out")
+
+    async def totals_in(folder):
+        source = read_parquet(f"s3://lake/{folder}", storage_options=OPTIONS)
+        return await stc.combine_by_key(source, stc.Sum("value"), key="key")
+
+    assert await total_after("state", [("a/b *", 1, 0), ("c", 2, 10)]) == {"a/b *": 1}
+    assert await total_after("state", [("c", 4, 20)]) == {"a/b *": 1, "c": 2}
+    assert await total_after("anew", [("d", 1, 0), ("d", 1, 10)]) == {"d": 1}
+    assert await totals_in("out.1") == {"a/b *": 1, "c": 2}
+    assert not any(SECRET.encode() in path.read_bytes() for path in (tmp_path / "state").iterdir())
+    for url, secret in [("s3://lake/out", "wrong-secret"), ("s3://absent/out", SECRET)]:
+        sink = parquet_sink(url, partition_by="key", storage_options=OPTIONS | {"secret": secret})
+        with pytest.raises(ConnectorError, match=f"cannot write to {url}"):
+            await stc.stream([], stc.Sum(), sink=sink).__aenter__()
 
 
 async def test_failures_name_the_url_and_no_secret(store):

@@ -38,7 +38,9 @@ LAYERS = [
     {"cli", "testing", "__init__", "__main__"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
-EXTRAS = "confluent_kafka fsspec msgspec numba numpy prometheus_client pyarrow pyspark ray redis click"
+EXTRAS = (
+    "confluent_kafka fsspec msgspec numba numpy prometheus_client psycopg pyarrow pyspark ray redis click"
+)
 
 
 def imports_of(path):
@@ -114,7 +116,9 @@ def test_the_advice_for_a_missing_extra_names_its_packages():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert PACKAGES.keys() == declared.keys() - {"all", "test"}
     for extra, packages in PACKAGES.items():
-        assert packages.split() == [requirement.partition(">")[0] for requirement in declared[extra]]
+        assert packages.replace("'", "").split() == [
+            requirement.partition(">")[0] for requirement in declared[extra]
+        ]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ Each write is one transaction, which also enters its new rows in the log under t
 such a number, and going back to it deletes one equal of each later row. Rows are thus known by their values,
 which survive a dump or a rewrite, and those of anyone else are never touched.
 
-With `upsert`, a row is logged once, when it is added, and only by its key and the start of its window. A row
+With `upsert`, a row is logged when it is added, and only by its key and the start of its window. A row
 that was there at a position is left as it is, since the state that the run resumes from will update it.
 """
 
@@ -215,7 +215,7 @@ class LoggedTable:
             raise self._sink.changed_error("was written to by a second run of the same job")
         size = len(next(iter(columns.values())))
         if self._upsert:
-            return self._merge({**columns, FINAL: [is_final] * size}, size)
+            return self._merge({**columns, FINAL: [is_final] * size}, size, is_final)
         packed = self._dialect.pack(self._dialect.cells(self._table, columns))
         self._dialect.load(self._table, list(columns), packed)
         return self._enter(list(columns), size, packed)
@@ -223,7 +223,7 @@ class LoggedTable:
     def confirm(self, number: int) -> None:
         self._writes = number
 
-    def _merge(self, columns: Mapping[str, list[Any]], size: int) -> int:
+    def _merge(self, columns: Mapping[str, list[Any]], size: int, is_final: bool) -> int:
         dialect, table, names = self._dialect, quoted(self._table), list(columns)
         cells = dialect.cells(self._table, columns)
         identities = [cells[names.index(name)] for name in self._identity]
@@ -245,7 +245,10 @@ class LoggedTable:
                 if found := self._execute(f"SELECT CAST(s.{ROW} AS integer) {pairs}").fetchall():
                     self._execute(f"UPDATE {table} AS t SET {changes} FROM {STAGED} AS s WHERE {same}")
                     known.update(found)
-        if not (added := sorted(set(rows).difference(*zip(*known, strict=True)))):
+        if added := sorted(set(rows).difference(*zip(*known, strict=True))):
+            dialect.load(self._table, names, dialect.pack(_picked(cells, added)))
+        # A final session is never absorbed, so one that a resume opens again must not stay as final.
+        logged = rows if is_final and self._has_sessions else added
+        if not logged:
             return self._writes
-        dialect.load(self._table, names, dialect.pack(_picked(cells, added)))
-        return self._enter(self._identity, len(added), dialect.pack(_picked(identities, added)))
+        return self._enter(self._identity, len(logged), dialect.pack(_picked(identities, logged)))

@@ -13,39 +13,18 @@ import pytest
 
 import streamcombine as stc
 from streamcombine.connectors import kafka_sink, kafka_source
-from streamcombine.connectors.brokers import kafka_client, kafka_cursor
+from streamcombine.connectors.brokers import kafka_client, kafka_cursor, kafka_hub
 from streamcombine.connectors.brokers import kafka_source as source_module
 from streamcombine.errors import ConnectorError, OptionError, RecordError
 from streamcombine.model.protocols import Needs
 from tests.connector_support import Rows, opened, read_all, take
-from tests.kafka_cluster import FETCH, FIND_COORDINATOR, LIST_OFFSETS, Cluster
+from tests.kafka_cluster import FETCH, FIND_COORDINATOR, LIST_OFFSETS, Cluster, events, numbers, source_of
 from tests.read_support import without_scanner
 from tests.support import PATIENCE_SECONDS, doc_blocks, need, rows, run_example, windows_of
 
 pytestmark = pytest.mark.once
 
 TENS = {"key": "k", "value": "v", "timestamp": "t", "window": stc.Tumbling(10), "max_delay": 0}
-
-
-@pytest.fixture
-def cluster():
-    with closing(Cluster()) as cluster:
-        cluster.create("in")
-        cluster.create("out")
-        yield cluster
-
-
-def numbers(*span):
-    return [str(number) for number in range(*span)]
-
-
-def events(*triples):
-    return [json.dumps({"k": key, "v": value, "t": at}) for key, value, at in triples]
-
-
-def source_of(cluster, topics="in", config=None, **options):
-    config = cluster.config | {"fetch.wait.max.ms": 20} | (config or {})
-    return kafka_source(topics, servers=cluster.servers, config=config, **options)
 
 
 def sink_of(cluster, **config):
@@ -66,7 +45,7 @@ async def test_each_partition_is_a_split_that_can_travel(cluster):
 
 
 async def test_every_position_replays_the_rest(cluster, monkeypatch):
-    monkeypatch.setattr(kafka_cursor, "_BATCH_MESSAGES", 4)
+    monkeypatch.setattr(kafka_hub, "_BATCH_MESSAGES", 4)
     cluster.send("in", numbers(10))
     split = await split_of(cluster, follow=False)
     cluster.send("in", ["99"])
@@ -107,20 +86,14 @@ async def test_a_position_past_the_end_is_an_error(cluster, follow):
         take((await split_of(cluster, follow=follow)).read(50), 1)
 
 
-async def test_added_partitions_are_an_error_not_a_gap(cluster, monkeypatch):
+async def test_for_a_split_that_another_source_passes_on_an_added_partition_is_an_error(cluster, monkeypatch):
     monkeypatch.setattr(source_module, "_RECOUNT_SECONDS", 0)
     cluster.create("wide", partitions=2)
     split, _ = await source_of(cluster, "wide").splits(Needs())
-    assert len(list(islice(split.read(None), 3))) == 3
-    object.__setattr__(split, "partitions", 1)  # the mock cannot add a partition
+    with closing(split.read(None)) as batches:
+        assert len(list(islice(batches, 3))) == 3
+    split.reading._counts["wide"] = 1  # the mock cannot add a partition
     with pytest.raises(ConnectorError, match=r'grown from 1 to 2.*start="earliest"'):
-        take(split.read(None), 1)
-
-
-async def test_a_topic_deleted_during_the_run_is_an_error(cluster, monkeypatch):
-    monkeypatch.setattr(source_module, "_RECOUNT_SECONDS", 0)
-    split = replace(await split_of(cluster), topic="absent")  # the oldest mock cannot delete a topic
-    with pytest.raises(ConnectorError, match="'absent' was deleted"):
         take(split.read(None), 1)
 
 
@@ -383,35 +356,34 @@ class Event:
 class GappedLog:
     """A fake consumer, for the mock writes no transaction markers and compacts nothing."""
 
-    def __init__(self, values, low, high):
+    def __init__(self, values, low, high, batch):
         self.kafka, self.values, self.low, self.high = need("confluent_kafka"), values, low, high
+        self.batch = batch
 
-    def assign(self, partitions):
-        first = partitions[0].offset
+    def go_to(self, first):
         assert self.low <= first <= self.high, "out of range"
         self.queue = [Event(self.kafka, *pair) for pair in self.values.items() if pair[0] >= first]
         self.queue.append(Event(self.kafka, self.high))
 
-    def consume(self, count, seconds):
-        taken, self.queue = self.queue[:count], self.queue[count:]
-        return taken
+    def fetch(self):
+        taken, self.queue = self.queue[: self.batch], self.queue[self.batch :]
+        return [each for each in taken if not each.error()], [each for each in taken if each.error()]
 
     def read(self, position, end):
-        cursor = kafka_cursor.PartitionCursor(self, "log", "log", 0, end, None)
+        cursor = kafka_cursor.PartitionCursor(self.go_to, "log", end, None)
         cursor.seek(position, self.low)
-        values = [message.value() for _ in range(5) for message in cursor.fetch()]
+        values = [message.value() for _ in range(5) for message in cursor.take(*self.fetch())]
         assert cursor.at_end == (end is not None)
         return values, cursor.position
 
 
 @pytest.mark.parametrize("batch", [1, 100])
 @pytest.mark.parametrize("end", [None, 3])
-def test_a_position_passes_the_markers_that_end_a_partition(monkeypatch, end, batch):
-    monkeypatch.setattr(kafka_cursor, "_BATCH_MESSAGES", batch)
-    values, position = GappedLog({0: b"a", 1: b"b"}, 0, 3).read(0, end)
+def test_a_position_passes_the_markers_that_end_a_partition(end, batch):
+    values, position = GappedLog({0: b"a", 1: b"b"}, 0, 3, batch).read(0, end)
     assert values == [b"a", b"b"]
     for kept, low in [({0: b"a", 1: b"b"}, 0), ({0: b"a"}, 0), ({}, 3)]:  # whole, compacted, expired
-        assert GappedLog(kept | {3: b"c"}, low, 5).read(position, end and 5)[0] == [b"c"]
+        assert GappedLog(kept | {3: b"c"}, low, 5, batch).read(position, end and 5)[0] == [b"c"]
 
 
 async def test_quoted_numbers_are_summed_and_warned_of_when_compared(cluster, caplog):

@@ -1,13 +1,9 @@
 """The Redis Streams source, against a real server."""
 
 import asyncio
-import os
 import pickle
-import shutil
 import socket
-import subprocess
 import threading
-import time
 import traceback
 from contextlib import closing
 from itertools import islice
@@ -21,39 +17,13 @@ from streamcombine.connectors.brokers import redis_cursor
 from streamcombine.errors import ConnectorError, OptionError, RecordError
 from streamcombine.model.protocols import Needs
 from tests.connector_support import read_all, take
-from tests.support import PATIENCE_SECONDS, doc_blocks, need, rows, run_example
+from tests.servers import RedisServer
+from tests.support import doc_blocks, need, rows, run_example
 
 pytestmark = pytest.mark.once
 
 
-class Server:
-    def __init__(self, directory):
-        self.library = need("redis")
-        self.program = shutil.which("redis-server")
-        if not self.program:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not on PATH")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
-        self.directory = directory
-        self.url = f"redis://127.0.0.1:{self.port}"
-        self.client = self.library.Redis.from_url(self.url)
-
-    def start(self):
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--dir", self.directory]
-        self.process = subprocess.Popen([self.program, *options], stdout=subprocess.DEVNULL)
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while True:
-            try:
-                return self.client.ping()
-            except self.library.ConnectionError:
-                assert self.process.poll() is None and time.monotonic() < deadline
-                time.sleep(0.01)
-
-    def stop(self):
-        self.client.close()
-        self.process.kill()
-        self.process.wait()
-
+class Server(RedisServer):
     def add(self, *numbers):
         for number in numbers:
             self.client.xadd("s", {"n": number}, id=f"{number}-0")

@@ -9,7 +9,7 @@ copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 
 cd "$(dirname "$0")/.."
-cp -R streamcombine tests setup.py pyproject.toml README.md LICENSE "$copy"
+cp -R benchmarks examples streamcombine tests setup.py pyproject.toml README.md LICENSE "$copy"
 cd "$copy"
 rm -f streamcombine/core/_native.*
 

@@ -9,6 +9,7 @@ from itertools import count
 
 import pytest
 
+from benchmarks import servers
 from tests.support import PATIENCE_SECONDS, need
 
 _database_numbers = count()
@@ -56,8 +57,6 @@ def redis_server(tmp_path):
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    from benchmarks import servers  # the sanitizers' copy has no benchmarks
-
     need("psycopg")
     if servers.postgres_programs() is None:
         _missing("PostgreSQL")

@@ -10,6 +10,7 @@ import random
 import signal
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 import streamcombine as stc
@@ -67,6 +68,8 @@ def kill_once(directory, kind, url, chance):
 if __name__ == "__main__":
     directory, kind, url, kills = Path(sys.argv[1]), *sys.argv[2:]
     sink_of(directory, kind, url)  # imports its library once, for all the forks
+    if kind == "parquet":
+        import_module("pyarrow").array([0])  # and the libraries that pyarrow imports at its first array
     chance = random.Random(kind)
     for _ in range(int(kills)):
         kill_once(directory, kind, url, chance)

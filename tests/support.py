@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import streamcombine as stc
+from benchmarks.ray_nodes import ON_LOOPBACK, why_no_namespace
 
 ROOT = Path(__file__).parent.parent
 
@@ -163,8 +164,6 @@ def run_python(*arguments, **environment):
 
 def pytest_on_loopback(path):
     """Runs a file of tests in a network namespace that has only loopback."""
-    from benchmarks.ray_nodes import ON_LOOPBACK, why_no_namespace  # the sanitizers' copy has no benchmarks
-
     if reason := why_no_namespace():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     command = [*ON_LOOPBACK, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", path]

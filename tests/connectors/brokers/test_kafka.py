@@ -12,13 +12,14 @@ from itertools import islice
 import pytest
 
 import streamcombine as stc
+from benchmarks.mock_kafka import Cluster
 from streamcombine.connectors import kafka_sink, kafka_source
 from streamcombine.connectors.brokers import kafka_client, kafka_cursor, kafka_hub
 from streamcombine.connectors.brokers import kafka_source as source_module
 from streamcombine.errors import ConnectorError, OptionError, RecordError
 from streamcombine.model.protocols import Needs
 from tests.connector_support import Rows, opened, read_all, take
-from tests.kafka_cluster import FETCH, FIND_COORDINATOR, LIST_OFFSETS, Cluster, events, numbers, source_of
+from tests.kafka_cluster import FETCH, FIND_COORDINATOR, LIST_OFFSETS, events, numbers, source_of
 from tests.read_support import without_scanner
 from tests.support import PATIENCE_SECONDS, doc_blocks, need, rows, run_example, windows_of
 

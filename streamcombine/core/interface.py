@@ -415,7 +415,10 @@ class Backend(Protocol):
         """
 
     def datetimes(self, times: Ints, zone: tzinfo | None) -> list[datetime]:
-        """The aware datetime of each time, in `zone` or else UTC."""
+        """The aware datetime of each time, in `zone` or else UTC.
+
+        A run of equal times shares one object, which lets a sink format it once.
+        """
 
     def tuples(self, kind: type[T], *columns: list[Any]) -> Iterator[T]:
         """Named tuples of `kind`, one from each row of the columns. `length_hint` says how many are left."""

@@ -9,7 +9,7 @@ since pausing throws away what was fetched ahead.
 """
 
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextvars import copy_context
@@ -29,10 +29,20 @@ from streamcombine.model.protocols import Batch, Interim
 
 T = TypeVar("T")
 
-_BATCH_MESSAGES = 8192
+_ROUND_MESSAGES = 16_384  # fetched before the lanes are given their batches
+# So few of the client's objects at a time stay in the processor's cache, and set off no garbage collection.
+_STEP_MESSAGES = 512
 # Each message weighs 1, and 1 more for each so many bytes.
 _BYTES_PER_WEIGHT = 256
 _LANE_WEIGHT, _HUB_WEIGHT = 8192, 131_072  # at which one lane is full, and all together are
+
+
+class Gathering(Protocol):
+    """A batch in the making. It keeps what it needs of each message, but not the message."""
+
+    def add(self, messages: list[Any]) -> None: ...
+
+    def batch(self, position: Any) -> Batch: ...
 
 
 class HubReading(Protocol):
@@ -45,8 +55,8 @@ class HubReading(Protocol):
     @property
     def settings(self) -> dict[str, Any]: ...
 
-    def batch_maker(self) -> Callable[[str, list[Any], Any], Batch]:
-        """Its function takes a split's name, messages, and the position after them."""
+    def gatherer(self) -> Callable[[str], Gathering]:
+        """Its function begins a batch of the split with the given name."""
 
     def check_topics(self, consumer: Any) -> None:
         """Called about ten times a second."""
@@ -70,6 +80,8 @@ class Hub:
         self.on_commit: Callable[[Any], object] = lambda error: None
         # These are the thread's own.
         self._lanes: dict[Partition, Lane] = {}
+        self._gathered: dict[Lane, Gathering] = {}
+        self._weights: Counter[Lane] = Counter()
         self._assigned: set[Partition] = set()
         self._paused: set[Partition] = set()
         self._moves: dict[Partition, int | None] = {}  # where to fetch from next; None to stop
@@ -123,7 +135,7 @@ class Hub:
                 library().Consumer, self._reading.settings | {"on_commit": self._on_commit}
             )
             try:
-                self._consumer, self._make_batch = connection.client, self._reading.batch_maker()
+                self._consumer, self._begin_batch = connection.client, self._reading.gatherer()
                 self._serve(connection)
             except BaseException as error:
                 self._fail(error)
@@ -162,7 +174,7 @@ class Hub:
             has_room = self._await_room()
             self._move()
             if has_room:
-                self._share_out(self._fetch())
+                self._fetch_round()
 
     def _follow_users(self) -> bool:
         """Open and drop lanes as they come and go. False once there is no user."""
@@ -191,20 +203,21 @@ class Hub:
             except ConnectorError as error:
                 return self._end(lane, error)
         if not lane.cursor.looks_back or monotonic() > (lane.begins_by or 0):
-            self._give(lane, [])
+            self._give(lane)
 
-    def _give(self, lane: Lane, messages: list[Any]) -> None:
+    def _give(self, lane: Lane) -> None:
         if lane.begins_by is not None:
             lane.begins_by = None
             lane.put(Interim([], lane.start))
-        weight = len(messages) + sum(map(len, messages[::16])) * 16 // _BYTES_PER_WEIGHT
-        lane.put(self._make_batch(lane.name, messages, lane.cursor.position), weight)
+        gathering = self._gathered.pop(lane, None) or self._begin_batch(lane.name)
+        lane.put(gathering.batch(lane.cursor.position), self._weights.pop(lane, 0))
         if lane.cursor.at_end:
             self._end(lane, None)
 
     def _end(self, lane: Lane, error: BaseException | None) -> None:
         lane.begins_by = self._moves[lane.partition] = None
-        del self._lanes[lane.partition]
+        del self._lanes[lane.partition], self._weights[lane]
+        self._gathered.pop(lane, None)
         lane.put(error)
 
     def _await_room(self) -> bool:
@@ -243,10 +256,16 @@ class Hub:
             )
             self._assigned |= added.keys()
 
-    def _fetch(self) -> list[Any]:
-        # Asking for a whole batch with a timeout would make a lone message wait for all of it.
-        messages: list[Any] = self._consumer.consume(1, WAIT_SECONDS if self._assigned else WAIT_SECONDS / 10)
-        return messages + self._consumer.consume(_BATCH_MESSAGES - 1, 0) if messages else []
+    def _fetch_round(self) -> None:
+        # Asking for many with a timeout would make a lone message wait for all of it.
+        self._share_out(self._consumer.consume(1, WAIT_SECONDS if self._assigned else WAIT_SECONDS / 10))
+        for _ in range(_ROUND_MESSAGES // _STEP_MESSAGES):
+            if self._moves or not (fetched := self._consumer.consume(_STEP_MESSAGES, 0)):
+                break
+            self._share_out(fetched)
+            del fetched
+        for lane in list(self._gathered):
+            self._give(lane)
 
     def _share_out(self, fetched: list[Any]) -> None:
         shares: dict[Partition, list[Any]] = {}
@@ -278,7 +297,9 @@ class Hub:
             return self._end(lane, error)
         is_waiting = lane.begins_by is not None and lane.cursor.looks_back
         if not is_waiting and (messages or lane.cursor.at_end or lane.cursor.position != before):
-            self._give(lane, messages)
+            self._gathered[lane] = self._gathered.get(lane) or self._begin_batch(lane.name)
+            self._gathered[lane].add(messages)
+            self._weights[lane] += len(messages) + sum(map(len, messages[::16])) * 16 // _BYTES_PER_WEIGHT
 
 
 def _listed(partitions: set[Partition]) -> list[Any]:

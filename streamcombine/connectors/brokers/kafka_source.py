@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from operator import methodcaller
 from time import monotonic
 from typing import Any
 
@@ -13,14 +12,15 @@ from streamcombine.connectors.brokers import kafka_topics
 from streamcombine.connectors.brokers.arguments import Start, check_reading, checked_names
 from streamcombine.connectors.brokers.kafka_client import KafkaConnection, client_settings, library, log
 from streamcombine.connectors.brokers.kafka_cursor import offset_of
-from streamcombine.connectors.brokers.kafka_hub import Hub
+from streamcombine.connectors.brokers.kafka_hub import Gathering, Hub
 from streamcombine.connectors.brokers.kafka_lane import Lane
+from streamcombine.connectors.brokers.kafka_messages import MessageGathering
 from streamcombine.connectors.brokers.kafka_steward import KafkaSteward
-from streamcombine.connectors.brokers.records import NumberFields, decoded
+from streamcombine.connectors.brokers.records import NumberFields
 from streamcombine.connectors.brokers.scanning import MessageScanner
 from streamcombine.connectors.warn_once import WarnOnce
 from streamcombine.errors import ConnectorError, OptionError
-from streamcombine.model.protocols import Batch, Interim, Needs, Source, Split
+from streamcombine.model.protocols import Needs, Source, Split
 from streamcombine.plan.sources import ScanningSource, Steward, StewardedSource
 from streamcombine.runtime.threads import on_thread
 
@@ -75,7 +75,9 @@ def kafka_source(
     if group is not None and not (isinstance(group, str) and group):
         raise OptionError(f"group must be the name of a consumer group, not {group!r:.80}")
     reserved = _RESERVED | ({"group.id": "group= names it"} if group else {})
-    settings = _CONSUMER_DEFAULTS | client_settings(servers, config, reserved)
+    # A fetch that asks only for quiet partitions waits this long, and holds up the next for the others.
+    wait = {"fetch.wait.max.ms": 100 if follow else 10}
+    settings = _CONSUMER_DEFAULTS | wait | client_settings(servers, config, reserved)
     settings |= {"group.id": group} if group else {}
     return _KafkaSource(checked_names("topics", topics), settings, start, not follow, decode, group)
 
@@ -167,28 +169,10 @@ class _KafkaReading:
                     "keeps the place in the others"
                 )
 
-    def batch_maker(self) -> Callable[[str, list[Any], Any], Batch]:
-        return partial(self._batch, MessageScanner(self._needs, self._fields))
-
-    def _batch(self, scanner: MessageScanner, name: str, messages: list[Any], position: Any) -> Batch:
-        if not messages:
-            return Interim([], position)
-        if self.source.decode:
-            records = decoded(messages, self.source.decode, methodcaller("value"))
-        else:
-            values = list(map(library().Message.value, messages))
-            records = scanner.records(values, lambda start, stop: self._from_json(values[start:stop]))
-        offsets: Sequence[int] = range(messages[0].offset(), messages[-1].offset() + 1)
-        if len(offsets) != len(messages):  # compaction or transactions have left gaps
-            offsets = list(map(library().Message.offset, messages))
-        return Batch(records, position, lambda index: f"{name}, offset {offsets[index]}")
-
-    def _from_json(self, values: list[Any]) -> list[Any]:
-        from msgspec.json import decode
-
-        records = decoded(values, partial(_json_value, decode), lambda value: value)
-        self._fields.unquote(records)
-        return records
+    def gatherer(self) -> Callable[[str], Gathering]:
+        return partial(
+            MessageGathering, self.source.decode, MessageScanner(self._needs, self._fields), self._fields
+        )
 
 
 @dataclass
@@ -199,7 +183,7 @@ class _KafkaSplit:
     end: int  # and the offset after its last message then
     first_position: int
 
-    reads_beside_others = True  # they share a client, so reading them in turn would only add waits
+    shares_client = True  # so reading partitions in turn would only add waits
 
     @property
     def name(self) -> str:
@@ -224,9 +208,3 @@ class _KafkaSplit:
 
 def _has_reached(end: int, position: Any) -> bool:
     return offset_of(position) >= end
-
-
-def _json_value(parse: Callable[[bytes], Any], value: bytes | None) -> Any:
-    if value is None:
-        raise ValueError("the message has no value; pass decode= to read tombstones")
-    return parse(value)

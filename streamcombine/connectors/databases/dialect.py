@@ -1,9 +1,9 @@
 """What a LoggedTable needs of a database. Names of tables and columns are given unquoted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
-Cells: TypeAlias = list[list[Any]]  # for each column, its values in the form that the database is given
+Cells: TypeAlias = Sequence[Iterable[Any]]  # for each column, its values in the form that the database takes
 
 STAGED = "_streamcombine_staged"  # a temporary table
 ROW = "_streamcombine_row"  # the column that numbers its rows
@@ -46,10 +46,11 @@ class Dialect(Protocol):
 
     def cells(self, table: str, columns: Mapping[str, list[Any]]) -> Cells: ...
 
-    def pack(self, cells: Cells) -> bytes: ...
+    def pack(self, cells: Cells) -> Iterable[bytes]:
+        """In pieces, so that a server can take one while the next is made."""
 
-    def load(self, table: str, names: Sequence[str], packed: bytes) -> None:
-        """Insert rows that `pack` has given."""
+    def load(self, table: str, names: Sequence[str], packed: Iterable[bytes]) -> None:
+        """Insert rows that `pack` has given, in any division into pieces."""
 
     def note_staged(self) -> None:
         """STAGED is complete, and will now be joined."""

@@ -10,13 +10,14 @@ that was there at a position is left as it is, since the state that the run resu
 
 import json
 import os
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from itertools import count
 from typing import Any
 
 from streamcombine.connectors.databases.dialect import ROW, STAGED, Cells, Dialect, listed, quoted
+from streamcombine.connectors.files.archives import ZSTD_MODULE
 from streamcombine.connectors.sinks.storing import StoringSink
 from streamcombine.errors import ConnectorError, OptionError
 from streamcombine.wording import log
@@ -35,7 +36,16 @@ def checked_table(table: str) -> str:
     return table
 
 
-def _picked(cells: Cells, rows: Sequence[int]) -> Cells:
+def _compressing(pieces: Iterable[bytes], compressed: list[bytes]) -> Iterator[bytes]:
+    """Passes each piece on before compressing it, so that a server works meanwhile."""
+    compressor = import_module(ZSTD_MODULE).ZstdCompressor(level=1)
+    for piece in pieces:
+        yield piece
+        compressed.append(compressor.compress(piece))
+    compressed.append(compressor.flush())
+
+
+def _picked(cells: Sequence[list[Any]], rows: Sequence[int]) -> Cells:
     return [list(map(column.__getitem__, rows)) for column in cells]
 
 
@@ -125,7 +135,7 @@ class LoggedTable:
         if treatment != "append" and not self._take_back(-1, moved_to):
             moved_to = None
         self._job, self._writes = os.urandom(16).hex(), self._last_entry()[0]
-        self._writes = self._enter([], 0, b"")
+        self._writes = self._enter([], 0, [])
         return moved_to
 
     def _resume(self, position: Any) -> None:
@@ -161,8 +171,8 @@ class LoggedTable:
             raise self._sink.changed_error("has lost rows, as when a database goes back to a backup,")
         return number
 
-    def _enter(self, names: Sequence[str], rows: int, packed: bytes) -> int:
-        entry = self._writes + 1, self._job, json.dumps(names), rows, zlib.compress(packed, 1)
+    def _enter(self, names: Sequence[str], rows: int, compressed: list[bytes]) -> int:
+        entry = self._writes + 1, self._job, json.dumps(names), rows, b"".join(compressed)
         self._execute(f"INSERT INTO {self._log} VALUES ({self._dialect.marks(len(entry))})", *entry)
         return entry[0]
 
@@ -187,7 +197,8 @@ class LoggedTable:
             with self._staging(names):
                 for number in numbers if names else ():
                     query = f"SELECT packed FROM {self._log} WHERE number = {number:d}"
-                    self._dialect.load(STAGED, names, zlib.decompress(self._execute(query).fetchone()[0]))
+                    packed = import_module(ZSTD_MODULE).decompress(self._execute(query).fetchone()[0])
+                    self._dialect.load(STAGED, names, [packed])
                 self._dialect.note_staged()
                 rows = (
                     f"FROM {table} WHERE {self._dialect.staged_rows(self._table, names) if names else 'true'}"
@@ -216,16 +227,16 @@ class LoggedTable:
         size = len(next(iter(columns.values())))
         if self._upsert:
             return self._merge({**columns, FINAL: [is_final] * size}, size, is_final)
-        packed = self._dialect.pack(self._dialect.cells(self._table, columns))
-        self._dialect.load(self._table, list(columns), packed)
-        return self._enter(list(columns), size, packed)
+        packed, compressed = self._dialect.pack(self._dialect.cells(self._table, columns)), list[bytes]()
+        self._dialect.load(self._table, list(columns), _compressing(packed, compressed))
+        return self._enter(list(columns), size, compressed)
 
     def confirm(self, number: int) -> None:
         self._writes = number
 
     def _merge(self, columns: Mapping[str, list[Any]], size: int, is_final: bool) -> int:
         dialect, table, names = self._dialect, quoted(self._table), list(columns)
-        cells = dialect.cells(self._table, columns)
+        cells = list(map(list, dialect.cells(self._table, columns)))
         identities = [cells[names.index(name)] for name in self._identity]
         # A count window may give a key several results at once, of which the last stands.
         rows = list(dict(zip(zip(*identities, strict=True), count())).values()) or [size - 1]
@@ -251,4 +262,5 @@ class LoggedTable:
         logged = rows if is_final and self._has_sessions else added
         if not logged:
             return self._writes
-        return self._enter(self._identity, len(logged), dialect.pack(_picked(identities, logged)))
+        packed = b"".join(dialect.pack(_picked(identities, logged)))
+        return self._enter(self._identity, len(logged), [import_module(ZSTD_MODULE).compress(packed)])

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
+from operator import itemgetter
 from time import monotonic
 from typing import Any
 from zlib import crc32
@@ -135,7 +137,7 @@ class _PostgresSink(StoringSink):
     def open_output(self, columns: list[str], position: Any) -> None:
         for name in columns:
             _check_length(name)
-        self._gathered: dict[str, list[Any]] = {}
+        self._gathered, self._gathered_rows = list[Results](), 0
         self._logged = LoggedTable(self, self._dialect, self._table, columns, not self.writes_finals_only)
         try:
             with self._transaction(_OPENING_WAIT):
@@ -146,19 +148,31 @@ class _PostgresSink(StoringSink):
             report_move(self.name, f"table {moved_to!r}")
         self.host.flushers.append(self.errand(self._flush))
 
-    def write_output(self, results: Results) -> None:
+    async def write(self, results: Results) -> None:
         """Finals that are ready together share a transaction, which costs a sync and several round trips."""
-        if not self.writes_finals_only:
-            return self._store(results.columns(), results.final)
-        for name, values in results.columns().items():
-            (gathered := self._gathered.setdefault(name, [])).extend(values)
-        if len(gathered) >= _GATHERED_ROWS or not self.host.is_writing:
+        if self.writes_finals_only and self.host.is_writing and self._gathered_rows < _GATHERED_ROWS:
+            self._gather(results)
+        else:
+            await super().write(results)
+
+    def _gather(self, results: Results) -> None:
+        if results.final and len(results):
+            self._gathered.append(results)
+            self._gathered_rows += len(results)
+
+    def write_output(self, results: Results) -> None:
+        if self.writes_finals_only:
+            self._gather(results)
             self._flush()
+        else:
+            self._store(results.columns(), results.final)
 
     def _flush(self) -> None:
-        if self._gathered:
-            self._store(self._gathered, True)
-            self._gathered = {}
+        if batches := self._gathered.copy():
+            parts = [results.columns() for results in batches]
+            self._store({name: list(chain(*map(itemgetter(name), parts))) for name in parts[0]}, True)
+            del self._gathered[: len(batches)]
+            self._gathered_rows = 0
 
     def _store(self, columns: Mapping[str, list[Any]], is_final: bool) -> None:
         psycopg, nap, failed_at = _library(), _FIRST_NAP, None

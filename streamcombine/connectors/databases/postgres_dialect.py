@@ -1,8 +1,8 @@
 """PostgreSQL's way with a LoggedTable, on psycopg."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
-from itertools import repeat
+from itertools import islice, repeat
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from streamcombine.connectors.databases.logged_table import END, FINAL, START
 from streamcombine.errors import ConnectorError
 
 NAME_BYTES = 63  # the server cuts a longer name short, without an error
+_PIECE_ROWS = 4096
 # The comment of a column that the sink made. Its type is a guess until it has a value.
 _OURS = "streamcombine chooses this type."
 _COLUMNS = f"""
@@ -93,7 +94,7 @@ class PostgresDialect:
                 f"{self.connection.info.user!r}"
             )
         # A view, or a table with row-level security, refuses one of these.
-        self.load(table, names, b"")
+        self.load(table, names, [])
         self.execute(f"SELECT ctid FROM {quoted(table)} LIMIT 0")
 
     # Rows
@@ -128,12 +129,15 @@ class PostgresDialect:
             self.execute(f"ALTER TABLE {quoted(table)} ALTER COLUMN {column} TYPE {wanted} USING {old}")
         return wanted
 
-    def pack(self, cells: Cells) -> bytes:
-        return "\n".join([*map("\t".join, zip(*cells, strict=True)), ""]).encode()
+    def pack(self, cells: Cells) -> Iterable[bytes]:
+        lines = map("\t".join, zip(*cells, strict=True))
+        while piece := list(islice(lines, _PIECE_ROWS)):
+            yield "\n".join([*piece, ""]).encode()
 
-    def load(self, table: str, names: Sequence[str], packed: bytes) -> None:
+    def load(self, table: str, names: Sequence[str], packed: Iterable[bytes]) -> None:
         with self.connection.cursor().copy(f"COPY {quoted(table)} ({listed(names)}) FROM STDIN") as copy:
-            copy.write(packed)
+            for piece in packed:
+                copy.write(piece)
 
     def note_staged(self) -> None:
         self.execute(f"ANALYZE {STAGED}")

@@ -1,8 +1,10 @@
 """The PostgreSQL type of a column of results, and its values in the text format of COPY."""
 
 import re
+from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import tee
 from types import NoneType
 from typing import Any
 
@@ -13,6 +15,7 @@ NULL = "\\N"
 TEXT, BIGINT, DOUBLE, NUMERIC, JSONB = "text", "bigint", "double precision", "numeric", "jsonb"
 BOOLEAN, INSTANT = "boolean", "timestamp with time zone"
 
+_NULL_FOR_NONE: dict[Any, str] = {None: NULL}
 _TYPES = {
     bool: BOOLEAN,
     int: BIGINT,
@@ -85,15 +88,19 @@ def _cell(value: Any) -> str:
     return _escaped(as_text(value))
 
 
-def cells_of(values: list[Any], kinds: set[type], column_type: str) -> list[str]:
+def cells_of(values: list[Any], kinds: set[type], column_type: str) -> Iterable[str]:
     present = kinds - {NoneType}
     if column_type in ("json", JSONB):
-        return list(map(_json_cell, values))
+        return map(_json_cell, values)
+    if kinds <= {int, float}:
+        return map(repr, values)
     if present <= {int, float}:
-        texts = list(map(repr, values))
-        return list(map({"None": NULL}.get, texts, texts)) if NoneType in kinds else texts
+        texts, same = tee(map(repr, values))
+        return map({"None": NULL}.get, texts, same)
     if present == {str} and not _SPECIAL.search("".join(filter(None, values))):
-        return list(map({None: NULL}.get, values, values)) if NoneType in kinds else values
+        return map(_NULL_FOR_NONE.get, values, values) if NoneType in kinds else values
+    if kinds == {datetime}:
+        return converted(values, datetime.isoformat)
     if present == {bool}:
-        return list(map({None: NULL, True: "true", False: "false"}.__getitem__, values))
-    return list(converted(values, _cell))
+        return map({None: NULL, True: "true", False: "false"}.__getitem__, values)
+    return converted(values, _cell)

@@ -82,13 +82,14 @@ class SqliteDialect:
         return row_id_beside(self.columns_of(table))
 
     def cells(self, table: str, columns: Mapping[str, list[Any]]) -> Cells:
-        return [list(stored_column(values)) for values in columns.values()]
+        return [stored_column(values) for values in columns.values()]
 
-    def pack(self, cells: Cells) -> bytes:
-        return bytes(msgpack.packb(cells))
+    def pack(self, cells: Cells) -> Iterable[bytes]:
+        return [msgpack.packb(list(map(list, cells)))]
 
-    def load(self, table: str, names: Sequence[str], packed: bytes) -> None:
-        self._database.executemany(insert_statement(table, names), zip(*msgpack.unpackb(packed), strict=True))
+    def load(self, table: str, names: Sequence[str], packed: Iterable[bytes]) -> None:
+        rows = zip(*msgpack.unpackb(b"".join(packed)), strict=True)
+        self._database.executemany(insert_statement(table, names), rows)
 
     def note_staged(self) -> None:
         """The order of each join is fixed, so no statistics are needed."""

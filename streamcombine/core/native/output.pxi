@@ -33,8 +33,15 @@ cdef struct Exported:
 
 
 def datetimes(Ints times not None, zone):
-    moments = [box(UTC, min(max(times.items()[at], EARLIEST), LATEST)) for at in range(times.length)]
-    return moments if zone is None else [moment.astimezone(zone) for moment in moments]
+    cdef list moments = []
+    cdef Py_ssize_t at
+    moment = None
+    for at in range(times.length):
+        if at == 0 or times.items()[at] != times.items()[at - 1]:
+            moment = box(UTC, min(max(times.items()[at], EARLIEST), LATEST))
+            moment = moment if zone is None else moment.astimezone(zone)
+        moments.append(moment)
+    return moments
 
 
 @cython.final

@@ -182,7 +182,8 @@ def sorted_by_shard(block: interface.Block, with_origins: bool) -> interface.Blo
 
 
 def datetimes(times: interface.Ints, zone: tzinfo | None) -> list[datetime]:
-    return [to_datetime(time, zone) for time in times]
+    moments = {time: to_datetime(time, zone) for time in set(times)}
+    return list(map(moments.__getitem__, times))
 
 
 def tuples(kind: type[interface.T], *columns: list[Any]) -> Iterator[interface.T]:

@@ -45,6 +45,7 @@ class SplitPlan(NamedTuple):
     may_combine: bool = False  # as it decodes; see combining.py
     takes_whole_batches: bool = False  # no checkpoint falls within a batch
     can_wait: bool = False  # it is stored and has an end, so nothing is lost while others are read first
+    shares_client: bool = False  # with the other splits of its source, which sets the order of their batches
 
     @property
     def opens_late(self) -> bool:

@@ -115,7 +115,8 @@ class SplitRegister:
         )
         if start.position is None:  # so that even the first checkpoint says where reading began
             start = start._replace(position=getattr(split, "first_position", None))
-        is_stored = planned.is_finite and not getattr(split, "reads_beside_others", False)
+        shares_client = getattr(split, "shares_client", False)
+        is_stored = planned.is_finite and not shares_client
         # With no watermark to hold back, files are read in their order, and one at a time.
         is_stamped = any(plan.arrival for plan in reading.views)
         in_turn = is_stored and not (reading.has_delay or is_stamped)
@@ -139,6 +140,7 @@ class SplitRegister:
             and self._may_combine(reading),
             takes_whole_batches=is_whole,
             can_wait=is_stored and is_portable,
+            shares_client=shares_client,
         )
         return self.by_label[label]
 

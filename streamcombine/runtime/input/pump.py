@@ -269,7 +269,7 @@ class Pump:
     async def give_way(self, feed: Feed) -> None:
         """Let feeds that are behind in time and have records go first, so that fewer windows are open."""
         # A file that waits to be opened keeps every window open anyway.
-        if len(self.running) > 1 and not self._room_for_files.locked():
+        if len(self.running) > 1 and not (self._room_for_files.locked() or feed.plan.shares_client):
             for _ in range(_MOST_TURNS_GIVEN):
                 own = max(feed.watermarks)
                 if not any(

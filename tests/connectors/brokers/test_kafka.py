@@ -14,7 +14,7 @@ import pytest
 import streamcombine as stc
 from benchmarks.mock_kafka import Cluster
 from streamcombine.connectors import kafka_sink, kafka_source
-from streamcombine.connectors.brokers import kafka_client, kafka_cursor, kafka_hub
+from streamcombine.connectors.brokers import kafka_client, kafka_cursor, kafka_hub, kafka_messages
 from streamcombine.connectors.brokers import kafka_source as source_module
 from streamcombine.errors import ConnectorError, OptionError, RecordError
 from streamcombine.model.protocols import Needs
@@ -46,7 +46,8 @@ async def test_each_partition_is_a_split_that_can_travel(cluster):
 
 
 async def test_every_position_replays_the_rest(cluster, monkeypatch):
-    monkeypatch.setattr(kafka_hub, "_BATCH_MESSAGES", 4)
+    monkeypatch.setattr(kafka_hub, "_ROUND_MESSAGES", 4)
+    monkeypatch.setattr(kafka_hub, "_STEP_MESSAGES", 2)
     cluster.send("in", numbers(10))
     split = await split_of(cluster, follow=False)
     cluster.send("in", ["99"])
@@ -450,7 +451,7 @@ async def test_the_scanner_reads_messages_as_the_decoder_does(cluster, monkeypat
     good = [message + end for message in events(("é", 1.5, 0), ("a", 2, 0)) * 100]
     cluster.send("in", good + odd + good)
     decodings = []
-    monkeypatch.setattr(source_module, "decoded", partial(counted, source_module.decoded, decodings))
+    monkeypatch.setattr(kafka_messages, "decoded", partial(counted, kafka_messages.decoded, decodings))
 
     async def outcome():
         errors = []

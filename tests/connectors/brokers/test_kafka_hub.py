@@ -40,7 +40,8 @@ async def test_200_partitions_take_few_threads_and_descriptors(cluster, follow):
 
 async def test_a_reader_that_stalls_holds_up_only_its_own_partition(cluster, monkeypatch):
     monkeypatch.setattr(kafka_hub, "_LANE_WEIGHT", 20)
-    monkeypatch.setattr(kafka_hub, "_BATCH_MESSAGES", 10)
+    monkeypatch.setattr(kafka_hub, "_ROUND_MESSAGES", 10)
+    monkeypatch.setattr(kafka_hub, "_STEP_MESSAGES", 5)
     cluster.create("wide", partitions=2)
     cluster.send("wide", numbers(500))
     splits = await source_of(cluster, "wide").splits(Needs())

@@ -16,6 +16,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import streamcombine as stc
 from streamcombine.connectors import csv_sink, jsonl_sink, parquet_sink, sqlite_sink
 from streamcombine.connectors.sinks.lines import csv_header, csv_lines, json_lines
 from streamcombine.errors import ConnectorError, OptionError
@@ -205,3 +206,9 @@ async def test_a_parquet_run_that_fails_before_any_result_keeps_the_old_file(tmp
     async with opened(parquet_sink(tmp_path / "out")):
         pass
     assert [path.read_text() for path in tmp_path.iterdir()] == ["yesterday"]
+
+
+async def test_the_rows_of_a_window_share_its_ends_so_that_each_is_formatted_once():
+    records = [(key, 1, 0) for key in range(100)]
+    results = await stc.stream(records, stc.Sum(), timestamp=2, window=stc.Tumbling(10)).collect()
+    assert len(set(map(id, results.columns()["window_start"]))) == 1

@@ -163,7 +163,7 @@ def reading_race(partitions: int) -> Workload:
             Contender(JSON_LOOP, loop_totals, setup=with_broker),
             Contender(BARE_READING, only_read, setup=with_broker, dataset=partial(only_counted, *size)),
         ],
-        [speedup(JSON_LOOP, at_least=3), speedup(BARE_READING, at_least=0.8)],
+        [speedup(JSON_LOOP, at_least=3), speedup(BARE_READING)],
         needs=("confluent_kafka",),
     )
 

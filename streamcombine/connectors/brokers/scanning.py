@@ -30,10 +30,14 @@ class MessageScanner:
 
     def records(self, values: list[Any], general: Callable[[int, int], list[Any]]) -> Any:
         """`general` gives the records of the messages from a start to a stop."""
-        if self._scanner is None or len(values) < _FEWEST_MESSAGES or None in values:
+        if self._scanner is None or len(values) < _FEWEST_MESSAGES:
             return general(0, len(values))
-        lines = map(bytes.removesuffix, values, repeat(b"\n")) if values[0].endswith(b"\n") else values
-        text = b"\n".join([*lines, b""])
+        try:
+            has_line_ends = bytes.endswith(values[0], b"\n")
+            lines = map(bytes.removesuffix, values, repeat(b"\n")) if has_line_ends else values
+            text = b"\n".join([*lines, b""])
+        except TypeError:  # a message has no value
+            return general(0, len(values))
         if core.backend.count_line_ends(text) != len(values):
             return general(0, len(values))
         scan, at = self._scanner.open(text, len(values)), 0

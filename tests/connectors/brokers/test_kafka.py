@@ -443,6 +443,7 @@ async def test_catch_up_reaches_the_end_that_each_partition_had(cluster):
         [],
         ['{"k": "a", "v": "2"}', '{"k": "a", "v": "NA"}', '{"k": "a"}', "oops", " "],
         [""],
+        [None],
         ['{"k": "a",\n"v": 1}'],
     ],
 )

@@ -80,11 +80,9 @@ class CommandJob:
             rows, names = await monitor.open_rows(self.run), self._aggregation.column_names()
             self._totals, ranking = len(rows), self._ranked.ranking
             try:
-                with (host := SinkHost(self._aggregation)).opening():
+                with SinkHost(self._aggregation).opening():
                     await self._sink.open(names, None)
                 await write_rows(self._sink, names, ranking.ranked(rows) if ranking.is_asked else rows)
                 await self._sink.commit()
-                for publish in host.publishers:
-                    await publish()
             finally:
                 await self._sink.close()

@@ -121,7 +121,7 @@ def sink_of(output: str | None, flags: Flags, screen: Screen) -> Sink:
             raise OptionError("--partition-by writes Parquet, so leave out --format, --table and --upsert")
         if_exists = cast(Any, flags.if_exists)
         return connectors.parquet_sink(output, partition_by=flags.partition_by, if_exists=if_exists)
-    if is_url(output):
+    if is_url(output) or "password=" in output:  # neither is shown, as it may hold a password
         raise OptionError(
             "--output takes a path, postgresql://... or kafka://...; other URLs need --partition-by"
         )

@@ -18,7 +18,7 @@ from streamcombine.cli.inputs import MixedFiles
 from streamcombine.cli.job import CommandJob
 from streamcombine.cli.messages import reporting, say, summary
 from streamcombine.cli.screen import Screen
-from streamcombine.cli.servers import KAFKA, POSTGRES, REDIS, Brokers
+from streamcombine.cli.servers import KAFKA, POSTGRES, REDIS, Brokers, check_scheme
 from streamcombine.cli.set_aside import RowFile
 from streamcombine.cli.timing import optional_duration, window_of
 from streamcombine.connectors.files.locations import is_url
@@ -95,6 +95,8 @@ def run(**given: Any) -> None:
 
 
 def _input(flags: Flags) -> MixedFiles | Brokers:
+    for address in (*flags.files, flags.output or ""):
+        check_scheme(address)
     if any(name.startswith(KAFKA + REDIS) for name in flags.files):
         return Brokers(flags)
     if any(name.startswith(POSTGRES) for name in flags.files):
@@ -115,8 +117,9 @@ def _options(flags: Flags, source: MixedFiles | Brokers, derived: DerivedColumns
         raise OptionError("--emit-every says how often --upsert updates its table; add that, or leave it out")
     if flags.upsert and (flags.sort or flags.limit is not None):
         raise OptionError("--upsert keeps a row for every key, so leave --sort and --limit to your query")
+    shows_open_state = flags.upsert and (source.is_live or (flags.incremental and window is not None))
     return Options(
-        emit_every=optional_duration(flags.emit_every or ("1s" if flags.upsert and source.is_live else None)),
+        emit_every=optional_duration(flags.emit_every or ("1s" if shows_open_state else None)),
         where=derived.condition(flags.where),
         timestamp=None if flags.time is None else derived.field(flags.time),
         timestamp_unit=cast(Any, flags.time_unit),

@@ -1,6 +1,8 @@
 """Brokers and databases, as the command names them: by URL, with secrets from the environment or a file."""
 
 import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import SplitResult, parse_qsl, unquote, urlencode, urlsplit
@@ -13,6 +15,16 @@ from streamcombine.plan.sources import merge
 
 KAFKA, REDIS, POSTGRES = ("kafka://",), ("redis://", "rediss://"), ("postgresql://", "postgres://")
 _FOR_FILES = "input_format pattern columns watch time_format delimiter decimal null number absent"
+
+
+def check_scheme(address: str) -> None:
+    """Refuse a near miss, before a message about a missing file can show its password."""
+    is_meant = re.match(r"(kafka|redis|postgres)[a-z0-9+]*:/", address, re.IGNORECASE)
+    if is_meant and not address.startswith(KAFKA + REDIS + POSTGRES):
+        raise OptionError(
+            "an address begins with kafka://, redis://, rediss:// or postgresql://; "
+            "for Kafka's TLS, end it with ?security.protocol=SSL"
+        )
 
 
 def settings_of(server: str) -> dict[str, str]:
@@ -46,10 +58,15 @@ def _kafka_arguments(url: str) -> tuple[list[str], dict[str, Any]]:
             "STREAMCOMBINE_KAFKA_SASL_PASSWORD"
         )
     topics = unquote(parts.path).strip("/").split(",")
-    if not (parts.netloc and all(topics)):
-        raise OptionError("write a Kafka topic as kafka://HOST:PORT/TOPIC")
+    if parts.fragment or not (parts.netloc and all(topics)):
+        raise OptionError("write a Kafka topic as kafka://HOST:PORT/TOPIC, and any # in it as %23")
     config = {name.replace("_", "."): value for name, value in settings_of("KAFKA").items()}
     return topics, {"servers": parts.netloc, "config": config | dict(parse_qsl(parts.query))}
+
+
+def _topics(urls: Iterable[str]) -> set[tuple[str, str]]:
+    named = (_kafka_arguments(url) for url in urls if url.startswith(KAFKA))
+    return {(arguments["servers"], topic) for topics, arguments in named for topic in topics}
 
 
 def _source(url: str, flags: Flags) -> Source:
@@ -78,7 +95,11 @@ class Brokers:
             raise OptionError(f"--{name.replace('_', '-')} describes files, and a broker is none{instead}")
         if flags.group is not None and not any(url.startswith(KAFKA) for url in flags.files):
             raise OptionError("--group names a consumer group of Kafka; leave it out")
-        sources = [_source(url, flags) for url in flags.files]
+        if flags.start == "latest" and not (flags.follow or flags.incremental):
+            raise OptionError("--start latest skips all that is there, so it needs --follow or --incremental")
+        if _topics([flags.output or ""]) & _topics(flags.files):
+            raise OptionError("--output is also an input, so the command would read its own results")
+        sources = [_source(url, flags) for url in dict.fromkeys(flags.files)]
         self.source = sources[0] if len(sources) == 1 else merge(*sources)
         self.finite, self.is_live = sources[0].finite, flags.follow and not flags.incremental
 

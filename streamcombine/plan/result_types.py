@@ -16,6 +16,7 @@ from streamcombine.core.spec import Field, Kind, RecordPlan, Slot
 from streamcombine.plan.plan import Aggregation
 
 _ALWAYS = {Kind.COUNT: 1, Kind.APPROX_DISTINCT: 1, Kind.CORRELATION: 1.0, Kind.WEIGHTED_MEAN: 1.0}
+_OF_FLOATS = {Kind.MEAN, Kind.WEIGHTED_MEAN, Kind.VARIANCE, Kind.STDDEV, Kind.CORRELATION, Kind.QUANTILE}
 
 
 def _field(value: Any, field: Field | None) -> Any:
@@ -91,3 +92,9 @@ class ResultTypes:
         slots = iter(aggregation.layout.slots)
         for name, tree in aggregation.layout.fields.items():
             yield name, _result(tree, slots, inputs)
+
+
+def float_outputs(aggregation: Aggregation) -> set[str]:
+    """The columns that nearly always hold floats, whatever the input."""
+    fields = aggregation.layout.fields.items()
+    return {name for name, tree in fields if isinstance(tree, Leaf) and tree.kernel.kind in _OF_FLOATS}

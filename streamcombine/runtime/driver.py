@@ -243,7 +243,6 @@ class Driver:
         for view in self.traffic.views:
             async with view.delivery.paused():
                 await view.delivery.commit()
-                await view.delivery.publish()
 
     async def _close_sinks(self) -> None:
         for view in self.traffic.views:
@@ -300,6 +299,7 @@ class Driver:
             track = view.coordinator.track(had.split)
             if had.late > track.progress.late:
                 self._incidents.note_late(view.aggregation, track.name, had.late)
+            view.coordinator.note_behind(had.split, progress.is_behind)
             if view.coordinator.report(had, now):
                 self._moved.set()
             if view.links.fused:
@@ -401,6 +401,15 @@ class Driver:
 
     async def suspend(self) -> None:
         await self.pump.stop()
+        for view in self.traffic.views:
+            if view.delivery.shows_open_state and not view.has_ended:
+                for action in (
+                    Action.SETTLE,
+                    Action.PROVISIONAL,
+                ):  # a stage that has finals to give skips the second
+                    await self.traffic.pass_barrier(action, [view])
+                    while await view.backlog.await_end():
+                        await self.traffic.pass_barrier(Action.SETTLE, [view])
         await self.save(last=True, holding=True)
         self._tasks.finish()
 

@@ -62,6 +62,7 @@ class Coordinator:
         self._held_up_at: int | None = None
         self._unreported: set[int] = set()  # splits that a worker reads, and has yet to report on
         self._stored: set[int] = set()  # files that a worker reads; one that waits its turn is not idle
+        self._behind: set[int] = set()  # splits whose records are on their way from a broker
         self._credits: list[Letter] = []
 
     # Splits and their records
@@ -82,6 +83,9 @@ class Coordinator:
         self._watermarks.record(progress, now)
         self._unreported.discard(progress.split)
         return progress.ended or progress.watermark != before.watermark
+
+    def note_behind(self, split: int, is_behind: bool) -> None:
+        (self._behind.add if is_behind else self._behind.discard)(split)
 
     def share_out(self, piece: Piece, now: int) -> Iterator[Letter]:
         job = self._job
@@ -129,7 +133,7 @@ class Coordinator:
     def advance(self, now: int, busy: Set[int]) -> list[Letter]:
         """Move event time as far as the splits allow. `busy` are those that have records in hand."""
         at = now if self._held_up_at is None else self._held_up_at
-        target = self._watermarks.proposal(at, self._with_workers(busy) if self._may_idle else busy)
+        target = self._watermarks.proposal(at, self._never_idle(busy) if self._may_idle else busy)
         if target <= self.event_time:
             return []
         self._watermarks.current = target
@@ -144,10 +148,10 @@ class Coordinator:
         return self._send_watermark(END)
 
     def newly_stalling(self, now: int, busy: Set[int]) -> Iterator[str]:
-        return self._watermarks.newly_stalling(now, self._with_workers(busy))
+        return self._watermarks.newly_stalling(now, self._never_idle(busy))
 
-    def _with_workers(self, busy: Set[int]) -> Set[int]:
-        return busy | self._unreported | self._stored
+    def _never_idle(self, busy: Set[int]) -> Set[int]:
+        return busy | self._unreported | self._stored | self._behind
 
     def _send_watermark(self, watermark: int) -> list[Letter]:
         if watermark <= self._sent:

@@ -114,6 +114,7 @@ class SplitProgress(NamedTuple):
     ended: bool = False
     lulls: int = 0  # how often it has had nothing to give
     bytes_read: int = 0  # of a file
+    is_behind: bool = False  # its reader knows of records that are on their way, so it is not idle
 
 
 class ReadSplits(NamedTuple):

@@ -46,6 +46,7 @@ class PartitionCursor:
         self._offset = 0
         self._landmark: list[int] = []
         self._saw_end = False
+        self.is_behind = True  # false from the client's report of the partition's end until the next message
         self.looks_back = False  # whether the consumer has yet to get from the landmark to the offset
 
     @property
@@ -73,7 +74,7 @@ class PartitionCursor:
         if self.looks_back and messages:
             messages = self._recognize(messages)
         if messages:
-            reached = messages[-1].offset() + 1
+            reached, self.is_behind = messages[-1].offset() + 1, True
             if self._end is not None and reached > self._end:
                 del messages[bisect_left(messages, self._end, key=_OFFSET) :]
             if messages:
@@ -107,7 +108,7 @@ class PartitionCursor:
             # The last offsets may hold transaction markers, which are never delivered. A position that
             # stayed before them would seem to have lost messages once retention removed the markers.
             self._advance(event.offset())
-            self._saw_end, self.looks_back = True, False
+            self._saw_end, self.looks_back, self.is_behind = True, False, False
         elif is_end:
             if self.looks_back:
                 self._assign(self._offset)  # the broker will say whether it has that offset

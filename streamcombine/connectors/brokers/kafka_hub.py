@@ -4,8 +4,8 @@ The hub's thread is the only one that touches the consumer. It sorts what is fet
 batches of it, and puts those in each partition's Lane. Others give it work through `submit`.
 
 Backpressure: while a lane is full the hub takes nothing from the consumer, whose own queue then fills and
-stops fetching. Only if another lane's reader is kept waiting by that is the full one's partition paused,
-since pausing throws away what was fetched ahead.
+stops fetching. Only if that keeps another lane's reader waiting is the full one's partition paused, since
+pausing throws away what was fetched ahead. Once all together hold too much, any that holds something is full.
 """
 
 import threading
@@ -29,12 +29,12 @@ from streamcombine.model.protocols import Batch, Interim
 
 T = TypeVar("T")
 
-_ROUND_MESSAGES = 16_384  # fetched before the lanes are given their batches
-# So few of the client's objects at a time stay in the processor's cache, and set off no garbage collection.
-_STEP_MESSAGES = 512
 # Each message weighs 1, and 1 more for each so many bytes.
 _BYTES_PER_WEIGHT = 256
 _LANE_WEIGHT, _HUB_WEIGHT = 8192, 131_072  # at which one lane is full, and all together are
+_ROUND_WEIGHT, _ROUND_SECONDS = 24_576, 0.05  # of the fetching before the lanes are given their batches
+# A round goes in small steps, which keep the message objects in cache and set off no garbage collection.
+_STEP_MESSAGES, _STEP_WEIGHT = 512, 2048
 
 
 class Gathering(Protocol):
@@ -56,10 +56,10 @@ class HubReading(Protocol):
     def settings(self) -> dict[str, Any]: ...
 
     def gatherer(self) -> Callable[[str], Gathering]:
-        """Its function begins a batch of the split with the given name."""
+        """Gives a function that starts a new batch, from the name of its split."""
 
     def check_topics(self, consumer: Any) -> None:
-        """Called about ten times a second."""
+        """Raise if a topic has changed in a way that the run cannot follow. It is called often."""
 
 
 _hubs: dict[tuple[str, int], "Hub"] = {}
@@ -99,7 +99,7 @@ class Hub:
             hub = _hubs[key] = _hubs.get(key) or cls(reading, key)
             with hub.guard:
                 if isinstance(user, Lane):
-                    user.attach(hub)
+                    user.hub = hub
                 hub._users[place] = user
                 hub.guard.notify()
         if is_new:
@@ -163,21 +163,29 @@ class Hub:
 
     def _serve(self, connection: KafkaConnection) -> None:
         while self._follow_users():
-            while self._work:
-                outcome, work = self._work.popleft()
-                if outcome.set_running_or_notify_cancel():
-                    try:
-                        outcome.set_result(work(connection))
-                    except Exception as error:
-                        outcome.set_exception(error)
+            self._do_work(connection)
             self._reading.check_topics(self._consumer)
-            has_room = self._await_room()
+            room = self._make_room()
             self._move()
-            if has_room:
-                self._fetch_round()
+            if room:
+                self._fetch_round(room)
+        self._do_work(connection)  # the last commit
+
+    def _do_work(self, connection: KafkaConnection) -> None:
+        while self._work:
+            outcome, work = self._work.popleft()
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(work(connection))
+                except Exception as error:
+                    outcome.set_exception(error)
 
     def _follow_users(self) -> bool:
         """Open and drop lanes as they come and go. False once there is no user."""
+        with self.guard:
+            dropped = [user for user in self._users.values() if isinstance(user, Lane) and user.is_dropped]
+        for lane in dropped:
+            self.leave(lane)
         with self.guard:
             users = self._users.copy()
         for partition in [
@@ -185,14 +193,14 @@ class Hub:
         ]:
             self._moves[partition] = None
             del self._lanes[partition]
-        for lane in users.values():
-            if isinstance(lane, Lane) and lane.begins_by is not None:
-                self._begin(lane)
+        for user in users.values():
+            if isinstance(user, Lane) and user.first_batch_due is not None:
+                self._begin(user)
         return bool(users)
 
     def _begin(self, lane: Lane) -> None:
-        """The first batch waits for the check that this is the partition which the position was taken in,
-        since a finished job that is run again reads no other.
+        """A lane's first batch waits until its cursor has found the landmark of its position. A finished job
+        that is run again takes only that batch, and must still notice another topic of the same name.
         """
         if lane.partition not in self._lanes:
             self._lanes[lane.partition] = lane
@@ -202,44 +210,50 @@ class Hub:
                 lane.cursor.seek(lane.start, lane.low)
             except ConnectorError as error:
                 return self._end(lane, error)
-        if not lane.cursor.looks_back or monotonic() > (lane.begins_by or 0):
+        if not lane.cursor.looks_back or monotonic() > (lane.first_batch_due or 0):
             self._give(lane)
 
     def _give(self, lane: Lane) -> None:
-        if lane.begins_by is not None:
-            lane.begins_by = None
+        if lane.first_batch_due is not None:
+            lane.first_batch_due = None
             lane.put(Interim([], lane.start))
         gathering = self._gathered.pop(lane, None) or self._begin_batch(lane.name)
-        lane.put(gathering.batch(lane.cursor.position), self._weights.pop(lane, 0))
+        lane.put(gathering.batch(lane.cursor.position), self._weights.pop(lane, 0), lane.cursor.is_behind)
         if lane.cursor.at_end:
             self._end(lane, None)
 
     def _end(self, lane: Lane, error: BaseException | None) -> None:
-        lane.begins_by = self._moves[lane.partition] = None
+        lane.first_batch_due = self._moves[lane.partition] = None
         del self._lanes[lane.partition], self._weights[lane]
         self._gathered.pop(lane, None)
         lane.put(error)
 
-    def _await_room(self) -> bool:
-        """False if there is still none after a while."""
+    def _full(self) -> tuple[set[Partition], bool]:
+        """The partitions whose lanes are full, and whether the hub is. A lane that has ended still counts."""
+        is_full = sum(user.held for user in self._users.values() if isinstance(user, Lane)) >= _HUB_WEIGHT
+        limit = 1 if is_full else _LANE_WEIGHT
+        return {partition for partition, lane in self._lanes.items() if lane.held >= limit}, is_full
 
-        def full() -> set[Partition]:
-            return {partition for partition, lane in self._lanes.items() if lane.held >= _LANE_WEIGHT}
+    def _make_room(self) -> int:
+        """Wait a while for full lanes, then pause or resume partitions. Gives the weight to fetch."""
 
-        def is_all_full() -> bool:
-            return sum(lane.held for lane in self._lanes.values()) >= _HUB_WEIGHT
+        def has_room() -> bool:
+            full, is_full = self._full()
+            return full <= self._paused and not (is_full and not is_any_wanted())
+
+        def is_any_wanted() -> bool:
+            return any(lane.is_wanted for lane in self._lanes.values())
 
         with self.guard:
-            has_room = self.guard.wait_for(lambda: full() <= self._paused and not is_all_full(), WAIT_SECONDS)
-            to_pause, is_any_wanted = full(), any(lane.is_wanted for lane in self._lanes.values())
-            if not has_room and (is_all_full() or not is_any_wanted):
-                return False
+            if not (self.guard.wait_for(has_room, WAIT_SECONDS) or is_any_wanted()):
+                return 0
+            to_pause, is_full = self._full()
         if resumed := self._paused - to_pause:
             self._consumer.resume(_listed(resumed))
         if paused := to_pause - self._paused:
             self._consumer.pause(_listed(paused))
         self._paused = to_pause
-        return True
+        return _STEP_WEIGHT // 8 if is_full else _ROUND_WEIGHT
 
     def _move(self) -> None:
         moves = self._moves.copy()
@@ -256,18 +270,26 @@ class Hub:
             )
             self._assigned |= added.keys()
 
-    def _fetch_round(self) -> None:
+    def _fetch_round(self, room: int) -> None:
         # Asking for many with a timeout would make a lone message wait for all of it.
-        self._share_out(self._consumer.consume(1, WAIT_SECONDS if self._assigned else WAIT_SECONDS / 10))
-        for _ in range(_ROUND_MESSAGES // _STEP_MESSAGES):
-            if self._moves or not (fetched := self._consumer.consume(_STEP_MESSAGES, 0)):
+        fetched = self._consumer.consume(1, WAIT_SECONDS if self._assigned else WAIT_SECONDS / 10)
+        began = monotonic()
+        while fetched:
+            step_began, count = monotonic(), len(fetched)
+            weight = self._share_out(fetched)
+            room, now = room - weight, monotonic()
+            fetched.clear()
+            # The next step is cut to suit large messages, or a slow `decode`.
+            by_time = _ROUND_SECONDS / 2 / max(now - step_began, 1e-9)
+            step = int(count * min(min(room, _STEP_WEIGHT) / max(weight, 1), by_time))
+            if room <= 0 or self._moves or now - began > _ROUND_SECONDS:
                 break
-            self._share_out(fetched)
-            del fetched
+            fetched = self._consumer.consume(min(max(step, 1), _STEP_MESSAGES), 0)
         for lane in list(self._gathered):
             self._give(lane)
 
-    def _share_out(self, fetched: list[Any]) -> None:
+    def _share_out(self, fetched: list[Any]) -> int:
+        """Gives their weight."""
         shares: dict[Partition, list[Any]] = {}
         for partition, run in self._runs(fetched):
             shares.setdefault(partition, []).extend(run)
@@ -282,6 +304,7 @@ class Hub:
                     note_trouble(
                         event.error(), f"Kafka topic {self._reading.topics[0]!r}", self._reading.warn
                     )
+        return _weight(fetched)
 
     def _runs(self, fetched: list[Any]) -> Iterator[tuple[Partition, Iterator[Any]]]:
         message, topics = library().Message, self._reading.topics
@@ -290,16 +313,22 @@ class Hub:
                 yield (topic, number), run
 
     def _pass_to(self, lane: Lane, messages: list[Any], events: list[Any]) -> None:
-        before = lane.cursor.position
+        before = lane.cursor.position, lane.cursor.is_behind
         try:
             messages = lane.cursor.take(messages, events)
         except ConnectorError as error:
             return self._end(lane, error)
-        is_waiting = lane.begins_by is not None and lane.cursor.looks_back
-        if not is_waiting and (messages or lane.cursor.at_end or lane.cursor.position != before):
+        is_waiting = lane.first_batch_due is not None and lane.cursor.looks_back
+        has_news = messages or lane.cursor.at_end or (lane.cursor.position, lane.cursor.is_behind) != before
+        if has_news and not is_waiting:
             self._gathered[lane] = self._gathered.get(lane) or self._begin_batch(lane.name)
             self._gathered[lane].add(messages)
-            self._weights[lane] += len(messages) + sum(map(len, messages[::16])) * 16 // _BYTES_PER_WEIGHT
+            self._weights[lane] += _weight(messages)
+
+
+def _weight(messages: list[Any]) -> int:
+    sample = messages[::16]
+    return len(messages) + sum(map(len, sample)) * len(messages) // max(len(sample), 1) // _BYTES_PER_WEIGHT
 
 
 def _listed(partitions: set[Partition]) -> list[Any]:

@@ -7,87 +7,106 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from time import monotonic
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeAlias
 
 from streamcombine.connectors.brokers.arguments import WAIT_SECONDS
 from streamcombine.connectors.brokers.kafka_cursor import PartitionCursor
 from streamcombine.connectors.brokers.kafka_topics import Partition
-from streamcombine.model.protocols import Batch
+from streamcombine.model.protocols import Batch, Interim
 from streamcombine.runtime.tasks import STOP_SECONDS
 
-_RECOGNIZE_SECONDS = 3.0
+LaneItem: TypeAlias = Batch | BaseException | None  # None ends the lane
+
+_RECOGNIZE_SECONDS = 3.0  # the longest that a first batch waits for the cursor to check its landmark
 
 
 class LaneHost(Protocol):
-    guard: threading.Condition  # of what its lanes hold
+    guard: threading.Condition  # held to change a lane's items; notified when one is taken
 
     def leave(self, user: object) -> Future[None] | None: ...
 
 
 class Lane:
-    """The batches of one partition. A run iterates it on its event loop, so it needs no thread of its own;
-    it is a plain iterator too, which gives an empty batch whenever none comes soon.
-    """
+    """The batches of one partition that wait for its reader."""
 
-    def __init__(
-        self,
-        join: Callable[["Lane"], object],
-        name: str,
-        partition: Partition,
-        start: Any,
-        low: int,
-        end: int | None,
-    ) -> None:
-        """`join` has a hub `attach` it. It is read from the position `start`; `low` is the first offset."""
+    hub: LaneHost  # set on joining one
+    cursor: PartitionCursor  # only the hub's thread uses it
+
+    def __init__(self, name: str, partition: Partition, start: Any, low: int, end: int | None) -> None:
+        """It is read from the position `start` to the offset `end`. `low` is the partition's first offset."""
         self.name, self.partition, self.start, self.low, self.end = name, partition, start, low, end
-        self.held = 0  # the weight of `_items`
-        self.is_wanted = False  # its reader is waiting
-        self.begins_by: float | None = monotonic() + _RECOGNIZE_SECONDS  # None once it has given a batch
-        self.cursor: PartitionCursor  # for the hub's thread
-        self._join, self._position = join, None
-        self._items: deque[tuple[Batch | BaseException | None, int]] = deque()  # None ends it
-        self._hub: LaneHost | None = None
-        self._has_ended = False
+        self.first_batch_due: float | None = monotonic() + _RECOGNIZE_SECONDS  # None once that is given
+        self.held = 0  # the weight of its items
+        self.is_behind = True  # as of the last item put: the broker has more of the partition
+        self.is_dropped = False  # its reader was collected without being closed
+        self._items: deque[tuple[LaneItem, int]] = deque()
         self._wake: Callable[[], object] | None = None
 
-    def put(self, item: Batch | BaseException | None, weight: int = 0) -> None:
-        assert self._hub is not None
-        with self._hub.guard:
+    @property
+    def is_wanted(self) -> bool:
+        """Whether its reader is waiting."""
+        return self._wake is not None
+
+    def put(self, item: LaneItem, weight: int = 0, is_behind: bool = True) -> None:
+        with self.hub.guard:
             self._items.append((item, weight))
-            self.held += weight
-            wake, self._wake, self.is_wanted = self._wake, None, False
+            self.held, self.is_behind = self.held + weight, is_behind
+            wake, self._wake = self._wake, None
         if wake:
             with suppress(RuntimeError):  # the loop has closed
                 wake()
 
-    def _is_ready(self, wake: Callable[[], object]) -> bool:
+    def is_ready(self, wake: Callable[[], object]) -> bool:
         """If not, `wake` is called once it is."""
-        if self._has_ended:
-            return True
-        if self._hub is None:
-            self._join(self)
-        assert self._hub is not None
-        with self._hub.guard:
-            self._wake, self.is_wanted = None if self._items else wake, not self._items
+        with self.hub.guard:
+            self._wake = None if self._items else wake
             return bool(self._items)
 
-    def attach(self, hub: LaneHost) -> None:
-        self._hub = hub
-
-    def _pop(self) -> Batch | BaseException | None:
-        if self._has_ended or self._hub is None:
-            return None
-        with self._hub.guard:
+    def pop(self) -> LaneItem:
+        with self.hub.guard:
             item, weight = self._items.popleft()
             self.held -= weight
-            self._hub.guard.notify()
+            self.hub.guard.notify()
+        return item
+
+
+class LaneReader:
+    """A run iterates it on its event loop, so it needs no thread of its own. It is a plain iterator too.
+
+    When no batch comes soon, a plain iteration gives an empty one; an async one only with `gives_lulls`.
+    """
+
+    def __init__(self, lane: Lane, join: Callable[[Lane], object], gives_lulls: bool) -> None:
+        self._lane, self._join, self._gives_lulls = lane, join, gives_lulls
+        self._has_joined = self._has_ended = False
+        self._position: Any = None
+
+    def __del__(self) -> None:
+        self._lane.is_dropped = True  # the collector may run inside the hub's locks, so this takes none
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether messages are on their way, so that the partition is not idle, however long they take."""
+        return self._lane.is_behind or self._lane.held > 0
+
+    def _is_ready(self, wake: Callable[[], object]) -> bool:
+        if not (self._has_joined or self._has_ended):
+            self._has_joined = True
+            self._join(self._lane)
+        return self._has_ended or self._lane.is_ready(wake)
+
+    def _pop(self) -> LaneItem:
+        item = None if self._has_ended else self._lane.pop()
         self._position = item.position if isinstance(item, Batch) else None
         return item
+
+    def _empty_batch(self) -> Batch:
+        return (Interim if self.is_behind else Batch)([], self._position)
 
     def _leave(self) -> Future[None] | None:
         """Gives the closing of the hub, if this was its last user."""
         has_ended, self._has_ended = self._has_ended, True
-        return None if has_ended or self._hub is None else self._hub.leave(self)
+        return self._lane.hub.leave(self._lane) if self._has_joined and not has_ended else None
 
     def __iter__(self) -> Self:
         return self
@@ -96,7 +115,7 @@ class Lane:
         ready = threading.Event()
         while not self._is_ready(ready.set):
             if not ready.wait(WAIT_SECONDS) and self._position is not None:
-                return Batch([], self._position)
+                return self._empty_batch()
         if isinstance(item := self._pop(), Batch):
             return item
         self.close()
@@ -113,7 +132,12 @@ class Lane:
     async def __anext__(self) -> Batch:
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
         while not self._is_ready(lambda: loop.call_soon_threadsafe(ready.set)):
-            await ready.wait()
+            try:
+                async with asyncio.timeout(WAIT_SECONDS if self._gives_lulls else None):
+                    await ready.wait()
+            except TimeoutError:
+                if self._position is not None:
+                    return self._empty_batch()
         if isinstance(item := self._pop(), Batch):
             return item
         raise item or StopAsyncIteration

@@ -63,9 +63,9 @@ class _KafkaSink(BlockingSink):
 
     def write_output(self, results: Results) -> None:
         columns, aggregation = results.columns(), self.host.aggregation
-        if aggregation is None:
+        if aggregation is None or hasattr(results, "__iter__"):
             keys: Iterable[Any] = (result.key for result in results)
-        elif aggregation.splits_key:
+        elif aggregation.splits_key:  # the command's ranked rows have only columns
             keys = list(zip(*map(columns.__getitem__, aggregation.key_names), strict=True)) or [()] * len(
                 results
             )

@@ -13,7 +13,7 @@ from streamcombine.connectors.brokers.arguments import Start, check_reading, che
 from streamcombine.connectors.brokers.kafka_client import KafkaConnection, client_settings, library, log
 from streamcombine.connectors.brokers.kafka_cursor import offset_of
 from streamcombine.connectors.brokers.kafka_hub import Gathering, Hub
-from streamcombine.connectors.brokers.kafka_lane import Lane
+from streamcombine.connectors.brokers.kafka_lane import Lane, LaneReader
 from streamcombine.connectors.brokers.kafka_messages import MessageGathering
 from streamcombine.connectors.brokers.kafka_steward import KafkaSteward
 from streamcombine.connectors.brokers.records import NumberFields
@@ -100,8 +100,8 @@ class _KafkaSource(ScanningSource, StewardedSource):
         resumed_topics = {split.partition[0] for split in splits if split.name in (saved or ())}
         for split in splits:
             split.reading.has_steward = True
-            if split.partition[0] in resumed_topics:  # one with no position appeared while the job was down
-                split.first_position = split.low
+            if split.partition[0] in resumed_topics and split.name not in (saved or ()):
+                split.first_position = split.low  # it appeared while the job was down
         return KafkaSteward(splits[0].reading, self.group, self.finite) if splits else None
 
 
@@ -136,7 +136,9 @@ class _KafkaReading:
         """Each is read from its beginning. One whose offsets cannot be had yet is left for the next call."""
         splits: list[Split] = []
         for topic in self.topics:
-            if (count := kafka_topics.recount(connection.client, topic)) > self._counts[topic]:
+            if not (count := kafka_topics.recount(connection.client, topic)):
+                break  # or each topic would hold up the hub in turn
+            if count > self._counts[topic]:
                 with suppress(library().KafkaException):
                     splits += self._splits_up_to(count, connection.client, topic, "earliest", 2)
         return splits
@@ -156,7 +158,7 @@ class _KafkaReading:
         return list(splits)
 
     def check_topics(self, consumer: Any) -> None:
-        """A user's own source that passes our splits on has no steward, and so could not take a new one."""
+        """Raise if a topic has grown and there is no steward, as when a user's source wraps ours."""
         self._counted_at = self._counted_at or monotonic()
         if self.has_steward or self.source.finite or monotonic() - self._counted_at < _RECOUNT_SECONDS:
             return
@@ -183,16 +185,18 @@ class _KafkaSplit:
     end: int  # and the offset after its last message then
     first_position: int
 
-    shares_client = True  # so reading partitions in turn would only add waits
+    shares_client = True  # partitions are read side by side, even if they end
 
     @property
     def name(self) -> str:
         return "kafka:{}[{}]".format(*self.partition)
 
-    def read(self, position: Any) -> Lane:
+    def read(self, position: Any) -> LaneReader:
         start = self.first_position if position is None else position
         end = self.end if self.reading.source.finite else None
-        return Lane(partial(Hub.join, self.reading), self.name, self.partition, start, self.low, end)
+        lane = Lane(self.name, self.partition, start, self.low, end)
+        # A user's own source may wrap this split and hide `ends_reached`, which leaves `catch_up` only lulls.
+        return LaneReader(lane, partial(Hub.join, self.reading), gives_lulls=not self.reading.has_steward)
 
     @staticmethod
     def ends_reached(splits: Sequence["_KafkaSplit"]) -> list[Callable[[Any], bool]]:

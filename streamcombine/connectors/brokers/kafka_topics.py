@@ -29,7 +29,7 @@ def recount(consumer: Any, topic: str) -> int:
 def offsets(consumer: Any, partitions: Sequence[Partition], which: int, seconds: float) -> list[int]:
     """`which` is OFFSET_BEGINNING or OFFSET_END. They are asked for in one request to each broker.
 
-    If one of its two requests fails, `get_watermark_offsets` gives the other's answer twice.
+    `get_watermark_offsets` is avoided: if one of its two requests fails, it gives the other's answer twice.
     """
     kafka = library()
     asked = [kafka.TopicPartition(topic, number, which) for topic, number in partitions]

@@ -1,6 +1,6 @@
 """What a LoggedTable needs of a database. Names of tables and columns are given unquoted."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 Cells: TypeAlias = Sequence[Iterable[Any]]  # for each column, its values in the form that the database takes
@@ -32,19 +32,23 @@ class Dialect(Protocol):
         """A name of our own making, within any limit on length."""
 
     def columns_of(self, table: str) -> list[str]:
-        """None, if there is no such table."""
+        """Empty if there is no such table."""
 
     def lacking(self, table: str, names: Sequence[str]) -> list[str]:
         """Those of these columns that the table does not have."""
 
-    def create(self, table: str, names: Sequence[str], keys: Sequence[str]) -> None: ...
+    def create(self, table: str, names: Sequence[str], keys: Sequence[str], floats: Container[str]) -> None:
+        """`keys` and `floats` help to guess the types."""
 
     def add_column(self, table: str, name: str) -> None: ...
+
+    def indexed(self, table: str) -> list[str]:
+        """The columns with which an index begins."""
 
     def check_writable(self, table: str, names: Sequence[str], updates: bool) -> None:
         """Raise now what a write or a taking back would."""
 
-    def cells(self, table: str, columns: Mapping[str, list[Any]]) -> Cells: ...
+    def cells(self, table: str, columns: Mapping[str, list[Any]], keys: Container[str]) -> Cells: ...
 
     def pack(self, cells: Cells) -> Iterable[bytes]:
         """In pieces, so that a server can take one while the next is made."""
@@ -60,5 +64,8 @@ class Dialect(Protocol):
 
     def delete_joined(self, table: str, condition: str) -> None: ...
 
-    def staged_rows(self, table: str, names: Sequence[str]) -> str:
-        """A condition on the table alone. It holds for one equal of each staged row."""
+    def staged_rows(self, table: str, names: Sequence[str], entries: str) -> str:
+        """A condition on the table alone. For each staged row, it picks one row with the same values.
+
+        `entries` is the FROM clause of the log's entries that the staged rows came from.
+        """

@@ -1,8 +1,8 @@
 """A table of results, beside a log of the rows that the sink added to it.
 
 Each write is one transaction, which also enters its new rows in the log under the next number. A position is
-such a number, and going back to it deletes one equal of each later row. Rows are thus known by their values,
-which survive a dump or a rewrite, and those of anyone else are never touched.
+such a number, and going back to it deletes, for each row logged later, one row with the same values. Unlike
+row ids, values survive a dump or a rewrite of the table.
 
 With `upsert`, a row is logged when it is added, and only by its key and the start of its window. A row
 that was there at a position is left as it is, since the state that the run resumes from will update it.
@@ -20,6 +20,7 @@ from streamcombine.connectors.databases.dialect import ROW, STAGED, Cells, Diale
 from streamcombine.connectors.files.archives import ZSTD_MODULE
 from streamcombine.connectors.sinks.storing import StoringSink
 from streamcombine.errors import ConnectorError, OptionError
+from streamcombine.plan.result_types import float_outputs
 from streamcombine.wording import log
 
 FINAL, START, END = "final", "window_start", "window_end"
@@ -28,6 +29,10 @@ _OWN_PREFIX = "_streamcombine_"
 _IS_ABSORBED = (
     f"NOT t.{FINAL} AND NOT (t.{START} >= s.{END} OR t.{END} <= s.{START} OR t.{START} = s.{START})"
 )
+
+
+def log_name_of(table: str) -> str:
+    return f"{_OWN_PREFIX}of_{table}"
 
 
 def checked_table(table: str) -> str:
@@ -55,14 +60,17 @@ class LoggedTable:
     def __init__(self, sink: StoringSink, dialect: Dialect, table: str, columns: list[str], upsert: bool):
         self._sink, self._dialect, self._execute = sink, dialect, dialect.execute
         self._table, self._upsert = table, upsert
-        self._log_name = dialect.fitted(f"{_OWN_PREFIX}of_{table}")
+        self._log_name = dialect.fitted(log_name_of(table))
         self._log, self._names = quoted(self._log_name), [*columns, *[FINAL] * upsert]
-        aggregation, has_windows = sink.host.aggregation, START in columns and END in columns
-        if aggregation:
-            self._keys, has_windows = list(aggregation.key_names), aggregation.job.window.has_spans()
-        else:
-            self._keys = columns[: columns.index(START) if has_windows else 1]
-        self._has_sessions = has_windows and bool(aggregation and aggregation.job.window.is_per_key())
+        aggregation, self._keys = sink.host.aggregation, sink.host.key_columns(columns)
+        has_windows, window = (
+            START in columns and END in columns,
+            aggregation.job.window if aggregation else None,
+        )
+        self._has_sessions = has_windows and bool(window and window.is_per_key())
+        self._repeats_keys = window is None or window.counts_arrivals()
+        self._floats = float_outputs(aggregation) if aggregation else set()
+        sink.host.shows_open_state |= upsert
         self._identity = [*self._keys, *[START] * has_windows]
         self._job, self._writes = "", 0
         if upsert and aggregation and aggregation.flattens:
@@ -88,6 +96,8 @@ class LoggedTable:
         else:
             self._create_table()
         self._dialect.check_writable(self._table, self._names, self._upsert)
+        if self._upsert:
+            self._check_index()
         if not has_log:
             self._execute(
                 f"CREATE TABLE {self._log} (number bigint PRIMARY KEY, job text NOT NULL, "
@@ -96,12 +106,12 @@ class LoggedTable:
         if position is not None:
             self._resume(position)
             return None
-        if not has_table:  # the rows that the log knows went with an earlier table
+        if not self._rows_up_to(1):  # those that the log knows are gone, and new ones may get other types
             self._execute(f"DELETE FROM {self._log}")
         return self._start()
 
     def _create_table(self) -> None:
-        self._dialect.create(self._table, self._names, self._keys)
+        self._dialect.create(self._table, self._names, self._keys, self._floats)
         table = quoted(self._table)
         if self._upsert and self._identity:
             self._execute(f"CREATE UNIQUE INDEX {self._new_index()} ON {table} ({listed(self._identity)})")
@@ -125,9 +135,26 @@ class LoggedTable:
                 f"{self._dialect.columns_of(self._table)!r:.300}. Add them, or pass another table="
             )
 
+    def _check_index(self) -> None:
+        indexed = set(map(str.lower, filter(None, self._dialect.indexed(self._table))))
+        if self._identity and indexed.isdisjoint(map(str.lower, self._identity)):
+            log.warning(
+                "each upsert has to read all of %s; give it an index: CREATE UNIQUE INDEX NAME ON %s (%s)",
+                *(self._sink.name, quoted(self._table), listed(self._identity)),
+            )
+
+    def _rows_up_to(self, limit: int) -> int:
+        return len(self._execute(f"SELECT 1 FROM {quoted(self._table)} LIMIT {limit}").fetchall())
+
+    def _several_rows(self) -> ConnectorError:
+        return ConnectorError(
+            f"{self._sink.name} has several rows with the same {listed(self._identity) or 'empty key'}, so "
+            "upsert=True cannot tell which is its own; pass another table="
+        )
+
     def _start(self) -> str | None:
         treatment, moved_to = self._sink.treatment(), None
-        if treatment == "error" and self._execute(f"SELECT 1 FROM {quoted(self._table)} LIMIT 1").fetchall():
+        if treatment == "error" and self._rows_up_to(1):
             raise self._sink.exists_error("pass another table=")
         if treatment == "move aside":
             names = (self._dialect.fitted(self._table, f"_{number}") for number in count(1))
@@ -194,15 +221,16 @@ class LoggedTable:
         for names, numbers in numbers_by_names.items():
             if self._dialect.lacking(self._table, names := json.loads(names)):
                 continue  # without a column that was dropped, they cannot be told from others' rows
+            if not names and self._rows_up_to(2) > 1:
+                raise self._several_rows()
             with self._staging(names):
                 for number in numbers if names else ():
                     query = f"SELECT packed FROM {self._log} WHERE number = {number:d}"
                     packed = import_module(ZSTD_MODULE).decompress(self._execute(query).fetchone()[0])
                     self._dialect.load(STAGED, names, [packed])
                 self._dialect.note_staged()
-                rows = (
-                    f"FROM {table} WHERE {self._dialect.staged_rows(self._table, names) if names else 'true'}"
-                )
+                picks = self._dialect.staged_rows(self._table, names, later) if names else "true"
+                rows = f"FROM {table} WHERE {picks}"
                 if move_to and self._execute(f"SELECT 1 {rows} LIMIT 1").fetchall():
                     self._execute(
                         f"CREATE TABLE IF NOT EXISTS {quoted(move_to)} AS SELECT * FROM {table} LIMIT 0"
@@ -227,7 +255,10 @@ class LoggedTable:
         size = len(next(iter(columns.values())))
         if self._upsert:
             return self._merge({**columns, FINAL: [is_final] * size}, size, is_final)
-        packed, compressed = self._dialect.pack(self._dialect.cells(self._table, columns)), list[bytes]()
+        packed, compressed = (
+            self._dialect.pack(self._dialect.cells(self._table, columns, self._keys)),
+            list[bytes](),
+        )
         self._dialect.load(self._table, list(columns), _compressing(packed, compressed))
         return self._enter(list(columns), size, compressed)
 
@@ -236,10 +267,14 @@ class LoggedTable:
 
     def _merge(self, columns: Mapping[str, list[Any]], size: int, is_final: bool) -> int:
         dialect, table, names = self._dialect, quoted(self._table), list(columns)
-        cells = list(map(list, dialect.cells(self._table, columns)))
+        cells = list(map(list, dialect.cells(self._table, columns, self._keys)))
         identities = [cells[names.index(name)] for name in self._identity]
         # A count window may give a key several results at once, of which the last stands.
         rows = list(dict(zip(zip(*identities, strict=True), count())).values()) or [size - 1]
+        if len(rows) < size and not self._repeats_keys:
+            raise ConnectorError(
+                f'two keys, such as 1 and "1", would share a row of {self._sink.name}; give the keys one type'
+            )
         numbered = [list(map(str, range(size))), *cells]
         changes = ", ".join(
             f"{quoted(name)} = s.{quoted(name)}" for name in names if name not in self._identity
@@ -254,11 +289,14 @@ class LoggedTable:
             for same in dialect.matches({name: columns[name] for name in self._identity}):
                 pairs = f"FROM {STAGED} AS s CROSS JOIN {table} AS t WHERE {same}"
                 if found := self._execute(f"SELECT CAST(s.{ROW} AS integer) {pairs}").fetchall():
+                    if len(set(found)) < len(found):
+                        raise self._several_rows()
                     self._execute(f"UPDATE {table} AS t SET {changes} FROM {STAGED} AS s WHERE {same}")
                     known.update(found)
         if added := sorted(set(rows).difference(*zip(*known, strict=True))):
             dialect.load(self._table, names, dialect.pack(_picked(cells, added)))
-        # A final session is never absorbed, so one that a resume opens again must not stay as final.
+        # Only rows that are not final get absorbed. A resume may open a closed session again, so its final
+        # row is logged too, to be taken back then.
         logged = rows if is_final and self._has_sessions else added
         if not logged:
             return self._writes

@@ -30,8 +30,9 @@ _CONNECTION_DEFAULTS = {
 }
 # A conflict, a deadlock, a lock that was not had in time, and a primary that has become a standby.
 _PASSING_STATES = {"40001", "40P01", "55P03", "25006"}
+_NO_RIGHT = "42501"
 _LOCK_SPACE = crc32(b"streamcombine") >> 1
-# The lock makes a new connection wait for the last transaction of a lost one, which the server ends in time.
+# The lock makes a new connection wait for the last transaction of a lost one. The idle timeout ends that.
 # Settings are local, so that they hold behind a pooler too.
 _BEGIN = """
     BEGIN ISOLATION LEVEL READ COMMITTED;
@@ -143,7 +144,10 @@ class _PostgresSink(StoringSink):
             with self._transaction(_OPENING_WAIT):
                 moved_to = self._logged.open(position)
         except _library().Error as error:
-            raise ConnectorError(f"cannot write to {self.name}: {self._reason(error)}") from None
+            reason = self._reason(error)
+            if error.sqlstate == _NO_RIGHT:
+                reason += ". The sink also keeps a log table, which needs CREATE in the schema"
+            raise ConnectorError(f"cannot write to {self.name}: {reason}") from None
         if moved_to:
             report_move(self.name, f"table {moved_to!r}")
         self.host.flushers.append(self.errand(self._flush))

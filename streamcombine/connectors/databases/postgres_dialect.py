@@ -1,6 +1,6 @@
-"""PostgreSQL's way with a LoggedTable, on psycopg."""
+"""The SQL that a LoggedTable needs in PostgreSQL, on psycopg."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from hashlib import sha256
 from itertools import islice, repeat
 from operator import is_
@@ -13,19 +13,35 @@ from streamcombine.errors import ConnectorError
 
 NAME_BYTES = 63  # the server cuts a longer name short, without an error
 _PIECE_ROWS = 4096
-# The comment of a column that the sink made. Its type is a guess until it has a value.
-_OURS = "streamcombine chooses this type."
-_COLUMNS = f"""
-    SELECT attname, format_type(atttypid, NULL), col_description(attrelid, attnum) = '{_OURS}',
+# The comments of a column that the sink made, before and after its first value. Once a user changes the
+# comment or the type, the sink leaves the column alone.
+_GUESSED, _CHOSEN = "streamcombine guessed {}.", "streamcombine chose {}."
+_COLUMNS = """
+    SELECT attname, format_type(atttypid, atttypmod),
+           CASE WHEN pg_has_role(relowner, 'USAGE') THEN col_description(attrelid, attnum) END,
            attnotnull AND NOT atthasdef AND attidentity = ''
-    FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+    FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+    WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
+_INDEXED = """
+    SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+    WHERE indrelid = to_regclass($1)
+"""
+_NOT_SUPPORTED = "0A000"
 
 
 class _TableColumn(NamedTuple):
     type: str
-    is_ours: bool | None
+    comment: str | None  # None unless the role may alter the table
     is_required: bool
+
+    @property
+    def is_guessed(self) -> bool:
+        return self.comment == _GUESSED.format(self.type)
+
+    @property
+    def is_ours(self) -> bool:
+        return self.is_guessed or self.comment == _CHOSEN.format(self.type)
 
 
 class PostgresDialect:
@@ -61,20 +77,23 @@ class PostgresDialect:
         present = self._described(table)
         return [name for name in names if name not in present]
 
-    def create(self, table: str, names: Sequence[str], keys: Sequence[str]) -> None:
-        types = {START: values.INSTANT, END: values.INSTANT, FINAL: values.BOOLEAN}
+    def create(self, table: str, names: Sequence[str], keys: Sequence[str], floats: Container[str]) -> None:
+        fixed = {START: values.INSTANT, END: values.INSTANT, FINAL: values.BOOLEAN}
+        types = {name: fixed.get(name, values.DOUBLE if name in floats else values.BIGINT) for name in names}
         types |= dict.fromkeys(keys, values.TEXT)
-        columns = ", ".join(f"{quoted(name)} {types.get(name, values.BIGINT)}" for name in names)
-        self.execute(f"CREATE TABLE {quoted(table)} ({columns})")
+        self.execute(f"CREATE TABLE {quoted(table)} ({', '.join(f'{quoted(n)} {types[n]}' for n in names)})")
         for name in names:
-            self._claim(table, name)
+            self._comment(table, name, _GUESSED.format(types[name]))
 
     def add_column(self, table: str, name: str) -> None:
         self.execute(f"ALTER TABLE {quoted(table)} ADD COLUMN {quoted(name)} {values.BIGINT}")
-        self._claim(table, name)
+        self._comment(table, name, _GUESSED.format(values.BIGINT))
 
-    def _claim(self, table: str, name: str) -> None:
-        self.execute(f"COMMENT ON COLUMN {quoted(table)}.{quoted(name)} IS '{_OURS}'")
+    def _comment(self, table: str, name: str, text: str) -> None:
+        self.execute(f"COMMENT ON COLUMN {quoted(table)}.{quoted(name)} IS '{text}'")
+
+    def indexed(self, table: str) -> list[str]:
+        return [name for (name,) in self.execute(_INDEXED, quoted(table))]
 
     def check_writable(self, table: str, names: Sequence[str], updates: bool) -> None:
         columns = self._described(table)
@@ -99,35 +118,51 @@ class PostgresDialect:
 
     # Rows
 
-    def cells(self, table: str, columns: Mapping[str, list[Any]]) -> Cells:
+    def cells(self, table: str, columns: Mapping[str, list[Any]], keys: Container[str]) -> Cells:
         described, cells = self._described(table), []
         for name, given in columns.items():
             if name not in described:
                 raise ConnectorError(f"{self._name} was removed, or has lost its column {name!r}")
-            kinds, (column_type, is_ours, _) = set(map(type, given)), described[name]
-            if is_ours and name not in (START, END):
-                column_type = self._suited(table, name, column_type, values.type_of(given, kinds))
+            kinds, column = set(map(type, given)), described[name]
+            column_type = column.type
+            if column.is_ours and (column.is_guessed or name not in (START, END)):
+                needed = values.type_of(given, kinds)
+                is_among_integers = int in kinds or (column.type == values.BIGINT and not column.is_guessed)
+                if name in keys and needed == values.DOUBLE and is_among_integers:
+                    needed = values.NUMERIC  # as floats, two large keys could become one
+                column_type = self._suited(table, name, column, needed) if needed else column_type
             cells.append(values.cells_of(given, kinds, column_type))
         return cells
 
-    def _suited(self, table: str, name: str, present: str, needed: str | None) -> str:
+    def _suited(self, table: str, name: str, column: _TableColumn, needed: str) -> str:
         """Change a column's type if it cannot hold values of the `needed` one. Gives the type that it has."""
-        if needed is None or needed == present:
-            return present
-        column, any_value = (
-            quoted(name),
-            f"SELECT 1 FROM {quoted(table)} WHERE {quoted(name)} IS NOT NULL LIMIT 1",
-        )
-        has_values = self.execute(any_value).fetchall()
-        if (wanted := values.widened(present, needed) if has_values else needed) is None:
+        wanted = needed if needed == column.type else values.widened(column.type, needed)
+        old = f"{quoted(name)}::{wanted}"
+        if wanted != needed and (column.is_guessed or wanted is None):
+            any_value = f"SELECT 1 FROM {quoted(table)} WHERE {quoted(name)} IS NOT NULL LIMIT 1"
+            if not self.execute(any_value).fetchall():
+                wanted, old = needed, "NULL"
+        if wanted is None:
             raise ConnectorError(
-                f"the column {name!r} of {self._name} holds {present}, and the results now have {needed}; "
-                "give them one type with combiner.map, or make the column text"
+                f"the column {name!r} of {self._name} holds {column.type}, and the results now have "
+                f"{needed}; give them one type, or make the column text"
             )
-        if wanted != present:
-            old = f"{column}::{wanted}" if has_values else "NULL"
-            self.execute(f"ALTER TABLE {quoted(table)} ALTER COLUMN {column} TYPE {wanted} USING {old}")
+        if wanted != column.type:
+            self._retype(f"ALTER TABLE {quoted(table)} ALTER COLUMN {quoted(name)} TYPE {wanted} USING {old}")
+        if wanted != column.type or column.is_guessed:
+            self._comment(table, name, _CHOSEN.format(wanted))
         return wanted
+
+    def _retype(self, statement: str) -> None:
+        try:
+            self.execute(statement)
+        except Exception as error:
+            if getattr(error, "sqlstate", None) != _NOT_SUPPORTED:
+                raise
+            raise ConnectorError(
+                f"the results need another type in {self._name}, which a view or a rule prevents; "
+                f"drop that, run {statement}, and create it again"
+            ) from error
 
     def pack(self, cells: Cells) -> Iterable[bytes]:
         lines = map("\t".join, zip(*cells, strict=True))
@@ -156,13 +191,16 @@ class PostgresDialect:
     def delete_joined(self, table: str, condition: str) -> None:
         self.execute(f"DELETE FROM {quoted(table)} AS t USING {STAGED} AS s WHERE {condition}")
 
-    def staged_rows(self, table: str, names: Sequence[str]) -> str:
-        """Rows are compared as text, which every type has and in which nulls are equal."""
+    def staged_rows(self, table: str, names: Sequence[str], entries: str) -> str:
+        """Rows are compared as text, which every type has and in which nulls are equal. Among equal rows,
+        those come first that one of the entries' transactions made.
+        """
         is_recent = f"t.{START} >= (SELECT min({START}) FROM {STAGED})" if START in names else "true"
+        is_ours = f"t.xmin::text IN (SELECT xmin::text {entries})"
         return f"""(tableoid, ctid) IN (
             SELECT part, place FROM (
                 SELECT t.tableoid AS part, t.ctid AS place, s.times,
-                       row_number() OVER (PARTITION BY s.line ORDER BY t.ctid DESC) AS nth
+                       row_number() OVER (PARTITION BY s.line ORDER BY {is_ours} DESC, t.ctid DESC) AS nth
                 FROM {quoted(table)} AS t
                 JOIN (SELECT ROW({listed(names)})::text AS line, count(*) AS times FROM {STAGED} GROUP BY 1)
                   AS s ON ROW({listed(names, "t.")})::text = s.line

@@ -58,7 +58,7 @@ def type_of(values: list[Any], kinds: set[type]) -> str | None:
 
 
 def widened(present: str, needed: str) -> str | None:
-    """A type for both, in which each stored value reads as it was written. None if there is none."""
+    """A type for both, in which the rows in the log still equal those in the table. None if there is none."""
     if present in (TEXT, JSONB) or (present in (DOUBLE, NUMERIC) and needed in (BIGINT, DOUBLE, NUMERIC)):
         return present
     if present == BIGINT and needed in (DOUBLE, NUMERIC):

@@ -14,7 +14,7 @@ from itertools import count
 from typing import Any
 
 from streamcombine.connectors.databases.dialect import quoted
-from streamcombine.connectors.databases.logged_table import LoggedTable, checked_table
+from streamcombine.connectors.databases.logged_table import LoggedTable, checked_table, log_name_of
 from streamcombine.connectors.databases.sqlite_dialect import (
     SqliteDialect,
     insert_statement,
@@ -84,9 +84,29 @@ class _SqliteSink(DiskSink):
             database.execute("PRAGMA journal_mode = WAL")  # readers then never hold up a write
         database.execute("PRAGMA synchronous = FULL")
         with self._transaction():
+            if position is None:
+                self._check_other_record()
             moved_to = self._open_table(columns, position)
         if moved_to:
             report_move(self.name, f"table {moved_to!r}")
+
+    def _check_other_record(self) -> None:
+        """Inserts and upserts each keep their own record of rows, and cannot take back the other's."""
+        if self.writes_finals_only:
+            record, entries, name = log_name_of(self._table), "WHERE count > 0", list[str]()
+        else:
+            record, entries, name = LEDGER, "WHERE target = ? AND first_row <= last_row", [self._table]
+        entries = f"FROM {quoted(record)} {entries}"
+        if (
+            self._dialect.columns_of(record)
+            and self._database.execute(f"SELECT 1 {entries}", name).fetchone()
+        ):
+            if self._dialect.columns_of(self._table):
+                raise ConnectorError(
+                    f"{self.name} was written with upsert={self.writes_finals_only}; keep that, drop the "
+                    "table, or pass another table="
+                )
+            self._database.execute(f"DELETE {entries}", name)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

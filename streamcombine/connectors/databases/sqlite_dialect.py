@@ -1,7 +1,7 @@
-"""How values are stored in SQLite, and its way with a LoggedTable."""
+"""How values are stored in SQLite, and the SQL that a LoggedTable needs there."""
 
 import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgpack
@@ -63,12 +63,21 @@ class SqliteDialect:
         present = set(map(str.lower, self.columns_of(table)))
         return [name for name in names if name.lower() not in present]
 
-    def create(self, table: str, names: Sequence[str], keys: Sequence[str] = ()) -> None:
+    def create(
+        self, table: str, names: Sequence[str], keys: Sequence[str] = (), floats: Container[str] = ()
+    ) -> None:
         """Columns without a type store '007' as text and 7 as a number."""
         self.execute(f"CREATE TABLE {quoted(table)} ({listed(names)})")
 
     def add_column(self, table: str, name: str) -> None:
         self.execute(f"ALTER TABLE {quoted(table)} ADD COLUMN {quoted(name)}")
+
+    def indexed(self, table: str) -> list[str]:
+        firsts = (
+            "SELECT c.name FROM pragma_index_list(?) AS i, pragma_index_info(i.name) AS c WHERE seqno = 0"
+        )
+        query = f"{firsts} UNION SELECT name FROM pragma_table_info(?) WHERE pk = 1"
+        return [name for (name,) in self.execute(query, table, table)]
 
     def check_writable(self, table: str, names: Sequence[str], updates: bool) -> None:
         try:
@@ -81,7 +90,7 @@ class SqliteDialect:
     def _row_id(self, table: str) -> str:
         return row_id_beside(self.columns_of(table))
 
-    def cells(self, table: str, columns: Mapping[str, list[Any]]) -> Cells:
+    def cells(self, table: str, columns: Mapping[str, list[Any]], keys: Container[str]) -> Cells:
         return [stored_column(values) for values in columns.values()]
 
     def pack(self, cells: Cells) -> Iterable[bytes]:
@@ -104,6 +113,6 @@ class SqliteDialect:
     def delete_joined(self, table: str, condition: str) -> None:
         self.execute(f"DELETE FROM {quoted(table)} WHERE {self._joined(table, condition)}")
 
-    def staged_rows(self, table: str, names: Sequence[str]) -> str:
-        """Only upserts are logged here, and each of those has one equal."""
+    def staged_rows(self, table: str, names: Sequence[str], entries: str) -> str:
+        """Only upserts are logged here, so no two rows have the same values."""
         return self._joined(table, *self.matches(names))

@@ -65,6 +65,7 @@ class Inputs:
         self.reported[start.split] = self._unended[start.split] = start
         for view, had in zip(self._traffic.roots, start.views, strict=True):
             view.coordinator.add_split(split.name, had, now, split.in_worker, split.can_wait)
+            view.coordinator.note_behind(start.split, start.is_behind)
         if split.opens_late and not split.in_worker:
             self._pump.add_file(split)
         elif not split.in_worker:

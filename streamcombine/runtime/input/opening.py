@@ -116,6 +116,7 @@ class SplitRegister:
         if start.position is None:  # so that even the first checkpoint says where reading began
             start = start._replace(position=getattr(split, "first_position", None))
         shares_client = getattr(split, "shares_client", False)
+        start = start._replace(is_behind=shares_client)  # until the client has got round to it
         is_stored = planned.is_finite and not shares_client
         # With no watermark to hold back, files are read in their order, and one at a time.
         is_stamped = any(plan.arrival for plan in reading.views)

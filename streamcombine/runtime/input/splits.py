@@ -25,7 +25,7 @@ class SplitFeed(BatchFeed):
         super().__init__(pump, plan, replays=not is_local(plan.split))
         self._split = plan.split
         self._batches: AsyncIterator[Batch] | None = None
-        self._only_opens, self._lulls = False, 0
+        self._only_opens, self._lulls, self._is_behind = False, 0, plan.start.is_behind
         self._combining: Combining | None = None
 
     async def _read(self) -> None:
@@ -68,6 +68,9 @@ class SplitFeed(BatchFeed):
             self._locate = None  # it keeps the batch alive
             if batch.position is not None:
                 self._position, self._offset_of_position, self._replays = batch.position, self._offset, True
+        if (is_behind := getattr(self._batches, "is_behind", False)) != self._is_behind:
+            self._is_behind = is_behind
+            self._pump.linger()
         if self._pacer.is_due or type(batch.records) is GrowingShare:  # empty batches may come without end
             await self._between_steps()
 
@@ -82,9 +85,14 @@ class SplitFeed(BatchFeed):
         self._locate = None if locate is None else lambda number: locate(number - first)
         await self._read_batch(batch.records, in_memory=True)
 
+    @property
+    def has_news(self) -> bool:
+        return super().has_news or self._is_behind != self.reported.is_behind
+
     def progress(self) -> SplitProgress:
+        bytes_read = getattr(self._split, "bytes_read", 0)
         return (
-            super().progress()._replace(lulls=self._lulls, bytes_read=getattr(self._split, "bytes_read", 0))
+            super().progress()._replace(lulls=self._lulls, bytes_read=bytes_read, is_behind=self._is_behind)
         )
 
     def stop(self) -> None:

@@ -26,6 +26,10 @@ class Delivery:
         self._position: Any = None
         self._lookalikes, self._host = Lookalikes(), SinkHost()
 
+    @property
+    def shows_open_state(self) -> bool:
+        return self._host.shows_open_state and bool(self._aggregation.emit_every)
+
     def paused(self) -> AbstractAsyncContextManager[None]:
         """Inside, each result is either wholly in the sink or still in the outbox."""
         return self._writing
@@ -83,7 +87,7 @@ class Delivery:
         return self._position
 
     async def publish(self) -> None:
-        """No later run will go back behind the last commit."""
+        """The last commit is in a checkpoint, so no later run will go back behind it."""
         await self._run_errands(self._host.publishers)
 
     async def close(self) -> None:

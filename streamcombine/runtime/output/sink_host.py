@@ -19,10 +19,19 @@ class SinkHost:
     aggregation: Aggregation | None = None  # None for a sink that is opened by hand
     is_service: bool = False  # running it again may not bring its earlier output back
     has_checkpoint: bool = False
-    has_other_columns: bool = False  # the position is from before an upgrade that changed them
-    is_writing: bool = False  # so `flushers` will be called after this write, once no result is ready
-    flushers: list[Errand] = field(default_factory=list)
+    has_other_columns: bool = False  # an upgrade has changed the columns since the sink's position
+    is_writing: bool = False  # the run itself is calling `write`, and will call `flushers` afterwards
+    # The rest is set by the sink.
+    shows_open_state: bool = False  # so it is given provisional results once more before a suspend
+    flushers: list[Errand] = field(default_factory=list)  # called once no further result is ready
     publishers: list[Errand] = field(default_factory=list)  # called once the last commit is in a checkpoint
+
+    def key_columns(self, columns: list[str]) -> list[str]:
+        """They come first, though a user's sink that wraps ours may have renamed them."""
+        if self.aggregation is None:
+            return columns[: columns.index("window_start") if "window_start" in columns else 1]
+        names = list(self.aggregation.key_names)
+        return names if set(names) <= set(columns) else columns[: len(names)]
 
     @contextmanager
     def opening(self) -> Iterator[None]:

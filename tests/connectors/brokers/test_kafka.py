@@ -46,7 +46,7 @@ async def test_each_partition_is_a_split_that_can_travel(cluster):
 
 
 async def test_every_position_replays_the_rest(cluster, monkeypatch):
-    monkeypatch.setattr(kafka_hub, "_ROUND_MESSAGES", 4)
+    monkeypatch.setattr(kafka_hub, "_ROUND_WEIGHT", 4)
     monkeypatch.setattr(kafka_hub, "_STEP_MESSAGES", 2)
     cluster.send("in", numbers(10))
     split = await split_of(cluster, follow=False)

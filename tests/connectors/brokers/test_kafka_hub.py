@@ -2,13 +2,16 @@
 
 import json
 import threading
+import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 import streamcombine as stc
 from streamcombine.connectors.brokers import kafka_hub, kafka_steward, kafka_topics
 from streamcombine.model.protocols import Needs
+from streamcombine.testing import ManualClock
 from tests.connector_support import take
 from tests.kafka_cluster import OFFSET_COMMIT, events, numbers, source_of
 from tests.support import by_key, eventually, need, rows
@@ -40,7 +43,7 @@ async def test_200_partitions_take_few_threads_and_descriptors(cluster, follow):
 
 async def test_a_reader_that_stalls_holds_up_only_its_own_partition(cluster, monkeypatch):
     monkeypatch.setattr(kafka_hub, "_LANE_WEIGHT", 20)
-    monkeypatch.setattr(kafka_hub, "_ROUND_MESSAGES", 10)
+    monkeypatch.setattr(kafka_hub, "_ROUND_WEIGHT", 10)
     monkeypatch.setattr(kafka_hub, "_STEP_MESSAGES", 5)
     cluster.create("wide", partitions=2)
     cluster.send("wide", numbers(500))
@@ -50,7 +53,7 @@ async def test_a_reader_that_stalls_holds_up_only_its_own_partition(cluster, mon
         for start in (0, 100):
             cluster.send("wide", numbers(start, start + 100), partition=1)
             assert take(going, 100)[0] == list(range(start, start + 100))
-        assert stalled.held < 40
+        assert stalled._lane.held < 40
         assert first + take(stalled, 500 - len(first))[0] == list(range(500))
 
 
@@ -162,3 +165,68 @@ async def test_latest_is_pinned_by_the_first_checkpoint(cluster, tmp_path):
     ) as run:
         await run.catch_up()
         assert await run.get("a") == 1
+
+
+@PLACEMENTS
+async def test_a_partition_that_waits_its_turn_is_not_idle(cluster, tmp_path, placed):
+    def decode(message):
+        while not (tmp_path / "open").exists():
+            (tmp_path / "waiting").touch()
+            time.sleep(0.01)
+        return json.loads(message.value())
+
+    cluster.create("wide", partitions=4)
+    for partition in range(3):
+        cluster.send("wide", events(("a", 1, 0), ("a", 1, 100)), partition=partition)
+    timing = {"timestamp": "t", "window": stc.Tumbling(10), "max_delay": 0, "idle_timeout": 5}
+    clock, closed, source = ManualClock(), [], source_of(cluster, "wide", decode=decode)
+    async with stc.stream(
+        source, stc.Sum(), clock=clock, sink=closed.extend, **FIELDS, **timing, **placed
+    ) as run:
+        await eventually((tmp_path / "waiting").exists)
+        await clock.advance(60)
+        (tmp_path / "open").touch()
+        await run.catch_up()
+        while not closed:  # the empty partition does fall idle
+            await clock.advance(1)
+    assert (rows(closed)[0], run.stats.late) == (("a", 0, 10, 3), 0)
+
+
+async def test_partitions_that_are_read_one_after_another_get_past_a_full_hub(cluster, monkeypatch):
+    monkeypatch.setattr(kafka_hub, "_HUB_WEIGHT", 100)
+    cluster.create("wide", partitions=4)
+    for partition in range(4):
+        cluster.send("wide", numbers(300), partition=partition)
+    readers = [split.read(None) for split in await source_of(cluster, "wide", follow=False).splits(Needs())]
+    assert [next(reader).records for reader in readers] == [[]] * 4
+    for reader in reversed(readers):
+        with closing(reader):
+            assert take(reader, 300)[0] == list(range(300))
+
+
+async def test_large_messages_come_in_small_batches(cluster, monkeypatch):
+    monkeypatch.setattr(kafka_hub, "_ROUND_WEIGHT", 1000)
+    cluster.send("in", [json.dumps("x" * 100_000)] * 20)
+    (split,) = await source_of(cluster, follow=False).splits(Needs())
+    sizes = [len(batch.records) for batch in split.read(None)]
+    assert (sum(sizes), max(sizes) <= 4) == (20, True)
+
+
+async def test_a_reader_that_is_dropped_lets_go_of_the_client(cluster):
+    (split,) = await source_of(cluster).splits(Needs())
+    next(split.read(None))
+    await eventually(lambda: not kafka_hub._hubs)
+
+
+async def test_a_source_that_wraps_the_splits_can_be_caught_up_with(cluster):
+    class Wrapping:
+        finite = False
+
+        async def splits(self, needs):
+            inner = await source_of(cluster).splits(needs)
+            return [SimpleNamespace(name=split.name, read=split.read) for split in inner]
+
+    cluster.send("in", events(("a", 1, 0)) * 3)
+    async with stc.stream(Wrapping(), stc.Sum(), **FIELDS) as run:
+        await run.catch_up()
+        assert await run.get("a") == 3

@@ -261,3 +261,40 @@ async def test_the_documented_examples(postgres, tmp_path, monkeypatch):
     (code,) = doc_blocks("docs/databases.md", run_by="tests/connectors/databases/test_postgres.py")
     await run_example(code, {"URL": postgres})
     assert table(postgres, "sales") == [("north", 2, 7.5)]
+
+
+async def test_of_equal_rows_the_sinks_own_is_taken_back(postgres):
+    run_sql(postgres, "CREATE TABLE results (key text, value int, author text DEFAULT 'the sink')")
+    await write(postgres, [1])
+    run_sql(postgres, "INSERT INTO results VALUES ('k', 1, 'a user')")
+    await write(postgres)
+    assert table(postgres) == [("k", 1, "a user")]
+
+
+async def test_a_view_or_a_users_change_of_type_is_respected(postgres):
+    combiner = stc.Multi(n=stc.Count(), mean=stc.Mean(), total=stc.Sum())
+    for values in ([1.5], [2]):
+        async with stc.stream(
+            inlet := stc.Inlet(), combiner, sink=postgres_sink(postgres, if_exists="replace")
+        ):
+            if values == [1.5]:
+                run_sql(postgres, "ALTER TABLE results ALTER total TYPE numeric(9, 2)")
+                run_sql(postgres, "CREATE VIEW board AS SELECT * FROM results")
+            await inlet.send(("a", *values))
+    assert [tuple(map(str, row)) for row in table(postgres, "board")] == [("a", "1", "2.0", "2.00")]
+    with pytest.raises(stc.ConnectorError, match=r'run ALTER TABLE "results" ALTER COLUMN "n" TYPE double'):
+        async with opened(postgres_sink(postgres), columns=["key", "n"]) as sink:
+            await sink.write(Rows(key=["a"], n=[1.5]))
+
+
+async def test_keys_never_share_a_live_row(postgres):
+    async def upsert(keys):
+        async with stc.stream(
+            [(key, 1) for key in keys], stc.Sum(), sink=postgres_sink(postgres, upsert=True)
+        ) as run:
+            await run.wait()
+
+    await upsert([math.nan, 2**60 + 1, 2**60 + 2])
+    assert len(table(postgres)) == 3
+    with pytest.raises(stc.ConnectorError, match="give the keys one type"):
+        await upsert([1, "1"])

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from types import SimpleNamespace
@@ -10,9 +11,11 @@ import pytest
 
 import streamcombine as stc
 from streamcombine.connectors import postgres_sink, sqlite_sink
+from streamcombine.plan.plan import plan_of
+from streamcombine.runtime.output.sink_host import SinkHost
 from streamcombine.testing import ManualClock
 from tests import oracle
-from tests.connector_support import query
+from tests.connector_support import Rows, opened, query
 from tests.servers import run_sql
 from tests.support import send_all
 
@@ -170,3 +173,44 @@ async def test_what_cannot_be_upserted_is_refused_at_the_start(database, tmp_pat
     for reason, run in refused.items():
         with pytest.raises(stc.StreamCombineError, match=reason):
             await run.__aenter__()
+
+
+async def test_a_suspend_brings_the_table_up_to_date(database, tmp_path):
+    inlet, run = live(database, ManualClock(), checkpoint=tmp_path / "state")
+    async with run:
+        await send_all(inlet, [(key, 1) for key in range(5000)])
+    assert database.ask("SELECT count(*), sum(value) FROM results WHERE NOT final") == [(5000, 5000)]
+
+
+async def test_rows_that_the_key_does_not_tell_apart_are_left_alone(database, caplog):
+    database.ask("CREATE TABLE results (key text, more text, value bigint, final boolean)")
+    database.ask("INSERT INTO results VALUES ('a', 'x', 1, true), ('a', 'y', 2, true)")
+    with pytest.raises(stc.ConnectorError, match="several rows with the same"):
+        await write(database, [("a", 9)])
+    assert [row[2] for row in table(database)] == [1, 2]
+    assert "give it an index" in caplog.text
+
+
+async def test_with_no_key_at_all_only_a_lone_row_is_the_sinks_own(database):
+    async def write_total():
+        with SinkHost(replace(plan_of([], stc.Sum(), {}).aggregations[0], key_names=())).opening():
+            async with opened(database.sink(), columns=["value"]) as sink:
+                await sink.write(Rows(value=[1]))
+
+    for _ in range(2):
+        await write_total()
+    database.ask("INSERT INTO results VALUES (100, true)")
+    with pytest.raises(stc.ConnectorError, match="several rows"):
+        await write_total()
+    assert table(database) == [(1, True), (100, True)]
+
+
+async def test_sqlite_refuses_to_mix_inserts_and_upserts(tmp_path):
+    async def write_with(upsert):
+        await write(SimpleNamespace(sink=partial(sqlite_sink, tmp_path / "db")), [("a", 1)], upsert=upsert)
+
+    for first in (True, False):
+        await write_with(first)
+        with pytest.raises(stc.ConnectorError, match=f"was written with upsert={first}"):
+            await write_with(not first)
+        query(tmp_path / "db", "DROP TABLE results")

@@ -26,11 +26,12 @@ from streamcombine.model.protocols import Results
 from streamcombine.wording import log
 
 _STAGING = "_streamcombine"
-_FOLDER_KEY = b"streamcombine.folder"
+_FOLDER_KEY, _SAVES_KEY = b"streamcombine.folder", b"streamcombine.has_checkpoint"
 # Staged files do not end in .parquet, since a reader's glob may reach into any directory.
 _STAGED = re.compile(rf"{_STAGING}/([0-9a-f]{{16}})-([0-9]+)\.(mark|staged)")
-_PUBLISHED = re.compile(r".*/part-([0-9a-f]{16})-([0-9]{10})\.parquet")
-_HELD_BYTES, _TABLE_BYTES = 64 << 20, 2048  # rows are staged early past the first; a table costs the second
+_PUBLISHED = re.compile(r"(?:[^/]+=[^/]*/)+part-([0-9a-f]{16})-([0-9]{10})\.parquet")
+_HELD_BYTES = 64 << 20  # past this, rows are staged before the next commit
+_TABLE_BYTES = 2048  # what a table costs beside its rows
 
 
 class ParquetFolderSink(StoringSink):
@@ -51,8 +52,7 @@ class ParquetFolderSink(StoringSink):
     # Opening
 
     def open_output(self, columns: list[str], position: Any) -> None:
-        aggregation = self.host.aggregation
-        self._keys = list(aggregation.key_names) if aggregation else columns[:1]
+        self._keys = self.host.key_columns(columns)
         self._layout = HiveLayout(self._partition_by, columns, self._keys)
         self._types = dict.fromkeys(self._layout.stored, pa.null())
         self._held: dict[str, list[Any]] = {}  # by folder, the tables that are in no file yet
@@ -81,7 +81,7 @@ class ParquetFolderSink(StoringSink):
             self._take_types_of(earlier[-1])
         own = list(filter(_PUBLISHED.fullmatch, visible))
         # An earlier job's checkpoint may count its staged files as delivered.
-        own += filter(None, (self._recover(each) for each in found if each[3] == "staged"))
+        own += filter(None, (self._recover(each, only_saved=True) for each in found if each[3] == "staged"))
         self._job, self._files, self._mark = os.urandom(8).hex(), 0, ""
         for each in found:
             self._folder.remove(each[0])
@@ -105,14 +105,19 @@ class ParquetFolderSink(StoringSink):
             )
         self._types = {name: schema.field(name).type for name in self._types}
 
-    def _recover(self, staged: re.Match[str]) -> str | None:
-        """Publish a staged file and give its path; or None if it was not written to its end."""
+    def _recover(self, staged: re.Match[str], only_saved: bool = False) -> str | None:
+        """Publish a staged file and give its path; or None if it was not written to its end.
+
+        `only_saved` passes over the file of a job without a checkpoint, which has to be run again whole.
+        """
         try:
             with self._folder.open(staged[0]) as file:
-                folder = pq.read_metadata(file).metadata[_FOLDER_KEY].decode()
+                footer = pq.read_metadata(file).metadata
         except pa.ArrowInvalid:
             return None
-        return self._move_into(folder, staged[1], int(staged[2]))
+        if only_saved and footer[_SAVES_KEY] != b"True":
+            return None
+        return self._move_into(footer[_FOLDER_KEY].decode(), staged[1], int(staged[2]))
 
     def _resume(self, position: Any, found: list[re.Match[str]]) -> None:
         match position:
@@ -171,6 +176,8 @@ class ParquetFolderSink(StoringSink):
     def _widen(self, name: str, added: Any) -> None:
         before = self._types[name]
         after = self._types[name] = column_types.common_type(before, added)
+        if before == pa.null() and name not in self._keys and after not in (before, pa.int64()):
+            before = pa.float64()  # as `_stage` has written it
         if self._files and before not in (after, pa.null()):
             log.warning(
                 "the column %r has been %s in the files of %s, and is %s from now on. Have readers unify the "
@@ -185,7 +192,7 @@ class ParquetFolderSink(StoringSink):
             for name, kind in self._types.items()
         ]
         for folder, tables in self._held.items():
-            schema = pa.schema(types, {_FOLDER_KEY: folder})
+            schema = pa.schema(types, {_FOLDER_KEY: folder, _SAVES_KEY: str(self.host.has_checkpoint)})
             with self._folder.creating(f"{_STAGING}/{self._job}-{self._files}.staged") as file:
                 pq.write_table(pa.concat_tables([column_types.cast(table, schema) for table in tables]), file)
             self._staged[self._files] = folder
@@ -198,7 +205,7 @@ class ParquetFolderSink(StoringSink):
         self._stage()
         self._folder.sync()
         self._committed = self._files
-        if self.host.aggregation is None:  # no run will say when its checkpoint is saved
+        if not self.host.has_checkpoint:  # so no later run will go back behind this commit
             self._publish()
         schema = pa.schema(self._types.items()).serialize().to_pybytes()
         return {"job": self._job, "files": self._files, "by": self._partition_by, "schema": schema}

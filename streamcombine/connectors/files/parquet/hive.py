@@ -13,6 +13,7 @@ from streamcombine.errors import ConnectorError, OptionError
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _NAME_BYTES = 255
+_UNFIT_IN_NAME = re.compile(r"[/\\=%*?\[\x00-\x1f]")
 _PERIODS = {"day": "day={0}", "hour": "day={0}/hour={1:02}"}
 
 
@@ -41,8 +42,9 @@ class HiveLayout:
         return _PERIODS[self._by].format(start.date().isoformat(), start.hour)
 
     def _of_key(self, key: Any) -> str:
-        name = f"{quote(self._by, safe='')}={_NULL if key is None else quote(utf8(as_text(key)), safe='')}"
-        if len(name) > _NAME_BYTES:
+        column = _UNFIT_IN_NAME.sub(lambda found: quote(found[0], safe=""), self._by)  # few readers decode it
+        name = f"{column}={_NULL if key is None else quote(utf8(as_text(key)), safe='')}"
+        if len(name.encode()) > _NAME_BYTES:
             raise ConnectorError(f"the key {key!r:.80} is too long to name a folder; partition by another")
         return name
 

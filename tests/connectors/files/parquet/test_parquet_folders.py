@@ -206,3 +206,22 @@ async def test_mistakes_are_refused_before_anything_is_written(tmp_path):
     with pytest.raises(stc.OptionError, match="add partition_by="):
         parquet_sink("memory://out.parquet")
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+async def test_the_files_of_a_sink_in_a_subdirectory_are_not_its_own(tmp_path):
+    await write(tmp_path / "out/inner", [("a", 1)])
+    await write(tmp_path / "out", [("b", 1)])
+    assert len(files(tmp_path / "out")) == 2
+
+
+async def test_what_a_failed_run_without_a_checkpoint_has_staged_is_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(need("streamcombine.connectors.files.parquet.folder_sink"), "_HELD_BYTES", 1)
+    inlet, sink = stc.Inlet(), parquet_sink(tmp_path, partition_by="key")
+    with suppress(Crash):
+        async with stc.stream(inlet, stc.Sum(), window=stc.Tumbling(10), sink=sink, **EVENT_TIME) as run:
+            await send_all(inlet, [("a", 1, 0), ("a", 1, 10)])
+            await run.catch_up()
+            raise Crash
+    assert list(tmp_path.rglob("*.staged"))
+    await write(tmp_path, [("a", 2)], if_exists="append")
+    assert values(tmp_path) == [2]

@@ -188,9 +188,8 @@ class Hub:
             self.leave(lane)
         with self.guard:
             users = self._users.copy()
-        for partition in [
-            partition for partition, lane in self._lanes.items() if users.get(partition) is not lane
-        ]:
+        gone = [partition for partition, lane in self._lanes.items() if users.get(partition) is not lane]
+        for partition in gone:
             self._moves[partition] = None
             del self._lanes[partition]
         for user in users.values():
@@ -275,13 +274,13 @@ class Hub:
         fetched = self._consumer.consume(1, WAIT_SECONDS if self._assigned else WAIT_SECONDS / 10)
         began = monotonic()
         while fetched:
-            step_began, count = monotonic(), len(fetched)
+            step_began, taken = monotonic(), len(fetched)
             weight = self._share_out(fetched)
             room, now = room - weight, monotonic()
             fetched.clear()
             # The next step is cut to suit large messages, or a slow `decode`.
             by_time = _ROUND_SECONDS / 2 / max(now - step_began, 1e-9)
-            step = int(count * min(min(room, _STEP_WEIGHT) / max(weight, 1), by_time))
+            step = int(taken * min(min(room, _STEP_WEIGHT) / max(weight, 1), by_time))
             if room <= 0 or self._moves or now - began > _ROUND_SECONDS:
                 break
             fetched = self._consumer.consume(min(max(step, 1), _STEP_MESSAGES), 0)

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any
 from zlib import crc32
 
+from streamcombine.connectors.databases.live_table import LiveTable
 from streamcombine.connectors.databases.logged_table import LoggedTable, checked_table
 from streamcombine.connectors.databases.postgres_dialect import NAME_BYTES, PostgresDialect
 from streamcombine.connectors.options import check_bool, checked_config, without_secrets
@@ -139,7 +140,8 @@ class _PostgresSink(StoringSink):
         for name in columns:
             _check_length(name)
         self._gathered, self._gathered_rows = list[Results](), 0
-        self._logged = LoggedTable(self, self._dialect, self._table, columns, not self.writes_finals_only)
+        kind = LoggedTable if self.writes_finals_only else LiveTable
+        self._logged = kind(self, self._dialect, self._table, columns)
         try:
             with self._transaction(_OPENING_WAIT):
                 moved_to = self._logged.open(position)

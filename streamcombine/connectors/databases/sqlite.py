@@ -1,7 +1,7 @@
 """The SQLite sinks.
 
 Each write is one transaction, which also enters its rows in a ledger; or with `upsert`, in the log of a
-LoggedTable. Going back to a position deletes the rows of the later entries, so rows that anyone else put in
+LiveTable. Going back to a position deletes the rows of the later entries, so rows that anyone else put in
 the table are never touched.
 """
 
@@ -14,7 +14,8 @@ from itertools import count
 from typing import Any
 
 from streamcombine.connectors.databases.dialect import quoted
-from streamcombine.connectors.databases.logged_table import LoggedTable, checked_table, log_name_of
+from streamcombine.connectors.databases.live_table import LiveTable
+from streamcombine.connectors.databases.logged_table import checked_table, log_name_of
 from streamcombine.connectors.databases.sqlite_dialect import (
     SqliteDialect,
     insert_statement,
@@ -119,7 +120,7 @@ class _SqliteUpserts(_SqliteSink):
     writes_finals_only = False
 
     def _open_table(self, columns: list[str], position: Any) -> str | None:
-        self._logged = LoggedTable(self, self._dialect, self._table, columns, upsert=True)
+        self._logged = LiveTable(self, self._dialect, self._table, columns)
         return self._logged.open(position)
 
     def write_output(self, results: Results) -> None:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the last commit as users do, each time in a new environment, and runs the demo and a CSV job:
+# Installs a copy of this checkout as users do, each time in a new environment, and runs the demo and a CSV job:
 # from a wheel that is built from the source archive, from a git URL, and with no C compiler. Needs uv and git.
 set -euo pipefail
 
@@ -23,8 +23,13 @@ check() {
     echo "$* works, on the $backend core"
 }
 
-git clone -q "$repository" clone
+mkdir clone
+cp -R "$repository"/{streamcombine,setup.py,pyproject.toml,MANIFEST.in,README.md,LICENSE,.gitignore} clone
+rm -f clone/streamcombine/core/_native.*
+git -C clone init -q
+git -C clone add .
+git -C clone -c user.name=streamcombine -c user.email= commit -q -m "A copy to install from"
 uv build -q --python "$(command -v python3)" --out-dir dist clone
 check cython dist/*.whl
-check cython "git+file://$repository"
+check cython "git+file://$work/clone"
 CC=false check python dist/*.tar.gz

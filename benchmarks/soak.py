@@ -29,7 +29,8 @@ FLAT_MB, FLAT_FILES = 10, 4
 SERVE = """
 import socket, sys, pathlib, uvicorn
 from examples.metering import create_app
-config = uvicorn.Config(create_app(pathlib.Path(sys.argv[1])), log_level="warning")
+app = create_app(pathlib.Path(sys.argv[1]), retries_within="2s")  # or held ids would grow for an hour
+config = uvicorn.Config(app, log_level="warning")
 uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[2]))])
 """
 

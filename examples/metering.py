@@ -40,12 +40,14 @@ class Period(Totals):
     start: datetime
 
 
-def create_app(directory: Path = Path("metering-data"), **flow_options: Any) -> FastAPI:
+def create_app(
+    directory: Path = Path("metering-data"), retries_within: str = "1h", **flow_options: Any
+) -> FastAPI:
     """Closed minutes and hours go to a database in `directory`, and open ones to a checkpoint there."""
     directory.mkdir(exist_ok=True)
     database = directory / "usage.sqlite"
     inlet = stc.Inlet[tuple[str, int, str]](durable=True)  # tenant, units, id
-    dedupe = stc.Dedupe((0, 2), within="1h")
+    dedupe = stc.Dedupe((0, 2), within=retries_within)
     flow = stc.Flow(inlet, dedupe=dedupe, checkpoint=directory / "checkpoint", **flow_options)
     minutes = flow.combine(
         "minutes",

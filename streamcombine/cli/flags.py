@@ -176,6 +176,10 @@ class Flags:
     metrics_port: int | None
     metrics_host: str
 
+    def first_given(self, *names: str) -> str | None:
+        """The first of these fields that has a value, written as its flag."""
+        return next((f"--{name.replace('_', '-')}" for name in names if getattr(self, name)), None)
+
 
 class GroupedCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

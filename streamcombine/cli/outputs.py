@@ -107,10 +107,8 @@ class TablePrinter(_Printer):
 def sink_of(output: str | None, flags: Flags, screen: Screen) -> Sink:
     """`output` is None for standard output."""
     if output is None:
-        for name in (
-            name for name in ("table", "if_exists", "upsert", "partition_by") if getattr(flags, name)
-        ):
-            raise OptionError(f"--{name.replace('_', '-')} describes --output; add that, or leave it out")
+        if flag := flags.first_given("table", "if_exists", "upsert", "partition_by"):
+            raise OptionError(f"{flag} describes --output; add that, or leave it out")
         if flags.format == "table" or (flags.format is None and sys.stdout.isatty()):
             return TablePrinter(screen)
         return _LinePrinter(screen, flags.format == "csv", not flags.no_escape_formulas)

@@ -90,9 +90,9 @@ class Brokers:
     def __init__(self, flags: Flags) -> None:
         if not all(url.startswith(KAFKA + REDIS) for url in flags.files):
             raise OptionError("one command reads either brokers or files, not both")
-        for name in (name for name in _FOR_FILES.split() if getattr(flags, name)):
-            instead = "; to go on reading, write --follow" if name == "watch" else ""
-            raise OptionError(f"--{name.replace('_', '-')} describes files, and a broker is none{instead}")
+        if flag := flags.first_given(*_FOR_FILES.split()):
+            instead = "; to go on reading, write --follow" if flag == "--watch" else ""
+            raise OptionError(f"{flag} describes files, and a broker is none{instead}")
         if flags.group is not None and not any(url.startswith(KAFKA) for url in flags.files):
             raise OptionError("--group names a consumer group of Kafka; leave it out")
         if flags.start == "latest" and not (flags.follow or flags.incremental):
@@ -112,8 +112,8 @@ class Brokers:
 
 def server_sink(url: str, flags: Flags) -> Sink:
     refused = ["format", "partition_by", *(["table", "if_exists", "upsert"] if url.startswith(KAFKA) else [])]
-    for name in (name for name in refused if getattr(flags, name)):
-        raise OptionError(f"--{name.replace('_', '-')} does not go with a {url.partition(':')[0]}:// output")
+    if flag := flags.first_given(*refused):
+        raise OptionError(f"{flag} does not go with a {url.partition(':')[0]}:// output")
     if url.startswith(POSTGRES):
         return connectors.postgres_sink(
             url,

@@ -370,10 +370,10 @@ class Driver:
             view.outbox.is_held |= self._checkpointer is not None and not self.has_read_all
             view.lift_credit()
 
-    async def await_delivery(self) -> None:
+    async def await_delivery(self, views: list[ViewDriver] | None = None) -> None:
         """Until no result waits. For a view with no sink, only while something goes on taking them."""
-        while any([await view.backlog.await_end() for view in self.traffic.views]):
-            await self.traffic.pass_barrier(Action.SETTLE)  # more may be on their way
+        while any([await view.backlog.await_end() for view in views or self.traffic.views]):
+            await self.traffic.pass_barrier(Action.SETTLE, views)  # more may be on their way
 
     async def relieve_stall(self) -> None:
         """If reading waits for results that nothing is taking, let them pile up instead."""
@@ -403,13 +403,10 @@ class Driver:
         await self.pump.stop()
         for view in self.traffic.views:
             if view.delivery.shows_open_state and not view.has_ended:
-                for action in (
-                    Action.SETTLE,
-                    Action.PROVISIONAL,
-                ):  # a stage that has finals to give skips the second
+                # A stage that still has finals to give would skip the provisional results.
+                for action in (Action.SETTLE, Action.PROVISIONAL):
                     await self.traffic.pass_barrier(action, [view])
-                    while await view.backlog.await_end():
-                        await self.traffic.pass_barrier(Action.SETTLE, [view])
+                    await self.await_delivery([view])
         await self.save(last=True, holding=True)
         self._tasks.finish()
 

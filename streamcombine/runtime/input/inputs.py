@@ -12,7 +12,7 @@ from streamcombine.runtime.attempt import Attempt
 from streamcombine.runtime.input.feed import SplitPlan
 from streamcombine.runtime.input.inlet import InletSource
 from streamcombine.runtime.input.inlet_feed import InletFeed
-from streamcombine.runtime.input.opening import SplitRegister, open_feed
+from streamcombine.runtime.input.opening import SplitRegister, marks_of_source, open_feed
 from streamcombine.runtime.input.pump import Pump
 from streamcombine.runtime.input.splits import SplitFeed, is_local
 from streamcombine.runtime.saving import Saver
@@ -170,8 +170,8 @@ class Inputs:
         for feed in self.inlets:
             await feed.note_saved(marks[str(feed.plan.source)].position)
         for source, steward in self.register.stewards.items():
-            own = (label for label in marks if label.startswith(f"{source}:"))
-            await steward.note_saved({label.partition(":")[2]: marks[label].position for label in own})
+            own = marks_of_source(marks, source)
+            await steward.note_saved({name: mark.position for name, mark in own.items()})
 
     def stats(self) -> Stats:
         """What has happened before the views."""

@@ -20,9 +20,15 @@ from streamcombine.runtime.input.mapped import MappedItemsFeed, MappedSplitFeed
 from streamcombine.runtime.input.splits import SplitFeed, is_local
 from streamcombine.stages.messages import Progress, SplitProgress
 from streamcombine.stages.shares import LEAST_ROWS
-from streamcombine.state.checkpoints import START_ANEW, Manifest
+from streamcombine.state.checkpoints import START_ANEW, Manifest, SourceMark
 
 MAX_SPLITS = 1 << 19  # a record's place holds the number of its split above 44 bits of position
+
+
+def marks_of_source(marks: Mapping[str, SourceMark], source: int) -> dict[str, SourceMark]:
+    """From all marks by label, those of one source by the name of each split."""
+    prefix = f"{source}:"
+    return {label.removeprefix(prefix): mark for label, mark in marks.items() if label.startswith(prefix)}
 
 
 class SplitRegister:
@@ -78,7 +84,7 @@ class SplitRegister:
                 f"CountWindow takes one source, but this one has {len(splits)} files or partitions"
             )
         if isinstance(source, StewardedSource):
-            saved = {label.partition(":")[2] for label in self._marks if label.startswith(f"{number}:")}
+            saved = marks_of_source(self._marks, number)
             if steward := source.steward(splits, saved if plan.checkpoint else None):
                 self.stewards[number] = steward
         return splits

@@ -6,9 +6,11 @@ python -m tests.crash_job DIRECTORY SINK WORKERS EXECUTOR COUNT
 import asyncio
 import csv
 import json
+import math
 import sqlite3
 import sys
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,7 +20,6 @@ import streamcombine as stc
 from streamcombine import connectors
 
 SINKS = ["jsonl", "csv", "sqlite", "parquet", "function"]
-_BATCH = 50
 
 
 def event(number):
@@ -27,8 +28,13 @@ def event(number):
 
 @dataclass
 class Events:
+    """A source with positions, whose record of each number below `count` is `make(number)`."""
+
     count: int
     pause: float
+    make: Callable = event
+    batch: int = 50
+    falls_silent_at: float = math.inf
     name = "events"
     finite = True
 
@@ -37,8 +43,10 @@ class Events:
 
     async def read(self, position):
         yield stc.Batch([], position or 0)
-        for start in range(position or 0, self.count, _BATCH):
-            yield stc.Batch([event(number) for number in range(start, start + _BATCH)], start + _BATCH)
+        for start in range(position or 0, self.count, self.batch):
+            if start >= self.falls_silent_at:
+                await asyncio.Event().wait()
+            yield stc.Batch(list(map(self.make, range(start, start + self.batch))), start + self.batch)
             await asyncio.sleep(self.pause)
 
 

@@ -3,15 +3,14 @@
 python -m tests.flow_job DIRECTORY SEED WORKERS EXECUTOR
 """
 
-import asyncio
 import json
 import random
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import streamcombine as stc
 from streamcombine.connectors import jsonl_sink
+from tests.crash_job import Events
 
 RECORDS, _BATCH = 1500, 25
 
@@ -32,26 +31,6 @@ def events(seed):
     for number in chance.sample(range(RECORDS), 5):
         made[number]["at"] = "never"
     return made
-
-
-@dataclass
-class Replayable:
-    records: list
-    pause: float = 0
-    falls_silent_at: int = RECORDS
-    name = "events"
-    finite = True
-
-    async def splits(self, needs):
-        return [self]
-
-    async def read(self, position):
-        yield stc.Batch([], position or 0)
-        for start in range(position or 0, len(self.records), _BATCH):
-            if start >= self.falls_silent_at:
-                await asyncio.Event().wait()
-            yield stc.Batch(self.records[start : start + _BATCH], start + _BATCH)
-            await asyncio.sleep(self.pause)
 
 
 def _window(chance):
@@ -102,9 +81,8 @@ def design(seed):
 
 def flow(directory, seed, pause=0, falls_silent_at=RECORDS, **options):
     shared, designed = design(seed)
-    made = stc.Flow(
-        Replayable(events(seed), pause, falls_silent_at), checkpoint=directory / "state", **shared, **options
-    )
+    source = Events(RECORDS, pause, events(seed).__getitem__, _BATCH, falls_silent_at)
+    made = stc.Flow(source, checkpoint=directory / "state", **shared, **options)
     views = {None: made}
     for name, (parent, combiner, own) in designed.items():
         late = {} if parent else {"on_late": lambda record: None}

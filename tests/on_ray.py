@@ -19,10 +19,11 @@ from benchmarks.ray_nodes import NODE, two_nodes
 from streamcombine.connectors import jsonl_sink, read_csv
 from streamcombine.runtime.executors.wire import Wire
 from streamcombine.runtime.supervisor import MAX_RESTARTS
-from tests import flow_job, oracle
+from tests import crash_job, flow_job, oracle
 from tests.support import Endless, described, doc_blocks, eventually, rows, run_example
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
+cloudpickle.register_pickle_by_value(crash_job)
 cloudpickle.register_pickle_by_value(flow_job)
 
 ON_RAY = {"executor": "ray", "workers": 2}

@@ -16,7 +16,7 @@ from tests.connector_support import take
 from tests.kafka_cluster import OFFSET_COMMIT, events, numbers, source_of
 from tests.support import by_key, eventually, need, rows
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.one_loop
 
 FIELDS = {"key": "k", "value": "v"}
 PLACEMENTS = pytest.mark.parametrize(

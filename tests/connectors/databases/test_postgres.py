@@ -19,7 +19,7 @@ from tests.connector_support import Rows, opened
 from tests.servers import run_sql
 from tests.support import doc_blocks, need, run_example
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.one_loop
 
 
 def table(url, name="results"):
